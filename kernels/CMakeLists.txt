@@ -1,0 +1,29 @@
+opmux_library(opmux_core
+  SOURCES core/attrs.cc core/dtype.cc core/element.cc core/geometry.cc core/op_def.cc
+          core/program.cc core/shape.cc core/status.cc core/utilization.cc core/version.cc
+  PUBLIC absl::flat_hash_map absl::inlined_vector absl::statusor absl::str_format absl::strings
+         Threads::Threads)
+
+opmux_library(opmux_ops
+  SOURCES ops/builtin_ops.cc ops/elementwise_ops.cc ops/index_ops.cc ops/network_ops.cc
+          ops/op_table.cc ops/reduction_ops.cc ops/shape_ops.cc
+  PUBLIC opmux_core)
+
+opmux_library(opmux_cpu
+  SOURCES cpu/simd/activation_loops.cc cpu/simd/arithmetic_loops.cc cpu/simd/convert_loops.cc
+          cpu/simd/fold_loops.cc cpu/simd/math_loops.cc cpu/simd/move_loops.cc
+          cpu/simd/row_loops.cc
+          cpu/block_reader.cc cpu/convert.cc cpu/cpu_device.cc cpu/cpu_kernels.cc
+          cpu/cumsum_kernel.cc cpu/fold.cc cpu/formula.cc cpu/gemm.cc cpu/index_kernels.cc
+          cpu/interpolate_kernel.cc cpu/lookup_table.cc cpu/loops.cc cpu/matmul_kernels.cc
+          cpu/program_kernel.cc cpu/reducer.cc cpu/reduction_kernels.cc cpu/row_kernels.cc
+          cpu/scratch.cc cpu/shape_kernels.cc cpu/tape.cc cpu/tape_runner.cc cpu/target.cc
+          cpu/thread_pool.cc cpu/tile_context.cc cpu/topk_kernel.cc cpu/walk.cc
+  PUBLIC opmux_core
+  PRIVATE hwy::hwy PkgConfig::SLEEF TBB::tbb ${DNNL_LIBRARY} OpenMP::OpenMP_CXX ${BLIS_LIBRARY})
+target_include_directories(opmux_cpu SYSTEM PRIVATE ${BLIS_INCLUDE_DIR})
+# Leaves Highway the four targets of cpu/target.h, with its one-lane target as the fallback.
+target_compile_definitions(opmux_cpu PRIVATE HWY_DISABLED_TARGETS=HWY_SSSE3 HWY_BROKEN_EMU128=1)
+# These leave their short copy loops to the compiler's vectoriser.
+set_source_files_properties(cpu/block_reader.cc cpu/walk.cc PROPERTIES COMPILE_OPTIONS
+                            $<$<CONFIG:Release>:-O3>)

@@ -1,0 +1,104 @@
+// Kernels: the code that runs ops on a device. A kernel is immutable and any number of threads may
+// run it at once. It writes every byte of its outputs, because buffers are reused between clients.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "kernels/core/attrs.h"
+#include "kernels/core/tensor.h"
+#include "kernels/core/version.h"
+
+namespace opmux {
+
+// Arguments that passed Infer.
+struct KernelCall {
+  // A kernel never sees a call without any.
+  bool HasElements() const {
+    return std::ranges::any_of(outputs, [](const TensorRef& out) { return out.elements() > 0; });
+  }
+
+  absl::Span<const TensorRef> inputs;
+  absl::Span<const TensorRef> outputs;
+  const Attrs* attrs = nullptr;  // Null for a Program.
+  std::byte* scratch = nullptr;  // As much as ScratchBytes asked for, aligned to 64.
+};
+
+// What a device offers to a running kernel.
+class RunContext {
+ public:
+  virtual ~RunContext() = default;
+
+  // Calls body(tile, lane) for each tile below `tiles`, in any order and perhaps on several
+  // threads. Calls that overlap have different lanes, all below min(tiles, threads), so a lane can
+  // index scratch. Throws Interrupted, between tiles, when the caller no longer waits.
+  //
+  // How work is cut into tiles must follow from the call alone wherever it affects rounding.
+  virtual void ForEachTile(int64_t tiles, absl::FunctionRef<void(int64_t, int)> body) = 0;
+
+  // Reports that the results came from a lookup table.
+  virtual void UsedLookupTable() = 0;
+
+  struct Interrupted {
+    absl::Status status;
+  };
+};
+
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+
+  // Asked while planning, so that the memory budget covers it. The call has no data yet.
+  virtual int64_t ScratchBytes(const KernelCall& /*call*/, int /*threads*/) const { return 0; }
+
+  virtual absl::Status Run(const KernelCall& call, RunContext& context) const = 0;
+};
+
+// Serves every op of OpKind::kView, on any device: the output already is the input's buffer.
+class ViewKernel final : public Kernel {
+ public:
+  absl::Status Run(const KernelCall& /*call*/, RunContext& /*context*/) const override {
+    return absl::OkStatus();
+  }
+};
+
+// An elementwise op in the form that one kind of device builds Programs from: SIMD loops for the
+// CPU, an expression for a GPU. Only that device's Compile looks inside.
+class ElementKernel {
+ public:
+  virtual ~ElementKernel() = default;
+
+  // Whether ACCURACY_FAST selects other code.
+  virtual bool HasApproximation(Dtype dtype, int variant) const = 0;
+};
+
+// In rising order of preference among the kernels of one device.
+enum class Backend : uint8_t { kScalar, kSimd, kOpenCl, kCuda };
+
+inline absl::string_view Name(Backend backend) {
+  constexpr std::array kNames = {"scalar", "simd", "opencl", "cuda"};
+  return kNames[static_cast<size_t>(backend)];
+}
+
+enum class DeviceKind : uint8_t { kCpu, kOpenCl, kCuda };
+
+constexpr DeviceKind KindOf(Backend backend) {
+  if (backend == Backend::kCuda) return DeviceKind::kCuda;
+  return backend == Backend::kOpenCl ? DeviceKind::kOpenCl : DeviceKind::kCpu;
+}
+
+// A registration: `element` for an elementwise op, `kernel` for any other.
+struct KernelDef {
+  std::string op;
+  Version version;
+  Backend backend = Backend::kScalar;
+  DtypeSet dtypes;
+  std::shared_ptr<const Kernel> kernel;
+  std::shared_ptr<const ElementKernel> element;
+};
+
+}  // namespace opmux

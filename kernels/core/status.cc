@@ -1,0 +1,33 @@
+#include "kernels/core/status.h"
+
+#include <array>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_format.h"
+
+namespace opmux {
+
+absl::Status WithContext(const absl::Status& status, absl::string_view context) {
+  return {status.code(), absl::StrCat(context, ": ", status.message())};
+}
+
+std::string Quote(absl::string_view text) {
+  constexpr size_t kLongest = 64;
+  const bool cut = text.size() > kLongest;
+  if (cut) {
+    // Cutting inside a UTF-8 sequence would make the whole reply unparsable.
+    size_t length = kLongest;
+    while (length > 0 && (text[length] & 0xC0) == 0x80) --length;
+    text = text.substr(0, length);
+  }
+  return absl::StrCat("\"", absl::Utf8SafeCEscape(text), cut ? "...\"" : "\"");
+}
+
+std::string FormatBytes(double bytes) {
+  constexpr std::array kUnits = {"B", "KiB", "MiB", "GiB", "TiB", "PiB"};
+  size_t unit = 0;
+  for (; bytes >= 1024 && unit + 1 < kUnits.size(); ++unit) bytes /= 1024;
+  return absl::StrFormat("%.4g %s", bytes, kUnits[unit]);
+}
+
+}  // namespace opmux

@@ -1,0 +1,21 @@
+// One matrix product on the calling thread: oneDNN for f32, BLIS for f64.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/core/dtype.h"
+
+namespace opmux::cpu {
+
+struct Matrix {
+  const std::byte* data;
+  int64_t stride;  // Between rows as they are stored, in elements.
+  bool transposed;
+};
+
+// c = a * b, or c += a * b, where c is [m, n] and k is above 0. Throws if the library fails.
+void Gemm(Dtype dtype, int64_t m, int64_t n, int64_t k, const Matrix& a, const Matrix& b,
+          std::byte* c, int64_t c_stride, bool accumulate);
+
+}  // namespace opmux::cpu

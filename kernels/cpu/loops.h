@@ -1,0 +1,123 @@
+// The inner loops of one instruction set, behind ordinary function pointers. Only simd/ knows how
+// they are made. No loop needs aligned memory unless it says so.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+
+#include "absl/container/flat_hash_map.h"
+#include "kernels/core/dtype.h"
+#include "kernels/cpu/target.h"
+
+namespace opmux::cpu {
+
+// Elementwise loops take whole granules, so they have no tail that could round differently.
+inline constexpr int64_t kGranule = 16;
+
+// out[i] = f(a[i], b[i], c[i]), ignoring operands that f lacks. `out` may be an operand of the same
+// width. Bools are i32 values of 0 or 1. False means that f is undefined on some element.
+using Loop = bool (*)(void* out, const void* a, const void* b, const void* c, int64_t n);
+
+template <class T>
+struct ByDtype {
+  T& operator[](Dtype dtype) { return entries[Index(dtype)]; }
+  const T& operator[](Dtype dtype) const { return entries[Index(dtype)]; }
+
+  std::array<T, kAllDtypes.size()> entries = {};
+};
+
+struct Body {
+  ByDtype<Loop> loops;       // By compute dtype.
+  const char* failure = "";  // Why a loop returns false.
+};
+
+enum class Fold : uint8_t { kSum, kProd, kMax, kMin };
+
+struct FoldLoops {
+  // out[r] = the fold of row r of x, which is [rows, width].
+  void (*rows)(void* out, const void* x, int64_t rows, int64_t width) = nullptr;
+
+  // The folds of x's columns, into `out` or, with `resume`, on top of what it holds.
+  void (*columns)(void* out, const void* x, int64_t rows, int64_t width, bool resume) = nullptr;
+
+  // The widest row on which a sum keeps its error bound.
+  int64_t longest_row = 0;
+};
+
+// For f32 and f64. Each takes one row of at least kGranule elements; `out` is not x.
+struct RowLoops {
+  struct Affine {
+    const void* weight;  // May be null.
+    const void* bias;    // May be null.
+    double eps;
+  };
+  using Softmax = void (*)(void* out, const void* x, int64_t n);
+  using Normalize = bool (*)(void* out, const void* x, int64_t n, const Affine& affine);
+
+  Softmax softmax = nullptr;
+  Softmax log_softmax = nullptr;
+
+  // These return false when squares leave the range of the type.
+  Normalize layer_norm = nullptr;
+  Normalize rms_norm = nullptr;
+};
+
+// For f32 and f64, any n.
+struct FilterLoops {
+  // out[i] = the sum over t of weights[t] * x[t * stride + i].
+  void (*blend_rows)(void* out, const void* x, int64_t stride, const void* weights, int64_t taps,
+                     int64_t n) = nullptr;
+
+  // out[i] = the sum over t of weights[t * n + i] * x[first[i] + t], skipping weights of 0.
+  // `first` holds integers as wide as the elements.
+  void (*blend_neighbours)(void* out, const void* x, const void* first, const void* weights,
+                           int64_t taps, int64_t n) = nullptr;
+};
+
+struct Loops {
+  // Built on first use, and never freed.
+  static const Loops& For(Target target);
+
+  // Keyed "exp", with ":tanh" for a later choice of the op's string attribute, and ":fast" for an
+  // approximation.
+  absl::flat_hash_map<std::string, Body> bodies;
+
+  // By a dtype narrower than its compute dtype; null for the others.
+  ByDtype<Loop> widen;   // From storage.
+  ByDtype<Loop> narrow;  // To storage: rounds or wraps.
+  ByDtype<Loop> round;   // Both in turn.
+
+  // [compute dtype][dtype]: casts to the second's compute dtype, leaving the last rounding or
+  // wrapping to `narrow` or `round`. Null where that is all there is to do.
+  ByDtype<ByDtype<Loop>> convert;
+
+  std::array<ByDtype<FoldLoops>, 4> folds;  // By Fold and compute dtype.
+  ByDtype<RowLoops> rows;
+  ByDtype<FilterLoops> filters;
+
+  // By compute dtype: the first i at which x[i] ranks strictly above *bar, or below it, or else n.
+  // NaN ranks highest.
+  ByDtype<int64_t (*)(const void* x, int64_t n, const void* bar, bool above)> find_beyond;
+
+  // By log2 of the element size: to[c * to_stride + r] = from[r * from_stride + c].
+  std::array<void (*)(void* to, int64_t to_stride, const void* from, int64_t from_stride,
+                      int64_t rows, int64_t columns),
+             4>
+      transpose = {};
+
+  // Copies past the caches. All three are multiples of 64. Call `fence` before others read.
+  void (*stream)(void* to, const void* from, int64_t bytes) = nullptr;
+  void (*fence)() = nullptr;
+};
+
+// One for each file in simd/.
+void AddMathLoops(Target target, Loops& loops);
+void AddActivationLoops(Target target, Loops& loops);
+void AddArithmeticLoops(Target target, Loops& loops);
+void AddConvertLoops(Target target, Loops& loops);
+void AddFoldLoops(Target target, Loops& loops);
+void AddRowLoops(Target target, Loops& loops);
+void AddMoveLoops(Target target, Loops& loops);
+
+}  // namespace opmux::cpu

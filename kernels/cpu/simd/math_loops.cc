@@ -1,0 +1,209 @@
+// The bodies of the unary math functions. docs/accuracy.md has the worst error of each.
+#include "kernels/cpu/simd/dispatch.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/simd/math_loops.cc"
+#include "hwy/foreach_target.h"
+
+#include "kernels/cpu/simd/body-inl.h"
+#include "kernels/cpu/simd/exp-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace opmux::cpu::HWY_NAMESPACE {
+namespace {
+
+// log(x) for a positive normal x, less `bias` powers of two. `tail` gives (log1p(r) - r) / r^2.
+template <class Tail>
+HWY_INLINE F32 LogNormal(F32 x, F32 bias, Tail tail) {
+  const auto exponent = hn::ShiftRight<23>(Bits(x) - Bits(Like(x, 2.0 / 3)));
+  const F32 r = AsFloat(Bits(x) - hn::ShiftLeft<23>(exponent)) - Like(x, 1);  // Within +-1/3.
+  const F32 n = hn::ConvertTo(hn::DFromV<F32>(), exponent) - bias;
+  if constexpr (HWY_NATIVE_FMA) {
+    return hn::MulAdd(n, Like(x, std::numbers::ln2), hn::MulAdd(tail(r), r * r, r));
+  } else {
+    const F32 small = tail(r) * (r * r) + n * Like(x, 0x1.7f7d1cp-20F);
+    return (n * Like(x, 0x1.62e4p-1F) + r) + small;
+  }
+}
+
+template <class Tail>
+HWY_INLINE F32 LogWith(F32 x, Tail tail) {
+  const F32 zero = Like(x, 0);
+  const F32 infinity = Like(x, INFINITY);
+  const auto normal = x >= Like(x, std::numeric_limits<float>::min());
+  if (HWY_LIKELY(All(x, hn::And(normal, x < infinity)))) return LogNormal(x, zero, tail);
+  F32 y = LogNormal(hn::IfThenElse(normal, x, x * Like(x, 0x1p23F)),
+                    hn::IfThenZeroElse(normal, Like(x, 23)), tail);
+  y = hn::IfThenElse(x < infinity, y, x);
+  y = hn::IfThenElse(x < zero, Like(x, NAN), y);
+  return hn::IfThenElse(x == zero, hn::Neg(infinity), y);
+}
+
+HWY_INLINE F32 Log(F32 x) {
+  return LogWith(x, [](F32 r) HWY_ATTR {
+    const F32 p = Paired(r, 0.33333215F, -0.24999805F, 0.2001043F, -0.16680248F, 0.14005668F,
+                         -0.121868856F, 0.13984945F, -0.12882249F);
+    return hn::MulAdd(p, r, Like(r, -0.5));
+  });
+}
+
+HWY_INLINE F32 FastLog(F32 x) {
+  return LogWith(x,
+                 [](F32 r) HWY_ATTR { return Horner(r, -0.49961507F, 0.3531206F, -0.2714514F); });
+}
+
+HWY_INLINE F32 Exp2(F32 x) {
+  return Exponential(x, 124, [](F32 v) HWY_ATTR { return Exp2Parts<Precision::kFull>(v, 1); });
+}
+
+// sin(x), or cos(x), as +-sin(r) with |r| <= pi/2. The reduction needs FMA, and holds up to 2^17.
+template <bool kCosine, bool kFast>
+HWY_INLINE F32 Sine(F32 x) {
+  const auto exact = [](F32 v) HWY_ATTR { return kCosine ? sleef::Cos(v) : sleef::Sin(v); };
+  if constexpr (!HWY_NATIVE_FMA) return exact(x);
+  const F32 a = hn::Abs(x);
+  const F32 turn = Like(x, std::numbers::inv_pi);
+  const F32 rounded = kCosine ? hn::MulAdd(a, turn, Like(x, 0.5)) + Like(x, kRounder)
+                              : hn::MulAdd(a, turn, Like(x, kRounder));
+  F32 n = rounded - Like(x, kRounder);
+  if (kCosine) n = n - Like(x, 0.5);
+  F32 r = hn::NegMulAdd(n, Like(x, 0x1.921fb6p+1F), a);
+  r = hn::NegMulAdd(n, Like(x, -0x1.777a5cp-24F), r);
+  if (!kFast) r = hn::NegMulAdd(n, Like(x, -0x1.ee59dap-49F), r);
+  const F32 r2 = r * r;
+  const F32 p = kFast ? Horner(r2, -0.16611512F, 0.0076479493F)
+                      : Horner(r2, -0.1666666F, 0.0083330665F, -0.00019809435F, 2.6051127e-06F);
+  F32 sign = AsFloat(hn::ShiftLeft<31>(Bits(rounded)));
+  if (!kCosine) sign = hn::Xor(sign, hn::Xor(x, a));
+  const F32 y = hn::Xor(hn::MulAdd(p * r2, r, r), sign);
+  const auto near = a < Like(x, 0x1p17F);
+  return HWY_LIKELY(All(x, near)) ? y : hn::IfThenElse(near, y, exact(x));
+}
+
+// 1 - 2 / (exp(2a) + 1), which cancels when a is small. NaN gives a number.
+template <Precision kPrecision>
+HWY_INLINE F32 TanhOfLarge(F32 a) {
+  const F32 e = Exp2Normal<kPrecision>(hn::Min(a, Like(a, 10)), 2 * std::numbers::log2e);
+  return Like(a, 1) - Like(a, 2) / (e + Like(a, 1));
+}
+
+HWY_INLINE F32 Tanh(F32 x) {
+  const F32 a = hn::Abs(x);
+  const F32 a2 = a * a;
+  const F32 p = Horner(a2, -0.33333296F, 0.13332346F, -0.05387985F, 0.0214867F, -0.007946064F,
+                       0.002301272F, -0.00035841067F);
+  const F32 y =
+      hn::IfThenElse(a >= Like(x, 1), TanhOfLarge<Precision::kHigh>(a), hn::MulAdd(p, a2 * a, a));
+  return hn::CopySignToAbs(y, x);
+}
+
+HWY_INLINE F32 FastTanh(F32 x) {
+  const F32 a = hn::Abs(x);
+  const F32 small = hn::MulAdd(a * a, a * Like(x, -1.0 / 3), a);
+  return hn::CopySignToAbs(
+      hn::IfThenElse(a >= Like(x, 0.25), TanhOfLarge<Precision::kFast>(a), small), x);
+}
+
+HWY_INLINE F32 Erf(F32 x) {
+  const F32 a = hn::Abs(x);
+  const F32 p = Horner(a * a, 0.12837917F, -0.37612626F, 0.11283579F, -0.026853347F, 0.005187162F,
+                       -0.0007997853F, 7.806903e-05F);
+  const F32 log2_erfc =
+      Horner(hn::Min(a, Like(x, 4)) - Like(x, 1), -2.6684167F, -3.8072214F, -1.2164017F,
+             -0.05969886F, 0.013946488F, -0.0023773964F, 0.00019578543F);
+  const F32 large = Like(x, 1) - Exp2Normal<Precision::kHigh>(log2_erfc);
+  return hn::CopySignToAbs(hn::IfThenElse(a >= Like(x, 1), large, hn::MulAdd(p, a, a)), x);
+}
+
+// What a * b loses in rounding to `product`.
+HWY_INLINE F64 ProductError(F64 a, F64 b, F64 product) {
+  if constexpr (HWY_NATIVE_FMA) return hn::MulSub(a, b, product);
+  const auto high = [](F64 v) HWY_ATTR {  // Dekker's split.
+    const F64 scaled = v * Like(v, 0x1p27 + 1);
+    return scaled - (scaled - v);
+  };
+  const F64 a_high = high(a);
+  const F64 b_high = high(b);
+  const F64 a_low = a - a_high;
+  const F64 b_low = b - b_high;
+  return a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low;
+}
+
+// 1 / sqrt(x) rounds twice and can be 1.5 ULP off, so one Newton step follows.
+HWY_INLINE F64 Rsqrt(F64 x) {
+  const F64 one = Like(x, 1);
+  const F64 y = one / hn::Sqrt(x);
+  const F64 root = x * y;
+  const F64 unit = root * y;
+  const F64 error = (one - unit) - ProductError(root, y, unit) - ProductError(x, y, root) * y;
+  const F64 refined = hn::MulAdd(y * Like(x, 0.5), error, y);
+  return Patch(
+      hn::And(x > Like(x, 1e-290), x < Like(x, 1e290)), refined,
+      [](long double v, long double) { return 1 / std::sqrt(v); }, x, x);
+}
+
+// SLEEF's result `y` up to the limit for the type, and libm's beyond: there SLEEF overflows early.
+template <class V>
+HWY_INLINE V Within(V x, double f32_limit, double f64_limit, V y,
+                    long double (*libm)(long double)) {
+  const V limit = Like(x, std::is_same_v<V, F32> ? f32_limit : f64_limit);
+  return Patch(hn::Not(hn::Abs(x) > limit), y, [libm](auto v, auto) { return libm(v); }, x, x);
+}
+
+void AddLoops(Loops& loops) {
+  constexpr Types<double> kF64Only;
+  BodyTable add(loops);
+
+  add("exp", kFloat, [](auto x) HWY_ATTR { return Exp(x); });
+  add("exp2", kF32Only, [](auto x) HWY_ATTR { return Exp2(x); });
+  add("log", kF32Only, [](auto x) HWY_ATTR { return Log(x); });
+  add("sin", kF32Only, [](auto x) HWY_ATTR { return Sine<false, false>(x); });
+  add("cos", kF32Only, [](auto x) HWY_ATTR { return Sine<true, false>(x); });
+  add("tanh", kF32Only, [](auto x) HWY_ATTR { return Tanh(x); });
+  add("erf", kF32Only, [](auto x) HWY_ATTR { return Erf(x); });
+  add("sqrt", kFloat, [](auto x) HWY_ATTR { return hn::Sqrt(x); });
+  add("rsqrt", kF32Only, [](auto x) HWY_ATTR { return Like(x, 1) / hn::Sqrt(x); });
+  add("rsqrt", kF64Only, [](auto x) HWY_ATTR { return Rsqrt(x); });
+
+  add("exp2", kF64Only, [](auto x) HWY_ATTR { return sleef::Exp2(x); });
+  add("log", kF64Only, [](auto x) HWY_ATTR { return sleef::Log(x); });
+  add("sin", kF64Only, [](auto x) HWY_ATTR { return sleef::Sin(x); });
+  add("cos", kF64Only, [](auto x) HWY_ATTR { return sleef::Cos(x); });
+  add("tanh", kF64Only, [](auto x) HWY_ATTR { return sleef::Tanh(x); });
+  add("erf", kF64Only, [](auto x) HWY_ATTR { return sleef::Erf(x); });
+  add("log2", kFloat, [](auto x) HWY_ATTR { return sleef::Log2(x); });
+  add("log10", kFloat, [](auto x) HWY_ATTR { return sleef::Log10(x); });
+  add("tan", kFloat, [](auto x) HWY_ATTR { return sleef::Tan(x); });
+  add("asin", kFloat, [](auto x) HWY_ATTR { return sleef::Asin(x); });
+  add("acos", kFloat, [](auto x) HWY_ATTR { return sleef::Acos(x); });
+  add("atan", kFloat, [](auto x) HWY_ATTR { return sleef::Atan(x); });
+  add("atanh", kFloat, [](auto x) HWY_ATTR { return sleef::Atanh(x); });
+
+  add("expm1", kFloat, [](auto x) HWY_ATTR { return Within(x, 88, 709, sleef::Expm1(x), expm1l); });
+  add("log1p", kFloat,
+      [](auto x) HWY_ATTR { return Within(x, 1e37, 1e306, sleef::Log1p(x), log1pl); });
+  add("sinh", kFloat, [](auto x) HWY_ATTR { return Within(x, 88, 709, sleef::Sinh(x), sinhl); });
+  add("cosh", kFloat, [](auto x) HWY_ATTR { return Within(x, 88, 709, sleef::Cosh(x), coshl); });
+  add("asinh", kFloat,
+      [](auto x) HWY_ATTR { return Within(x, 1e18, 1e150, sleef::Asinh(x), asinhl); });
+  add("acosh", kFloat,
+      [](auto x) HWY_ATTR { return Within(x, 1e18, 1e150, sleef::Acosh(x), acoshl); });
+
+  add("exp:fast", kF32Only, [](auto x) HWY_ATTR { return FastExp(x); });
+  add("log:fast", kF32Only, [](auto x) HWY_ATTR { return FastLog(x); });
+  add("tanh:fast", kF32Only, [](auto x) HWY_ATTR { return FastTanh(x); });
+  if constexpr (HWY_NATIVE_FMA) {
+    add("sin:fast", kF32Only, [](auto x) HWY_ATTR { return Sine<false, true>(x); });
+    add("cos:fast", kF32Only, [](auto x) HWY_ATTR { return Sine<true, true>(x); });
+  }
+}
+
+}  // namespace
+}  // namespace opmux::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace opmux::cpu {
+OPMUX_DISPATCH(AddMathLoops)
+}  // namespace opmux::cpu
+#endif

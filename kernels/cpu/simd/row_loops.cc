@@ -1,0 +1,131 @@
+// Ops on a whole row that fits in cache, so that their several passes read memory once.
+#include "kernels/cpu/simd/dispatch.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/simd/row_loops.cc"
+#include "hwy/foreach_target.h"
+
+#include "kernels/cpu/simd/exp-inl.h"
+#include "kernels/cpu/simd/fold-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace opmux::cpu::HWY_NAMESPACE {
+namespace {
+
+// out[i] = at(i), a vector at a time. The last vector overlaps, and is computed first in case
+// `at` reads `out`.
+template <class T, class At>
+HWY_INLINE void FillRow(T* out, int64_t n, At at) {
+  const hn::ScalableTag<T> d;
+  const int64_t last = n - kLanes<T>;
+  const Vec<T> end = at(last);
+#pragma GCC unroll 2
+  for (int64_t i = 0; i < last; i += kLanes<T>) hn::StoreU(at(i), d, out + i);
+  hn::StoreU(end, d, out + last);
+}
+
+template <class T, bool kLog>
+HWY_FLATTEN void Softmax(void* to, const void* from, int64_t n) {
+  const hn::ScalableTag<T> d;
+  const T* x = static_cast<const T*>(from);
+  T* out = static_cast<T*>(to);
+  const Vec<T> top = hn::Set(d, FoldRow<Fold::kMax>(x, n));
+  FillRow(out, n, [&](int64_t i) HWY_ATTR { return Exp(hn::LoadU(d, x + i) - top); });
+  const T sum = FoldRow<Fold::kSum>(out, n);
+  if constexpr (kLog) {
+    const Vec<T> shift = hn::Set(d, std::log(sum));
+    FillRow(out, n, [&](int64_t i) HWY_ATTR { return hn::LoadU(d, x + i) - top - shift; });
+  } else {
+    const Vec<T> scale = hn::Set(d, 1 / sum);
+    FillRow(out, n, [&](int64_t i) HWY_ATTR { return hn::LoadU(d, out + i) * scale; });
+  }
+}
+
+template <class T, bool kCentre>
+HWY_FLATTEN bool Normalize(void* to, const void* from, int64_t n, const RowLoops::Affine& affine) {
+  const hn::ScalableTag<T> d;
+  const T* x = static_cast<const T*>(from);
+  const T count = static_cast<T>(n);
+  // The mean is kept in two parts, because rounding it to T can lose more than the spread.
+  T mean = 0;
+  T rest = 0;
+  if constexpr (kCentre) {
+    mean = FoldRow<Fold::kSum>(x, n) / count;
+    rest = FoldRow<Fold::kSum>(x, n, [&](auto v) HWY_ATTR { return v - Like(v, mean); }) / count;
+  }
+  const auto centre = [&](auto v)
+                          HWY_ATTR { return kCentre ? v - Like(v, mean) - Like(v, rest) : v; };
+  const T squares =
+      FoldRow<Fold::kSum>(x, n, [&](auto v) HWY_ATTR { return centre(v) * centre(v); });
+  const double variance = static_cast<double>(squares) / static_cast<double>(n) + affine.eps;
+  if (sizeof(T) == 4 && !(variance > 1e-30 && std::isfinite(variance))) return false;
+
+  const Vec<T> scale = hn::Set(d, static_cast<T>(1 / std::sqrt(variance)));
+  const T* weight = static_cast<const T*>(affine.weight);
+  const T* bias = static_cast<const T*>(affine.bias);
+  FillRow(static_cast<T*>(to), n, [&](int64_t i) HWY_ATTR {
+    const Vec<T> y = centre(hn::LoadU(d, x + i)) * scale;
+    if (bias != nullptr) return hn::MulAdd(y, hn::LoadU(d, weight + i), hn::LoadU(d, bias + i));
+    return weight != nullptr ? y * hn::LoadU(d, weight + i) : y;
+  });
+  return true;
+}
+
+// Calls at(tag, i) on whole vectors, then on the remaining single lanes.
+template <class T, class At>
+HWY_INLINE void Sweep(int64_t n, At at) {
+  int64_t i = 0;
+  for (; i + kLanes<T> <= n; i += kLanes<T>) at(hn::ScalableTag<T>(), i);
+  for (; i < n; ++i) at(hn::CappedTag<T, 1>(), i);
+}
+
+template <class T>
+HWY_FLATTEN void BlendRows(void* out, const void* x, int64_t stride, const void* weights,
+                           int64_t taps, int64_t n) {
+  Sweep<T>(n, [&](auto d, int64_t i) HWY_ATTR {
+    auto sum = hn::Neg(hn::Zero(d));  // Adding to -0 keeps the sign of a zero.
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      sum = hn::MulAdd(hn::Set(d, static_cast<const T*>(weights)[tap]),
+                       hn::LoadU(d, static_cast<const T*>(x) + tap * stride + i), sum);
+    }
+    hn::StoreU(sum, d, static_cast<T*>(out) + i);
+  });
+}
+
+template <class T>
+HWY_FLATTEN void BlendNeighbours(void* out, const void* x, const void* first, const void* weights,
+                                 int64_t taps, int64_t n) {
+  Sweep<T>(n, [&](auto d, int64_t i) HWY_ATTR {
+    const auto index = hn::LoadU(hn::RebindToSigned<decltype(d)>(),
+                                 static_cast<const hwy::MakeSigned<T>*>(first) + i);
+    auto sum = hn::Neg(hn::Zero(d));  // Adding to -0 keeps the sign of a zero.
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      const auto weight = hn::LoadU(d, static_cast<const T*>(weights) + tap * n + i);
+      const auto value = hn::GatherIndex(d, static_cast<const T*>(x) + tap, index);
+      sum = hn::MulAdd(weight, hn::IfThenZeroElse(weight == hn::Zero(d), value), sum);
+    }
+    hn::StoreU(sum, d, static_cast<T*>(out) + i);
+  });
+}
+
+template <class T>
+void AddRows(Loops& loops) {
+  loops.rows[kDtypeOf<T>] = {&Softmax<T, false>, &Softmax<T, true>, &Normalize<T, true>,
+                             &Normalize<T, false>};
+  loops.filters[kDtypeOf<T>] = {&BlendRows<T>, &BlendNeighbours<T>};
+}
+
+void AddLoops(Loops& loops) {
+  AddRows<float>(loops);
+  AddRows<double>(loops);
+}
+
+}  // namespace
+}  // namespace opmux::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace opmux::cpu {
+OPMUX_DISPATCH(AddRowLoops)
+}  // namespace opmux::cpu
+#endif

@@ -1,0 +1,17 @@
+#include "kernels/ops/builtin_ops.h"
+
+#include "kernels/ops/op_table.h"
+
+namespace opmux {
+
+std::vector<OpDef> BuiltinOps() {
+  OpTable table;
+  AddElementwiseOps(table);
+  AddReductionOps(table);
+  AddNetworkOps(table);
+  AddShapeOps(table);
+  AddIndexOps(table);
+  return std::move(table).Take();
+}
+
+}  // namespace opmux

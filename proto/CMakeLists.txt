@@ -1,0 +1,17 @@
+# The wire contract, and gRPC's health service.
+set(generated)
+function(generate root file)
+  string(REGEX REPLACE "\\.proto$" "" stem ${CMAKE_CURRENT_BINARY_DIR}/${file})
+  add_custom_command(
+    OUTPUT ${stem}.pb.cc ${stem}.pb.h ${stem}.grpc.pb.cc ${stem}.grpc.pb.h
+    COMMAND protobuf::protoc -I ${root} --cpp_out=. --grpc_out=.
+            --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin> ${root}/${file}
+    DEPENDS ${root}/${file})
+  set(generated ${generated} ${stem}.pb.cc ${stem}.grpc.pb.cc PARENT_SCOPE)
+endfunction()
+generate(${CMAKE_CURRENT_SOURCE_DIR} opmux/v1/opmux.proto)
+generate(${GRPC_PROTO_DIR} grpc/health/v1/health.proto)
+
+add_library(opmux_proto STATIC ${generated})
+target_include_directories(opmux_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(opmux_proto PUBLIC protobuf::libprotobuf gRPC::grpc++)
