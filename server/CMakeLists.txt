@@ -1,0 +1,27 @@
+opmux_library(opmux_registry SOURCES registry/registry.cc PUBLIC opmux_core)
+
+opmux_library(opmux_metrics
+  SOURCES metrics/counters.cc metrics/exporter.cc metrics/recommendations.cc metrics/stats.cc
+  PUBLIC opmux_core
+  PRIVATE prometheus-cpp::pull)
+target_compile_definitions(opmux_metrics PUBLIC OPMUX_VERSION="${PROJECT_VERSION}")
+
+opmux_library(opmux_engine
+  SOURCES engine/batcher.cc engine/buffer_pool.cc engine/engine.cc engine/execution.cc
+          engine/executor.cc engine/fusion.cc engine/graph.cc engine/kernel_cache.cc
+          engine/memory_budget.cc engine/placement.cc engine/plan.cc engine/scheduler.cc
+  PUBLIC opmux_metrics opmux_registry absl::btree)
+
+opmux_library(opmux_host
+  SOURCES host/address.cc host/flag_support.cc host/limits.cc host/logging.cc
+  PUBLIC opmux_core
+  PRIVATE spdlog::spdlog)
+
+opmux_library(opmux_rpc
+  SOURCES rpc/call.cc rpc/decode.cc rpc/describe.cc rpc/dispatch_service.cc rpc/encode.cc
+          rpc/execute_call.cc rpc/health.cc rpc/quick_call.cc rpc/server.cc rpc/wire_scan.cc
+  PUBLIC opmux_engine opmux_host opmux_proto
+  PRIVATE gRPC::grpc++_reflection)
+
+add_executable(opmuxd flags.cc main.cc)
+target_link_libraries(opmuxd PRIVATE opmux_cpu opmux_ops opmux_rpc absl::flags absl::flags_parse)

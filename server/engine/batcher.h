@@ -1,0 +1,75 @@
+// Decides when a device's group of small requests closes. It has no thread and no clock, and only
+// counts: its owner keeps the members and holds the lock.
+#pragma once
+
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "kernels/core/cancellation.h"
+#include "server/metrics/counters.h"
+
+namespace opmux {
+
+struct BatcherOptions {
+  // "default", "small_ops", "large_ops" or "disabled".
+  static absl::StatusOr<BatcherOptions> Preset(absl::string_view name);
+
+  absl::Status Check() const;
+
+  int min_size = 4;
+  int max_size = 32;
+  Duration window = std::chrono::microseconds(100);
+  int64_t small_elements = 1000;
+  bool parallel = true;  // Threads may share the members of a launch.
+  bool enabled = true;
+  bool adaptive = true;
+};
+
+class Batcher {
+ public:
+  struct Arrival {
+    int ops = 1;
+    double predicted_seconds = 0;
+    bool flush = false;
+    bool overlaps = false;  // An earlier small request is still unanswered.
+  };
+  struct Surroundings {
+    bool more_ready = false;  // Further calls have already been received.
+    bool device_busy = false;
+  };
+
+  explicit Batcher(const BatcherOptions& options) : options_(options) {}
+
+  // If not, the group is closed as full first.
+  bool HasRoomFor(int ops) const { return ops_ + ops <= options_.max_size; }
+
+  void Add(Time now, const Arrival& arrival);
+
+  // Why the group should close now, if it should.
+  std::optional<metrics::Flush> Due(Time now, Surroundings surroundings) const;
+
+  // By when Due must be asked again. Time::max() while the group is empty.
+  Time deadline() const { return deadline_; }
+
+  // Starts a new group, and returns the ops in the old one.
+  int Close();
+
+ private:
+  bool PromisesMinSize(Time now) const;
+
+  BatcherOptions options_;
+
+  // The open group.
+  int ops_ = 0;
+  double predicted_seconds_ = 0;
+  bool flush_ = false;
+  Time deadline_ = Time::max();
+
+  // Recent arrivals.
+  Time last_arrival_;
+  bool overlapping_ = false;
+  double gap_seconds_ = 1;
+  double ops_per_arrival_ = 1;
+};
+
+}  // namespace opmux

@@ -1,0 +1,48 @@
+// Keeps a device's large buffers for reuse, since fresh memory costs a page fault for each page.
+// Thread-safe. Buffers may outlive the pool.
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "kernels/core/device.h"
+
+namespace opmux {
+
+class BufferPool {
+ public:
+  explicit BufferPool(Device& device) : device_(device) {}
+
+  // What Allocate(bytes) takes: at most an eighth more, beyond alignment.
+  static int64_t SizeFor(int64_t bytes);
+
+  // Uninitialised. Null when the device has no more.
+  Buffer Allocate(int64_t bytes);
+
+  // Idle buffers are dropped, now and later, to stay within `bytes`.
+  void SetRoom(int64_t bytes);
+
+  // Drops them all, and has the device give memory back to the system.
+  void Clear();
+
+  int64_t idle_bytes() const { return shelf_->bytes; }
+
+ private:
+  struct Shelf {
+    void Put(int64_t size, Buffer buffer);
+    void Shrink(int64_t limit);
+
+    std::atomic<int64_t> room = 0;
+    std::atomic<int64_t> bytes = 0;  // Written under `mutex`.
+
+    std::mutex mutex;
+    std::multimap<int64_t, Buffer> idle;  // By size; guarded by `mutex`.
+  };
+
+  Device& device_;
+  std::shared_ptr<Shelf> shelf_ = std::make_shared<Shelf>();
+};
+
+}  // namespace opmux

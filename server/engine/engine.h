@@ -1,0 +1,72 @@
+// Takes a job from its bytes to its reply: decode, plan, reserve memory, schedule, run.
+// Thread-safe. Every submitted job gets exactly one Reply, and must be destroyed before the engine
+// is.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+
+#include "server/engine/executor.h"
+#include "server/engine/scheduler.h"
+
+namespace opmux {
+
+struct EngineOptions {
+  int threads = 1;
+  int64_t memory_budget = int64_t{1} << 30;
+  int64_t max_queued = 10000;
+  BatcherOptions batching;
+};
+
+class Engine final : private Scheduler::Runner {
+ public:
+  // The CPU is the first device. All that the arguments refer to outlives the engine.
+  Engine(const Registry& registry, std::vector<Device*> devices, metrics::Counters& counters,
+         const EngineOptions& options);
+  ~Engine() override;
+
+  // Cheap work runs, and is answered, before this returns. A caller that says kPolling must then
+  // call Poll until that returns false.
+  void Submit(std::shared_ptr<Job> job, Caller caller = Caller::kWaiting);
+  bool Poll(bool more_ready) { return scheduler_.Poll(more_ready); }
+
+  // Queued work is answered at once, and running work at its next step or tile.
+  void Cancel(Job& job);
+
+  // Refuses new jobs, and returns whether all others were answered by the deadline.
+  bool Drain(Time deadline);
+
+  // Drops prepared kernels, with their measured costs, and idle buffers.
+  void ClearCaches();
+
+  metrics::Gauges ReadGauges() const;
+
+ private:
+  void Prepare(std::shared_ptr<Job> job) override { PrepareAndSchedule(job, Caller::kWorker); }
+  void Run(const Task& task) override;
+  void Rest() override { pool_.Clear(); }
+
+  void PrepareAndSchedule(const std::shared_ptr<Job>& job, Caller caller);
+  absl::Status DecodeAndPlan(Job& job);
+  absl::Status CountRefusal(absl::Status status);
+  void Finish(Job& job, absl::StatusOr<Outcome> outcome);
+
+  const Registry& registry_;
+  const std::vector<Device*> devices_;
+  metrics::Counters& counters_;
+  const PlanOptions plan_options_;
+  KernelCache cache_;
+  BufferPool pool_;
+  MemoryBudget budget_;
+  Executor executor_;
+
+  std::atomic<bool> draining_ = false;
+  std::atomic<int64_t> unanswered_ = 0;
+  std::mutex drain_mutex_;  // Only for waiting on `drained_`.
+  std::condition_variable drained_;
+
+  Scheduler scheduler_;  // Last, because its threads use all the rest.
+};
+
+}  // namespace opmux

@@ -1,0 +1,63 @@
+// The state of one plan while it runs: its buffers, its faults and its next launch. One thread at a
+// time uses it.
+#pragma once
+
+#include <vector>
+
+#include "server/engine/buffer_pool.h"
+#include "server/engine/plan.h"
+
+namespace opmux {
+
+class Execution {
+ public:
+  // All three outlive it.
+  Execution(const Plan& plan, const Batch& batch, const Cancellation& cancellation);
+
+  // For `explain`.
+  void SetWait(Duration queued, int group_size);
+
+  const Plan& plan() const { return plan_; }
+  const Cancellation& cancellation() const { return cancellation_; }
+  bool done() const { return !status_.ok() || next_ == plan_.steps.size(); }
+
+  // Fails the batch as a whole.
+  void Abort(absl::Status status) { status_.Update(std::move(status)); }
+
+  // The steps of the next launch.
+  absl::Span<const Plan::Step> NextLaunch() const;
+
+  // Allocates the step's outputs and passes its inputs' faults on. False if it need not run.
+  bool Prepare(const Plan::Step& step, BufferPool& pool);
+
+  // Null if it has none or there is no memory, which aborts.
+  Buffer Allocate(int64_t bytes, BufferPool& pool);
+
+  std::byte* data(int value) const { return values_[value].buffer.get(); }
+
+  void Record(const Plan::Step& step, const LaunchMember& member, double seconds);
+
+  // Frees what was needed last by the launch, and moves on.
+  void FinishLaunch();
+
+  absl::StatusOr<Outcome> TakeOutcome();
+
+ private:
+  struct Value {
+    Buffer buffer;
+    int fault = kNone;  // In faults_.
+  };
+
+  const Plan& plan_;
+  const Cancellation& cancellation_;
+  const bool explain_;
+  absl::InlinedVector<Value, 8> values_;
+  std::vector<Fault> faults_;
+  size_t next_ = 0;
+  absl::Status status_;
+  Duration queued_ = {};
+  int group_size_ = 0;
+  std::vector<Outcome::Step> steps_;
+};
+
+}  // namespace opmux

@@ -1,0 +1,64 @@
+// One request on its way through the engine. A transport derives from this to decode and answer it.
+#pragma once
+
+#include <compare>
+#include <memory>
+#include <optional>
+
+#include "server/engine/memory_budget.h"
+#include "server/engine/plan.h"
+
+namespace opmux {
+
+// A place in the queue; the lowest runs first.
+struct Rank {
+  // Higher priority first, then lower cost. A level of priority is worth a tenth of a second of
+  // waiting and cost at most half a level, so everything comes first in the end.
+  static Rank Of(Time now, int priority, double predicted_seconds, uint64_t sequence) {
+    constexpr Duration kLevel = std::chrono::milliseconds(100);
+    const std::chrono::duration<double> cost(std::min(predicted_seconds, 1e6));
+    // Rises with the cost, however large, towards a half.
+    const double handicap = 0.5 * cost / (cost + kLevel / 8);
+    return {now - kLevel * std::clamp(priority, -100, 100) +
+                std::chrono::duration_cast<Duration>(kLevel * handicap),
+            sequence};
+  }
+
+  auto operator<=>(const Rank&) const = default;
+
+  Time due;
+  uint64_t sequence;
+};
+
+class Job {
+ public:
+  virtual ~Job() = default;
+
+  // The size of the request as it arrived.
+  virtual int64_t wire_bytes() const = 0;
+
+  // Holds what decoding will allocate in `memory` first. The batch may borrow from the job.
+  virtual absl::Status Decode(Batch& batch, Reservation& memory) = 0;
+
+  // The memory that answering will take beyond the results, or why no answer could be sent.
+  virtual absl::StatusOr<double> ReplyBytes(const Plan& plan) const = 0;
+
+  // Called once, on any thread. The job's memory stays reserved until it is destroyed.
+  virtual void Reply(absl::StatusOr<Outcome> outcome) = 0;
+
+  Cancellation& cancellation() { return cancellation_; }
+
+ private:
+  friend class Engine;
+  friend class Scheduler;
+
+  Cancellation cancellation_;
+  std::optional<Reservation> memory_;
+  Batch batch_;
+  Plan plan_;
+  Time planned_;
+  int64_t bytes_after_run_ = 0;
+  std::optional<Rank> rank_;  // While it is queued alone; guarded by the scheduler's lock.
+};
+
+}  // namespace opmux

@@ -1,0 +1,92 @@
+#include "server/engine/memory_budget.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/core/status.h"
+
+namespace opmux {
+
+MemoryBudget::MemoryBudget(int64_t limit, BufferPool& pool, std::function<void()> on_release)
+    : limit_(limit), pool_(pool), on_release_(std::move(on_release)) {
+  pool_.SetRoom(limit);
+}
+
+int64_t MemoryBudget::used() const {
+  const std::lock_guard lock(mutex_);
+  return used_;
+}
+
+absl::Status Reservation::Admit(int64_t more, double need) const {
+  const auto limit = static_cast<double>(budget_.limit_);
+  if (const double total = static_cast<double>(bytes_ + more) + need; total > limit) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the batch needs ", FormatBytes(total), ", but the memory budget is ",
+                     FormatBytes(limit), "; split it, or raise --memory_budget"));
+  }
+  const int64_t largest = std::max(static_cast<int64_t>(need),
+                                   budget_.needs_.empty() ? 0 : budget_.needs_.rbegin()->first);
+  if (std::max(budget_.used_, budget_.waiting_ + largest) + more > budget_.limit_) {
+    return absl::UnavailableError(absl::StrCat("other batches fill the memory budget of ",
+                                               FormatBytes(limit), "; nothing ran, so try again"));
+  }
+  return absl::OkStatus();
+}
+
+void Reservation::Change(int64_t bytes) {
+  bytes_ += bytes;
+  if (!claimed_) budget_.waiting_ += bytes;
+  budget_.used_ += bytes;
+  budget_.pool_.SetRoom(budget_.limit_ - budget_.used_);
+}
+
+absl::Status Reservation::Hold(int64_t bytes) {
+  const std::lock_guard lock(budget_.mutex_);
+  OPMUX_RETURN_IF_ERROR(Admit(bytes, 0));
+  Change(bytes);
+  return absl::OkStatus();
+}
+
+void Reservation::Drop(int64_t bytes) {
+  {
+    const std::lock_guard lock(budget_.mutex_);
+    Change(-bytes);
+  }
+  budget_.on_release_();
+}
+
+absl::Status Reservation::Need(double bytes) {
+  const std::lock_guard lock(budget_.mutex_);
+  OPMUX_RETURN_IF_ERROR(Admit(0, std::ceil(bytes)));
+  need_ = static_cast<int64_t>(std::ceil(bytes));
+  if (need_ > 0) ++budget_.needs_[need_];
+  return absl::OkStatus();
+}
+
+void Reservation::StopWaiting() {
+  if (claimed_) return;
+  claimed_ = true;
+  budget_.waiting_ -= bytes_;
+  if (need_ > 0 && --budget_.needs_[need_] == 0) budget_.needs_.erase(need_);
+}
+
+bool Reservation::TryClaim() {
+  if (claimed_) return true;
+  const std::lock_guard lock(budget_.mutex_);
+  if (budget_.used_ + need_ > budget_.limit_) return false;
+  StopWaiting();
+  Change(need_);
+  return true;
+}
+
+void Reservation::Shrink(int64_t bytes) {
+  if (claimed_ && bytes >= bytes_) return;
+  {
+    const std::lock_guard lock(budget_.mutex_);
+    StopWaiting();
+    Change(std::min<int64_t>(bytes - bytes_, 0));
+  }
+  budget_.on_release_();
+}
+
+}  // namespace opmux

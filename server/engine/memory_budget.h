@@ -1,0 +1,76 @@
+// Accounts for memory before it is allocated. Thread-safe, and it never blocks.
+//
+// A request first holds what it already occupies, then states what it will need, and claims that
+// when it is about to run. It is refused unless all that wait could still run, one at a time, once
+// running work has ended; so waiting requests cannot deadlock on each other's inputs.
+#pragma once
+
+#include <functional>
+#include <mutex>
+
+#include "absl/container/btree_map.h"
+#include "absl/status/status.h"
+#include "server/engine/buffer_pool.h"
+
+namespace opmux {
+
+class MemoryBudget {
+ public:
+  // Idle buffers of `pool` get what requests leave. `on_release` is called, without a lock held,
+  // when memory has been given back.
+  MemoryBudget(int64_t limit, BufferPool& pool, std::function<void()> on_release);
+
+  int64_t limit() const { return limit_; }
+  int64_t used() const;
+
+ private:
+  friend class Reservation;
+
+  const int64_t limit_;
+  BufferPool& pool_;
+  const std::function<void()> on_release_;
+
+  mutable std::mutex mutex_;  // Guards the rest.
+  int64_t used_ = 0;
+  int64_t waiting_ = 0;                  // The part held by requests that have not claimed.
+  absl::btree_map<int64_t, int> needs_;  // How many of those need each amount.
+};
+
+// One request's share, given back on destruction. One thread at a time uses it.
+class Reservation {
+ public:
+  explicit Reservation(MemoryBudget& budget) : budget_(budget) {}
+  Reservation(const Reservation&) = delete;
+  Reservation& operator=(const Reservation&) = delete;
+  ~Reservation() { Shrink(0); }
+
+  // Both are RESOURCE_EXHAUSTED if the request could never fit, and UNAVAILABLE if it cannot be
+  // accepted now. Hold may be repeated, and comes before Need.
+  absl::Status Hold(int64_t bytes);
+  absl::Status Need(double bytes);
+
+  // Takes back part of a Hold.
+  void Drop(int64_t bytes);
+
+  // True from the first time that it succeeds.
+  bool TryClaim();
+  bool claimed() const { return claimed_; }
+
+  int64_t bytes() const { return bytes_; }
+
+  // Keeps at most `bytes`, and drops a need that was never claimed.
+  void Shrink(int64_t bytes);
+
+ private:
+  // These need the budget's lock.
+  absl::Status Admit(int64_t more, double need) const;
+  void Change(int64_t bytes);
+  void StopWaiting();
+
+  MemoryBudget& budget_;
+  int64_t bytes_ = 0;
+  int64_t need_ = 0;
+  bool claimed_ = false;
+};
+
+}  // namespace opmux

@@ -1,0 +1,109 @@
+// Decides what runs when and on which thread: it gathers small jobs in the batchers, orders the
+// rest in a queue, and owns the workers. Thread-safe. No callback runs under its lock.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "server/engine/batcher.h"
+#include "server/engine/job.h"
+
+namespace opmux {
+
+// One job, or a batcher's group.
+struct Task {
+  absl::InlinedVector<std::shared_ptr<Job>, 1> jobs;
+  int group_size = 0;  // In ops; 0 if it bypassed the batcher.
+};
+
+// What the thread that brings a job can do for it.
+enum class Caller : uint8_t {
+  kWorker,   // Nothing.
+  kWaiting,  // Run it, if it is cheap.
+  kPolling,  // That too, and it calls Poll for as long as it is asked to.
+};
+
+class Scheduler {
+ public:
+  class Runner {
+   public:
+    virtual ~Runner() = default;
+    virtual void Prepare(std::shared_ptr<Job> job) = 0;  // Decodes and plans.
+    virtual void Run(const Task& task) = 0;              // Its memory is claimed.
+    virtual void Rest() = 0;                             // Nothing has run for some seconds.
+  };
+
+  Scheduler(Runner& runner, Devices devices, const BatcherOptions& batching, int threads,
+            int64_t max_queued, metrics::Counters& counters);
+  ~Scheduler();  // No job may remain.
+
+  // Both refuse when the queue is full. Schedule takes a job that has been planned.
+  absl::Status PrepareLater(const std::shared_ptr<Job>& job);
+  absl::Status Schedule(const std::shared_ptr<Job>& job, Caller caller);
+
+  // Closes the groups that are due. True if the caller should call again, once it has handled
+  // another event or found that there is none.
+  bool Poll(bool more_ready);
+
+  // The job, if it was waiting alone and now never runs.
+  std::shared_ptr<Job> Withdraw(Job& job);
+
+  // From now on no group waits for its window.
+  void Drain();
+
+  void OnMemoryReleased();
+
+  // Jobs that wait, in all or for one device.
+  int64_t queued() const;
+  int64_t queued(const Device& device) const;
+
+ private:
+  struct Group {
+    Device* device;
+    Batcher batcher;
+    Task task;
+  };
+  using Lock = std::unique_lock<std::mutex>;
+  using Tasks = absl::InlinedVector<Task, 1>;
+
+  // These need the lock. Where `here` is given, it takes tasks that the caller should run itself.
+  absl::Status CheckRoom();
+  void Close(Group& group, metrics::Flush reason, Time now, Tasks* here);
+  void CloseDue(Time now, bool more_ready, Tasks* here);
+  void Dispatch(Task task, Time now, Tasks* here);
+  Time NextDeadline() const;
+  std::optional<Task> TakeRunnable();
+
+  bool Settle(Lock& lock, Time now, bool more_ready, Tasks* here);
+  void Run(const Task& task);
+  void Work();
+
+  Runner& runner_;
+  const BatcherOptions batching_;
+  const int threads_;
+  const int64_t max_queued_;
+  metrics::Counters& counters_;
+  std::atomic<int> small_unanswered_ = 0;
+  std::atomic<bool> short_of_memory_ = false;
+
+  mutable std::mutex mutex_;  // Guards the rest.
+  std::condition_variable wake_;
+  std::vector<Group> groups_;
+  std::deque<std::shared_ptr<Job>> unprepared_;
+  std::map<Rank, Task> queue_;
+  int64_t queued_ = 0;  // Jobs in those three.
+  uint64_t sequence_ = 0;
+  int running_ = 0;  // Workers.
+  Time last_dispatch_ = Time::max();
+  bool draining_ = false;
+  bool stopping_ = false;
+
+  std::vector<std::thread> workers_;
+};
+
+}  // namespace opmux

@@ -1,0 +1,166 @@
+#include "server/flags.h"
+
+#include <charconv>
+
+#include "absl/flags/flag.h"
+#include "absl/flags/parse.h"
+#include "absl/flags/reflection.h"
+#include "absl/flags/usage.h"
+#include "absl/flags/usage_config.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/time/time.h"
+#include "kernels/core/status.h"
+#include "server/host/flag_support.h"
+#include "server/host/limits.h"
+#include "server/host/logging.h"
+
+using opmux::host::ByteSize;
+
+ABSL_FLAG(std::vector<std::string>, listen, {"127.0.0.1:7470"},
+          "Where to serve gRPC: a list of host:port and unix:path.");
+ABSL_FLAG(std::string, metrics, "127.0.0.1:7471", "Where to serve /metrics; empty turns it off.");
+ABSL_FLAG(std::string, socket_mode, "0660", "The permissions of Unix sockets, in octal.");
+ABSL_FLAG(bool, insecure, false, "Allows --listen beyond loopback, where anyone may then call.");
+ABSL_FLAG(int, threads, 0, "Threads for kernels; 0 is the CPUs that affinity and cgroups allow.");
+ABSL_FLAG(std::vector<std::string>, devices, {"auto"}, "auto, or a list of the devices to use.");
+ABSL_FLAG(std::string, cpu_target, "auto", "auto, scalar, sse4, avx2 or avx512.");
+ABSL_FLAG(ByteSize, memory_budget, {}, "Memory for batches; 0 is half the cgroup limit or RAM.");
+ABSL_FLAG(ByteSize, max_message, {256 << 20}, "The largest request or reply.");
+ABSL_FLAG(int64_t, max_queued, 10000, "The most batches that may wait.");
+ABSL_FLAG(std::string, batch_preset, "default",
+          "default, small_ops, large_ops or disabled; the other --batch flags override it.");
+ABSL_FLAG(bool, batch_enabled, true, "Groups small requests, and like steps of one request.");
+ABSL_FLAG(int, batch_min_size, 4, "The ops that a group may wait for on an idle device.");
+ABSL_FLAG(int, batch_max_size, 32, "A group closes at this many ops.");
+ABSL_FLAG(absl::Duration, batch_window, absl::Microseconds(100), "The longest wait in a group.");
+ABSL_FLAG(int64_t, batch_small_elements, 1000, "A tensor is small below this many elements.");
+ABSL_FLAG(bool, batch_parallel, true, "Lets threads share a group's launch.");
+ABSL_FLAG(bool, batch_adaptive, true, "Waits for a group only when that is likely to pay.");
+ABSL_FLAG(absl::Duration, drain_timeout, absl::Seconds(30),
+          "The longest wait for work on SIGTERM.");
+ABSL_FLAG(std::string, log_level, "info", "debug, info, warn, error or off.");
+ABSL_FLAG(std::string, log_format, "text", "text or json.");
+
+namespace opmux {
+namespace {
+
+bool DefinedHere(absl::string_view file) { return absl::EndsWith(file, "server/flags.cc"); }
+
+absl::Status ParseArguments(std::vector<std::string> arguments) {
+  std::vector<char*> argv;
+  argv.reserve(arguments.size());
+  for (std::string& argument : arguments) argv.push_back(argument.data());
+  const std::vector<char*> rest =
+      absl::ParseCommandLine(static_cast<int>(argv.size()), argv.data());
+  if (rest.size() <= 1) return absl::OkStatus();
+  return Invalid("unexpected argument ", Quote(rest[1]), "; flags are written --name=value");
+}
+
+// The preset supplies the other batch flags' defaults, so all are parsed again on top of it.
+absl::Status ParseAll(int argc, char** argv) {
+  absl::SetProgramUsageMessage(
+      "runs tensor ops for other processes.\nEach flag also has a variable, such as "
+      "OPMUX_BATCH_WINDOW, and --flagfile reads flags from a file.");
+  absl::SetFlagsUsageConfig({.contains_help_flags = DefinedHere,
+                             .version_string = [] { return "opmuxd " OPMUX_VERSION "\n"; },
+                             .normalize_filename =
+                                 [](absl::string_view file) {
+                                   return std::string(DefinedHere(file) ? "server/flags.cc" : file);
+                                 }});
+  std::vector<std::string> names = {"flagfile"};
+  for (const auto& [name, flag] : absl::GetAllFlags()) {
+    if (DefinedHere(flag->Filename())) names.emplace_back(name);
+  }
+  OPMUX_ASSIGN_OR_RETURN(const auto arguments, host::GatherArguments({argv, argv + argc}, names));
+  OPMUX_RETURN_IF_ERROR(ParseArguments(arguments));
+  const absl::StatusOr<BatcherOptions> preset =
+      BatcherOptions::Preset(absl::GetFlag(FLAGS_batch_preset));
+  if (!preset.ok()) return WithContext(preset.status(), "--batch_preset");
+  absl::SetFlag(&FLAGS_batch_enabled, preset->enabled);
+  absl::SetFlag(&FLAGS_batch_min_size, preset->min_size);
+  absl::SetFlag(&FLAGS_batch_max_size, preset->max_size);
+  absl::SetFlag(&FLAGS_batch_window, absl::FromChrono(preset->window));
+  absl::SetFlag(&FLAGS_batch_small_elements, preset->small_elements);
+  absl::SetFlag(&FLAGS_batch_parallel, preset->parallel);
+  return ParseArguments(arguments);
+}
+
+absl::Status CheckRange(absl::string_view flag, int64_t value, int64_t low, int64_t high) {
+  if (value >= low && value <= high) return absl::OkStatus();
+  return Invalid(flag, " is ", value, ", but must be from ", low, " to ", high);
+}
+
+absl::StatusOr<EngineOptions> ReadEngineOptions() {
+  const host::Limits limits = host::Limits::OfMachine().WithinCgroups();
+  EngineOptions options = {
+      .threads = absl::GetFlag(FLAGS_threads),
+      .memory_budget = absl::GetFlag(FLAGS_memory_budget).bytes,
+      .max_queued = absl::GetFlag(FLAGS_max_queued),
+      .batching = {.min_size = absl::GetFlag(FLAGS_batch_min_size),
+                   .max_size = absl::GetFlag(FLAGS_batch_max_size),
+                   .window = absl::ToChronoNanoseconds(absl::GetFlag(FLAGS_batch_window)),
+                   .small_elements = absl::GetFlag(FLAGS_batch_small_elements),
+                   .parallel = absl::GetFlag(FLAGS_batch_parallel),
+                   .enabled = absl::GetFlag(FLAGS_batch_enabled),
+                   .adaptive = absl::GetFlag(FLAGS_batch_adaptive)}};
+  if (options.threads == 0) options.threads = limits.cpus;
+  if (options.memory_budget == 0) options.memory_budget = limits.memory_bytes / 2;
+  OPMUX_RETURN_IF_ERROR(CheckRange("--threads", options.threads, 1, 1024));
+  OPMUX_RETURN_IF_ERROR(CheckRange("--max_queued", options.max_queued, 1, INT32_MAX));
+  if (options.memory_budget < 64 << 10) return Invalid("--memory_budget must be 64KiB or more");
+  OPMUX_RETURN_IF_ERROR(options.batching.Check());
+  return options;
+}
+
+absl::StatusOr<rpc::ServerOptions> ReadServerOptions(int threads) {
+  rpc::ServerOptions options = {.max_message = absl::GetFlag(FLAGS_max_message).bytes,
+                                .network_threads = std::clamp(threads / 4, 1, 8)};
+  OPMUX_RETURN_IF_ERROR(
+      CheckRange("--max_message, in bytes,", options.max_message, 1024, INT32_MAX));
+  const std::string mode = absl::GetFlag(FLAGS_socket_mode);
+  const char* end = mode.data() + mode.size();
+  if (mode.empty() || mode.size() > 4 ||
+      std::from_chars(mode.data(), end, options.socket_mode, 8).ptr != end ||
+      (options.socket_mode & ~0777) != 0) {
+    return Invalid("--socket_mode: ", Quote(mode), " is not an octal mode such as 0660");
+  }
+  for (const std::string& entry : absl::GetFlag(FLAGS_listen)) {
+    const absl::string_view text = absl::StripAsciiWhitespace(entry);
+    if (text.empty()) continue;
+    absl::StatusOr<host::Address> address = host::Address::Parse(text);
+    if (!address.ok()) return WithContext(address.status(), "--listen");
+    if (!address->is_local() && !absl::GetFlag(FLAGS_insecure)) {
+      return Invalid("--listen: ", text, " is beyond loopback, and calls are not authenticated; ",
+                     "add --insecure if the network is trusted");
+    }
+    options.listen.push_back(*std::move(address));
+  }
+  return options;
+}
+
+}  // namespace
+
+absl::StatusOr<Flags> Flags::Parse(int argc, char** argv) {
+  OPMUX_RETURN_IF_ERROR(ParseAll(argc, argv));
+  OPMUX_RETURN_IF_ERROR(
+      host::SetUpLogging(absl::GetFlag(FLAGS_log_level), absl::GetFlag(FLAGS_log_format)));
+  const absl::Duration drain_timeout = absl::GetFlag(FLAGS_drain_timeout);
+  if (drain_timeout < absl::ZeroDuration() || drain_timeout > absl::Hours(24)) {
+    return Invalid("--drain_timeout must be from 0 to 24h");
+  }
+  Flags flags = {.devices = absl::GetFlag(FLAGS_devices),
+                 .cpu_target = absl::GetFlag(FLAGS_cpu_target),
+                 .drain_timeout = absl::ToChronoNanoseconds(drain_timeout)};
+  OPMUX_ASSIGN_OR_RETURN(flags.engine, ReadEngineOptions());
+  OPMUX_ASSIGN_OR_RETURN(flags.server, ReadServerOptions(flags.engine.threads));
+  if (const std::string text = absl::GetFlag(FLAGS_metrics); !text.empty()) {
+    absl::StatusOr<host::Address> address = host::Address::Parse(text);
+    if (!address.ok()) return WithContext(address.status(), "--metrics");
+    if (address->is_unix()) return Invalid("--metrics takes host:port, not a Unix socket");
+    flags.metrics = *std::move(address);
+  }
+  return flags;
+}
+
+}  // namespace opmux

@@ -1,0 +1,24 @@
+// The daemon's flags, checked and with every default filled in. docs/operations.md describes them.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/rpc/server.h"
+
+namespace opmux {
+
+struct Flags {
+  // Exits after --help, --version or a flag that cannot be parsed. Sets up logging.
+  static absl::StatusOr<Flags> Parse(int argc, char** argv);
+
+  rpc::ServerOptions server;
+  EngineOptions engine;
+  std::optional<host::Address> metrics;
+  std::vector<std::string> devices;
+  std::string cpu_target;
+  Duration drain_timeout;
+};
+
+}  // namespace opmux

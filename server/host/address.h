@@ -1,0 +1,42 @@
+// An address to listen on, checked here because the libraries that bind it hide the cause of a
+// failure, and gRPC would take over another daemon's Unix socket.
+#pragma once
+
+#include <sys/socket.h>
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+
+namespace opmux::host {
+
+class Address {
+ public:
+  // "host:port" or "unix:path". A host name is resolved now; port 0 means any free one.
+  static absl::StatusOr<Address> Parse(absl::string_view text);
+
+  bool is_unix() const { return !path_.empty(); }
+  const std::string& path() const { return path_; }
+
+  // Whether only this machine can reach it.
+  bool is_local() const;
+
+  // A socket file that no one listens on counts as free.
+  absl::Status CheckFree() const;
+
+  std::string ToString() const { return ToString(port_); }
+  std::string ToString(int port) const;
+
+  // With the host as a number, IPv4 if it has one.
+  std::string ToNumericString() const;
+
+ private:
+  std::string path_;
+  std::string host_;
+  int port_ = 0;
+  std::vector<sockaddr_storage> resolved_;
+};
+
+}  // namespace opmux::host

@@ -1,0 +1,20 @@
+// How much of the machine this process may use, under cgroups v1 and v2.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+
+namespace opmux::host {
+
+struct Limits {
+  // The CPUs of its affinity mask, and the machine's memory.
+  static Limits OfMachine();
+
+  // Lowered by the process's cgroups and their ancestors. `root` stands for "/".
+  Limits WithinCgroups(const std::filesystem::path& root = "/") const;
+
+  int cpus;
+  int64_t memory_bytes;
+};
+
+}  // namespace opmux::host

@@ -1,0 +1,110 @@
+// opmuxd: wires the parts together, serves until it is signalled, and drains.
+#include <pthread.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <iostream>
+#include <thread>
+
+#include "absl/strings/str_join.h"
+#include "kernels/core/status.h"
+#include "kernels/cpu/cpu_device.h"
+#include "kernels/cpu/cpu_kernels.h"
+#include "kernels/ops/builtin_ops.h"
+#include "server/flags.h"
+#include "server/host/logging.h"
+#include "server/metrics/exporter.h"
+
+namespace opmux {
+namespace {
+
+using host::Log;
+using host::Severity;
+
+// Before any thread starts, so that all inherit the mask and only sigwait sees these signals.
+sigset_t BlockStopSignals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  std::signal(SIGPIPE, SIG_IGN);
+  return signals;
+}
+
+absl::StatusOr<std::unique_ptr<Device>> StartCpu(const Flags& flags, Registry& registry) {
+  for (const std::string& device : flags.devices) {
+    if (device == "auto" || device == "cpu") continue;
+    return Invalid("--devices: ", Quote(device), " is absent; this daemon has only cpu");
+  }
+  const absl::StatusOr<cpu::Target> target = cpu::ParseTarget(flags.cpu_target);
+  if (!target.ok()) return WithContext(target.status(), "--cpu_target");
+  const std::vector<OpDef> ops = BuiltinOps();
+  OPMUX_RETURN_IF_ERROR(registry.Register(ops, cpu::CpuKernels(*target, ops)));
+  return cpu::MakeCpuDevice(*target, cpu::MakeThreadPool(flags.engine.threads));
+}
+
+absl::StatusOr<std::unique_ptr<metrics::Exporter>> StartExporter(const Flags& flags,
+                                                                 const metrics::Counters& counters,
+                                                                 const Engine& engine) {
+  if (!flags.metrics) return nullptr;
+  if (absl::Status free = flags.metrics->CheckFree(); !free.ok()) {
+    return WithContext(free, "--metrics");
+  }
+  return metrics::Exporter::Start(flags.metrics->ToNumericString(), counters,
+                                  [&engine] { return engine.ReadGauges(); });
+}
+
+void Stop(rpc::Server& server, Duration timeout) {
+  Log(Severity::kInfo, "draining");
+  const Time deadline = Clock::now() + timeout;
+  if (!server.Drain(deadline)) {
+    Log(Severity::kWarning, "--drain_timeout passed with calls unanswered or replies unread");
+    std::_Exit(0);
+  }
+  Log(Severity::kInfo, "stopped");
+  // All is answered. A frozen client can still block gRPC's shutdown past any deadline.
+  std::thread([until = std::min(deadline, Clock::now() + std::chrono::seconds(2))] {
+    std::this_thread::sleep_until(until);
+    std::_Exit(0);
+  }).detach();
+}
+
+absl::Status Serve(int argc, char** argv) {
+  const sigset_t stop_signals = BlockStopSignals();
+  OPMUX_ASSIGN_OR_RETURN(const Flags flags, Flags::Parse(argc, argv));
+  Registry registry;
+  metrics::Counters counters;
+  OPMUX_ASSIGN_OR_RETURN(const auto cpu, StartCpu(flags, registry));
+  Engine engine(registry, {cpu.get()}, counters, flags.engine);
+  OPMUX_ASSIGN_OR_RETURN(const auto server,
+                         rpc::Server::Start(flags.server, registry, engine, counters));
+  OPMUX_ASSIGN_OR_RETURN(const auto exporter, StartExporter(flags, counters, engine));
+
+  Log(Severity::kInfo,
+      absl::StrCat("opmuxd " OPMUX_VERSION ": ", registry.snapshot()->List().size(),
+                   " ops; cpu: ", cpu->description(), "; memory budget: ",
+                   FormatBytes(static_cast<double>(flags.engine.memory_budget))));
+  if (exporter != nullptr) {
+    Log(Severity::kInfo,
+        absl::StrCat("metrics on http://", flags.metrics->ToString(exporter->port()), "/metrics"));
+  }
+  Log(Severity::kInfo,
+      absl::StrCat("listening on ", server->addresses().empty()
+                                        ? "nothing"
+                                        : absl::StrJoin(server->addresses(), ",")));
+
+  int received = 0;
+  sigwait(&stop_signals, &received);
+  Stop(*server, flags.drain_timeout);
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace opmux
+
+int main(int argc, char** argv) {
+  const absl::Status status = opmux::Serve(argc, argv);
+  if (!status.ok()) std::cerr << "opmuxd: " << status.message() << "\n";
+  return status.ok() ? 0 : 1;
+}

@@ -1,0 +1,169 @@
+#include "server/registry/registry.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+#include "kernels/core/program.h"
+#include "kernels/core/status.h"
+
+namespace opmux {
+namespace {
+
+uint64_t NextGeneration() {
+  static std::atomic<uint64_t> next = 1;
+  return next++;
+}
+
+Version VersionOf(const std::shared_ptr<const RegisteredOp>& op) { return op->def->version; }
+
+absl::Status NotRegistered(absl::string_view name, Version version) {
+  return absl::NotFoundError(absl::StrCat(name, "@", version.ToString(), " is not registered"));
+}
+
+absl::Status CheckOp(const OpDef& op) {
+  if (op.name.empty() || op.inputs.empty() || op.outputs.empty() || !op.shape_rule) {
+    return Invalid("op ", Quote(op.name), " needs a name, inputs, outputs and a shape rule");
+  }
+  const size_t operands =
+      op.inputs.size() + std::ranges::count(op.attrs, AttrType::kFloat, &AttrDef::type);
+  if (op.kind == OpKind::kElementwise &&
+      (operands > Program::kMaxOperands || op.inputs.back().variadic || op.outputs.size() != 1)) {
+    return Invalid(op.Id(), " is elementwise, so it has one output and at most ",
+                   Program::kMaxOperands, " inputs and float attributes");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckKernel(const RegisteredOp& op, const KernelDef& kernel) {
+  const std::string what = absl::StrCat("the ", Name(kernel.backend), " kernel for ", op.def->Id());
+  if (op.def->kind == OpKind::kElementwise ? kernel.element == nullptr : kernel.kernel == nullptr) {
+    return Invalid(what, " has no code of the op's kind");
+  }
+  if (kernel.dtypes.empty() || (kernel.dtypes & op.def->dtypes) != kernel.dtypes) {
+    return Invalid(what, " must serve some of ", op.def->dtypes.ToString(), " and nothing else");
+  }
+  for (const KernelDef& other : op.kernels) {
+    const DtypeSet both = other.dtypes & kernel.dtypes;
+    if (other.backend == kernel.backend && !both.empty()) {
+      return absl::AlreadyExistsError(absl::StrCat(what, " on ", both.ToString(), " exists"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+const KernelDef* RegisteredOp::FindKernel(DeviceKind device, Dtype dtype) const {
+  const KernelDef* best = nullptr;
+  for (const KernelDef& kernel : kernels) {
+    if (KindOf(kernel.backend) != device || !kernel.dtypes.contains(dtype)) continue;
+    if (best == nullptr || kernel.backend > best->backend) best = &kernel;
+  }
+  return best;
+}
+
+absl::StatusOr<const RegisteredOp*> RegistrySnapshot::Resolve(absl::string_view name,
+                                                              absl::string_view version) const {
+  const auto found = ops_.find(name);
+  if (found == ops_.end()) {
+    return absl::NotFoundError(
+        absl::StrCat("there is no op ", Quote(name), "; ListOps or `opmux ops` names them all"));
+  }
+  OPMUX_ASSIGN_OR_RETURN(const VersionSpec spec, VersionSpec::Parse(version));
+  const Versions& versions = found->second;
+  for (size_t i = versions.size(); i-- > 0;) {
+    if (spec.Accepts(VersionOf(versions[i]))) return versions[i].get();
+  }
+  const std::string known = absl::StrJoin(versions, ", ", [](std::string* out, const auto& op) {
+    out->append(VersionOf(op).ToString());
+  });
+  return absl::NotFoundError(
+      absl::StrCat("no version of ", name, " matches ", Quote(version), "; it has ", known));
+}
+
+std::vector<const RegisteredOp*> RegistrySnapshot::List(absl::string_view name) const {
+  std::vector<const RegisteredOp*> list;
+  for (const auto& [op_name, versions] : ops_) {
+    if (!name.empty() && name != op_name) continue;
+    for (const auto& op : versions) list.push_back(op.get());
+  }
+  std::ranges::sort(
+      list, {}, [](const RegisteredOp* op) { return std::tie(op->def->name, op->def->version); });
+  return list;
+}
+
+std::shared_ptr<const RegisteredOp>* RegistrySnapshot::Find(absl::string_view name,
+                                                            Version version) {
+  const auto versions = ops_.find(name);
+  if (versions == ops_.end()) return nullptr;
+  const auto op = std::ranges::find(versions->second, version, VersionOf);
+  return op == versions->second.end() ? nullptr : &*op;
+}
+
+absl::Status RegistrySnapshot::Add(OpDef op) {
+  OPMUX_RETURN_IF_ERROR(CheckOp(op));
+  if (Find(op.name, op.version) != nullptr) {
+    return absl::AlreadyExistsError(absl::StrCat(op.Id(), " exists; register a new version"));
+  }
+  Versions& versions = ops_[op.name];
+  auto registered = std::make_shared<RegisteredOp>();
+  registered->def = std::make_shared<OpDef>(std::move(op));
+  versions.push_back(std::move(registered));
+  std::ranges::sort(versions, {}, VersionOf);
+  return absl::OkStatus();
+}
+
+absl::Status RegistrySnapshot::Add(KernelDef kernel) {
+  std::shared_ptr<const RegisteredOp>* op = Find(kernel.op, kernel.version);
+  if (op == nullptr) return NotRegistered(kernel.op, kernel.version);
+  OPMUX_RETURN_IF_ERROR(CheckKernel(**op, kernel));
+  auto changed = std::make_shared<RegisteredOp>(**op);
+  changed->kernels.push_back(std::move(kernel));
+  *op = std::move(changed);
+  return absl::OkStatus();
+}
+
+absl::Status RegistrySnapshot::Remove(absl::string_view name, Version version) {
+  if (Find(name, version) == nullptr) return NotRegistered(name, version);
+  Versions& versions = ops_.at(name);
+  versions.erase(std::ranges::find(versions, version, VersionOf));
+  if (versions.empty()) ops_.erase(name);
+  return absl::OkStatus();
+}
+
+Registry::Registry()
+    : generation_(NextGeneration()), current_(std::make_shared<RegistrySnapshot>()) {}
+
+absl::Status Registry::Register(std::vector<OpDef> ops, std::vector<KernelDef> kernels) {
+  return Change([&](RegistrySnapshot& next) {
+    for (OpDef& op : ops) OPMUX_RETURN_IF_ERROR(next.Add(std::move(op)));
+    for (KernelDef& kernel : kernels) OPMUX_RETURN_IF_ERROR(next.Add(std::move(kernel)));
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Registry::Unregister(absl::string_view name, Version version) {
+  return Change([&](RegistrySnapshot& next) { return next.Remove(name, version); });
+}
+
+absl::Status Registry::Change(absl::FunctionRef<absl::Status(RegistrySnapshot&)> edit) {
+  const std::lock_guard lock(mutex_);
+  auto next = std::make_shared<RegistrySnapshot>(*current_);
+  OPMUX_RETURN_IF_ERROR(edit(*next));
+  current_ = std::move(next);
+  generation_ = NextGeneration();
+  return absl::OkStatus();
+}
+
+std::shared_ptr<const RegistrySnapshot> Registry::snapshot() const {
+  thread_local uint64_t seen = 0;
+  thread_local std::shared_ptr<const RegistrySnapshot> cached;
+  if (seen != generation_) {
+    const std::lock_guard lock(mutex_);
+    cached = current_;
+    seen = generation_;
+  }
+  return cached;
+}
+
+}  // namespace opmux

@@ -1,0 +1,103 @@
+// Calls on a completion queue. One thread serves each queue, so a call's events never overlap. A
+// call keeps itself alive until gRPC has returned every tag that it was given.
+#pragma once
+
+#include <grpcpp/completion_queue.h>
+#include <grpcpp/server_context.h>
+#include <grpcpp/support/async_unary_call.h>
+#include <grpcpp/support/byte_buffer.h>
+
+#include <atomic>
+#include <functional>
+#include <memory>
+
+#include "absl/status/statusor.h"
+
+namespace opmux::rpc {
+
+struct Queue {
+  std::unique_ptr<grpc::ServerCompletionQueue> events;
+  std::atomic<int> calls = 0;   // That exist, waiting for a client or not.
+  std::atomic<int> unsent = 0;  // That have a client and have not sent their last byte.
+  bool submitted_work = false;  // The engine wants to be polled. For the queue's thread only.
+};
+
+inline grpc::Status ToGrpc(const absl::Status& status) {
+  return {static_cast<grpc::StatusCode>(status.raw_code()), std::string(status.message())};
+}
+
+class Call {
+ public:
+  // What the queue's thread does with each tag.
+  static void Deliver(void* tag, bool ok);
+
+  // Has `call` wait for a client.
+  static void Offer(std::shared_ptr<Call> call);
+
+  virtual ~Call() = default;
+
+ protected:
+  explicit Call(Queue& queue) : queue_(queue), counted_(&queue.calls) { ++queue.calls; }
+
+  // Asks gRPC for a call of this kind.
+  virtual void Request(void* tag) = 0;
+
+  // A client has called. Offers a successor, and leads to exactly one use of finish_tag.
+  virtual void OnStart() = 0;
+
+  virtual void OnWritten(bool /*ok*/) {}
+  virtual void OnCancelled() {}
+
+  void* write_tag() { return &written_; }
+  void* finish_tag() { return &finished_; }
+  const std::shared_ptr<Call>& self() const { return self_; }
+
+  Queue& queue_;
+
+ private:
+  enum class Kind : uint8_t { kStarted, kWritten, kFinished, kDone };
+  struct Tag {
+    Call* call;
+    Kind kind;
+  };
+  struct Uncount {
+    void operator()(std::atomic<int>* count) const { --*count; }
+  };
+
+  // Before the context, so that the count falls only when that is gone.
+  std::unique_ptr<std::atomic<int>, Uncount> counted_;
+  Tag started_ = {this, Kind::kStarted};
+  Tag written_ = {this, Kind::kWritten};
+  Tag finished_ = {this, Kind::kFinished};
+  Tag done_ = {this, Kind::kDone};
+  int last_events_ = 2;  // kFinished and kDone, which come in either order.
+  std::shared_ptr<Call> self_;
+
+ protected:
+  grpc::ServerContext context_;
+  grpc::ByteBuffer request_;
+};
+
+class UnaryCall : public Call {
+ public:
+  using Responder = grpc::ServerAsyncResponseWriter<grpc::ByteBuffer>;
+
+  // A generated service's RequestMethod, bound to the service.
+  using Requester =
+      std::function<void(grpc::ServerContext*, grpc::ByteBuffer*, Responder*,
+                         grpc::CompletionQueue*, grpc::ServerCompletionQueue*, void*)>;
+
+ protected:
+  UnaryCall(Queue& queue, const Requester& requester) : Call(queue), requester_(requester) {}
+
+  // On any thread.
+  void Finish(const absl::StatusOr<grpc::ByteBuffer>& reply);
+
+ private:
+  void Request(void* tag) final;
+
+  const Requester& requester_;
+  Responder responder_{&context_};
+};
+
+}  // namespace opmux::rpc

@@ -1,0 +1,14 @@
+// Turns a parsed request into the engine's Batch.
+#pragma once
+
+#include <memory>
+
+#include "opmux/v1/opmux.pb.h"
+#include "server/engine/batch.h"
+
+namespace opmux::rpc {
+
+// The batch borrows the request's text, and its tensors share the request's bytes.
+absl::Status Decode(const std::shared_ptr<const v1::ExecuteBatchRequest>& request, Batch& batch);
+
+}  // namespace opmux::rpc

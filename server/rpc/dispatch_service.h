@@ -1,0 +1,28 @@
+// opmux.v1.DispatchService. Requests reach it as bytes, so that it can check them before parsing.
+#pragma once
+
+#include <memory>
+
+#include "server/engine/engine.h"
+#include "server/rpc/call.h"
+
+namespace grpc {
+class Service;
+}
+
+namespace opmux::rpc {
+
+class DispatchService {
+ public:
+  // What the arguments refer to outlives the service.
+  static std::unique_ptr<DispatchService> Make(const Registry& registry, Engine& engine,
+                                               metrics::Counters& counters, int64_t max_message);
+
+  virtual ~DispatchService() = default;
+  virtual grpc::Service& service() = 0;
+
+  // Waits for calls on `queue`.
+  virtual void Serve(Queue& queue) = 0;
+};
+
+}  // namespace opmux::rpc

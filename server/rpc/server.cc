@@ -1,0 +1,166 @@
+#include "server/rpc/server.h"
+
+#include <google/protobuf/stubs/logging.h>
+#include <grpc/support/log.h>
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+#include <pthread.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <deque>
+#include <thread>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "kernels/core/status.h"
+#include "server/host/logging.h"
+#include "server/rpc/dispatch_service.h"
+#include "server/rpc/health.h"
+
+namespace opmux::rpc {
+namespace {
+
+// Clients can make both libraries complain at will, so only a fatal message is an error.
+void RedirectLibraryLogs() {
+  gpr_set_log_function([](gpr_log_func_args* entry) {
+    const bool fatal = absl::StrContains(entry->message, "assertion failed");
+    host::Log(fatal ? host::Severity::kError : host::Severity::kDebug, entry->message);
+  });
+  google::protobuf::SetLogHandler(
+      [](google::protobuf::LogLevel level, const char*, int, const std::string& message) {
+        const bool fatal = level == google::protobuf::LOGLEVEL_FATAL;
+        host::Log(fatal ? host::Severity::kError : host::Severity::kDebug, message);
+      });
+}
+
+void Configure(grpc::ServerBuilder& builder, int64_t max_message) {
+  builder.SetMaxReceiveMessageSize(static_cast<int>(max_message));
+  builder.SetMaxSendMessageSize(-1);  // ExecuteCall checks, with a better message.
+  // Otherwise a second daemon would share the port in silence.
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  // gRPC buffers every call that a connection opens, before the memory budget sees it.
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 256);
+  // It also inflates a compressed message before it checks the size.
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
+  // A client that has frozen or vanished is dropped, and its unsent replies freed.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 60000);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 60000);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
+}
+
+// While the batcher gathers, the thread looks for events without blocking: finding none is what
+// tells the batcher that no more calls are ready.
+void ServeQueue(Queue& queue, Engine& engine) {
+  pthread_setname_np(pthread_self(), "opmux-network");
+  while (true) {
+    void* tag = nullptr;
+    bool ok = false;
+    const gpr_timespec until = queue.submitted_work ? gpr_inf_past(GPR_CLOCK_MONOTONIC)
+                                                    : gpr_inf_future(GPR_CLOCK_MONOTONIC);
+    const grpc::CompletionQueue::NextStatus status = queue.events->AsyncNext(&tag, &ok, until);
+    if (status == grpc::CompletionQueue::SHUTDOWN) return;
+    const bool more_ready = status == grpc::CompletionQueue::GOT_EVENT;
+    if (more_ready) Call::Deliver(tag, ok);
+    if (queue.submitted_work) queue.submitted_work = engine.Poll(more_ready);
+  }
+}
+
+class GrpcServer final : public Server {
+ public:
+  GrpcServer(ServerOptions options, const Registry& registry, Engine& engine,
+             metrics::Counters& counters)
+      : options_(std::move(options)),
+        engine_(engine),
+        dispatch_(DispatchService::Make(registry, engine, counters, options_.max_message)) {}
+
+  absl::Status Start() {
+    for (const host::Address& address : options_.listen) OPMUX_RETURN_IF_ERROR(address.CheckFree());
+    RedirectLibraryLogs();
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    grpc::ServerBuilder builder;
+    Configure(builder, options_.max_message);
+    std::vector<int> ports(options_.listen.size());
+    for (size_t i = 0; i < ports.size(); ++i) {
+      addresses_.push_back(options_.listen[i].ToString());
+      builder.AddListeningPort(addresses_[i], grpc::InsecureServerCredentials(), &ports[i]);
+    }
+    builder.RegisterService(&dispatch_->service());
+    builder.RegisterService(&health_->service());
+    for (int i = 0; i < options_.network_threads; ++i) {
+      queues_.emplace_back().events = builder.AddCompletionQueue();
+    }
+    // A socket file gets its mode from the umask; chmod would leave it open for a moment.
+    const mode_t old_mask = umask(~options_.socket_mode & 0777);
+    server_ = builder.BuildAndStart();
+    umask(old_mask);
+    if (server_ == nullptr) {
+      return absl::UnavailableError(absl::StrCat(
+          "cannot listen on ", absl::StrJoin(addresses_, ", "), "; --log_level=debug shows why"));
+    }
+    for (size_t i = 0; i < ports.size(); ++i) addresses_[i] = options_.listen[i].ToString(ports[i]);
+    for (Queue& queue : queues_) {
+      dispatch_->Serve(queue);
+      health_->Serve(queue);
+      threads_.emplace_back(ServeQueue, std::ref(queue), std::ref(engine_));
+    }
+    return absl::OkStatus();
+  }
+
+  ~GrpcServer() override {
+    if (server_ != nullptr) {
+      // Time for clients to acknowledge the GOAWAY, so that no reply is lost to a reset.
+      server_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(500));
+    }
+    WaitForNone(&Queue::calls, Time::max());
+    for (Queue& queue : queues_) queue.events->Shutdown();
+    for (std::thread& thread : threads_) thread.join();
+  }
+
+  const std::vector<std::string>& addresses() const override { return addresses_; }
+
+  bool Drain(Time deadline) override {
+    health_->StopServing();
+    const bool drained = engine_.Drain(deadline) && WaitForNone(&Queue::unsent, deadline);
+    for (const host::Address& address : options_.listen) {
+      if (address.is_unix()) unlink(address.path().c_str());
+    }
+    return drained;
+  }
+
+ private:
+  bool WaitForNone(std::atomic<int> Queue::* count, Time deadline) const {
+    for (const Queue& queue : queues_) {
+      while (queue.*count > 0) {
+        if (Clock::now() >= deadline) return false;
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      }
+    }
+    return true;
+  }
+
+  const ServerOptions options_;
+  Engine& engine_;
+  const std::unique_ptr<DispatchService> dispatch_;
+  const std::unique_ptr<Health> health_ = Health::Make();
+  std::deque<Queue> queues_;
+  std::unique_ptr<grpc::Server> server_;
+  std::vector<std::thread> threads_;
+  std::vector<std::string> addresses_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options,
+                                                      const Registry& registry, Engine& engine,
+                                                      metrics::Counters& counters) {
+  auto server = std::make_unique<GrpcServer>(options, registry, engine, counters);
+  OPMUX_RETURN_IF_ERROR(server->Start());
+  return server;
+}
+
+}  // namespace opmux::rpc
