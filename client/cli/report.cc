@@ -1,0 +1,114 @@
+#include "client/cli/report.h"
+
+#include <map>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "opmux/request.h"
+
+namespace opmux::cli {
+namespace {
+
+std::string FormatValue(const google::protobuf::Value& value) {
+  if (value.has_number_value()) return absl::StrCat(value.number_value());
+  if (value.has_bool_value()) return value.bool_value() ? "true" : "false";
+  if (value.has_string_value()) return absl::StrCat("\"", value.string_value(), "\"");
+  if (!value.has_list_value()) return "null";
+  const auto item = [](std::string* out, const auto& each) { *out += FormatValue(each); };
+  return absl::StrCat("[", absl::StrJoin(value.list_value().values(), ",", item), "]");
+}
+
+double Ratio(uint64_t part, double whole) {
+  return whole > 0 ? static_cast<double>(part) / whole : 0;
+}
+
+void AppendOpUse(const v1::GetStatsResponse& stats, std::string& out) {
+  if (stats.ops().empty()) return;
+  absl::StrAppendFormat(&out, "\n%-14s %10s %14s %10s %8s  %s\n", "op", "runs", "elements", "ms",
+                        "GB/s", "strategies");
+  for (const v1::GetStatsResponse::OpUse& use : stats.ops()) {
+    std::map<std::string, uint64_t> strategies(use.strategies().begin(), use.strategies().end());
+    if (use.approximations() > 0) strategies["approximate"] = use.approximations();
+    absl::StrAppendFormat(&out, "%-14s %10d %14d %10.3f %8.2f  %s\n", use.op(), use.executions(),
+                          use.elements(), use.seconds() * 1e3,
+                          Ratio(use.bytes(), use.seconds() * 1e9),
+                          absl::StrJoin(strategies, ", ", absl::PairFormatter(" ")));
+  }
+}
+
+}  // namespace
+
+std::string FormatSignature(const v1::OpInfo& op) {
+  std::vector<std::string> parts;
+  for (const v1::OpInfo::Arg& arg : op.inputs()) {
+    parts.push_back(arg.optional() ? absl::StrCat("[", arg.name(), "]")
+                                   : absl::StrCat(arg.name(), arg.variadic() ? "..." : ""));
+  }
+  for (const v1::OpInfo::Attr& attr : op.attrs()) {
+    parts.push_back(absl::StrCat(
+        attr.name(), "=",
+        attr.required() ? absl::StrCat("<", attr.type(), ">") : FormatValue(attr.default_value())));
+  }
+  return absl::StrCat(op.name(), "(", absl::StrJoin(parts, ", "), ")");
+}
+
+std::string FormatOpList(const v1::ListOpsResponse& list) {
+  std::string out;
+  for (const v1::OpInfo& op : list.ops()) {
+    absl::StrAppendFormat(&out, "%-14s %-7s %-11s %s%s\n", op.name(), op.version(), op.category(),
+                          op.deprecation().empty() ? "" : "Deprecated. ", op.doc());
+  }
+  return out;
+}
+
+std::string FormatOpDetails(const v1::ListOpsResponse& list) {
+  std::string out;
+  for (const v1::OpInfo& op : list.ops()) {
+    const auto name = [](std::string* to, const auto& arg) { *to += arg.name(); };
+    absl::StrAppend(&out, FormatSignature(op), " -> ", absl::StrJoin(op.outputs(), ", ", name),
+                    "\n  ", op.doc(), "\n  version ", op.version(), ", ", op.category(), ", ",
+                    op.complexity(), op.broadcasts() ? ", broadcasts" : "",
+                    op.commutative() ? ", commutative" : "",
+                    op.associative() ? ", associative" : "", "\n");
+    if (!op.deprecation().empty()) absl::StrAppend(&out, "  deprecated: ", op.deprecation(), "\n");
+    for (const v1::OpInfo::Attr& attr : op.attrs()) {
+      absl::StrAppend(&out, "  ", attr.name(), " (", attr.type(), "): ", attr.doc(), "\n");
+    }
+    for (const v1::OpInfo::Kernel& kernel : op.kernels()) {
+      absl::StrAppend(&out, "  ", kernel.backend(), " kernel:");
+      for (const int dtype : kernel.dtypes()) out += " " + DtypeName(static_cast<v1::Dtype>(dtype));
+      out += "\n";
+    }
+  }
+  return out;
+}
+
+std::string FormatStats(const v1::GetStatsResponse& stats) {
+  constexpr double kMiB = 1 << 20;
+  std::string out = absl::StrCat("opmuxd ", stats.daemon_version(), "\n");
+  for (const v1::GetStatsResponse::Device& device : stats.devices()) {
+    absl::StrAppendFormat(&out, "%s (%s): %s, %.0f%% busy, %d queued, %.1f of %.0f MiB in use\n",
+                          device.name(), device.description(),
+                          device.healthy() ? "healthy" : "FAILED", 100 * device.utilization(),
+                          device.queued(), Ratio(device.memory_used_bytes(), kMiB),
+                          Ratio(device.memory_budget_bytes(), kMiB));
+  }
+  const v1::GetStatsResponse::Registry& registry = stats.registry();
+  const uint64_t steps = registry.cache_hits() + registry.cache_misses();
+  absl::StrAppendFormat(&out, "registry: %d look-ups; kernel cache: %d hits in %d steps (%.1f%%)\n",
+                        registry.op_lookups(), registry.cache_hits(), steps,
+                        100 * Ratio(registry.cache_hits(), static_cast<double>(steps)));
+  const v1::GetStatsResponse::Batcher& batcher = stats.batcher();
+  absl::StrAppendFormat(&out,
+                        "batcher: %.1f%% of ops batched, in %d groups of %.1f; %d launches saved\n",
+                        100 * batcher.efficiency(), batcher.groups(), batcher.mean_group_size(),
+                        batcher.launches_saved());
+  AppendOpUse(stats, out);
+  if (!stats.recommendations().empty()) out += "\nRecommendations:\n";
+  for (const std::string& advice : stats.recommendations())
+    absl::StrAppend(&out, "- ", advice, "\n");
+  return out;
+}
+
+}  // namespace opmux::cli

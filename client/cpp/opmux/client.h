@@ -1,0 +1,63 @@
+// A client of the opmux daemon. Thread-safe; copies share one connection, which is made on first
+// use and made again after a restart.
+//
+//   opmux::Client client("localhost:7470");
+//   absl::StatusOr<opmux::v1::Tensor> sum =
+//       client.Run("add", {opmux::MakeTensor<float>({1, 2}), opmux::MakeTensor<float>({3, 4})});
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "opmux/request.h"
+
+namespace grpc {
+class Channel;
+}
+
+namespace opmux {
+
+// OPMUX_ADDRESS, or else "127.0.0.1:7470".
+std::string DefaultAddress();
+
+struct CallOptions {
+  std::optional<std::chrono::nanoseconds> timeout;
+};
+
+class Client {
+ public:
+  // "host:port" or "unix:path".
+  explicit Client(const std::string& address = DefaultAddress());
+
+  // An error means that the batch failed as a whole. Each result has a status too: see TensorOf.
+  absl::StatusOr<v1::ExecuteBatchResponse> Execute(const v1::ExecuteBatchRequest& request,
+                                                   const CallOptions& options = {}) const;
+
+  // A batch of one op that has one output.
+  absl::StatusOr<v1::Tensor> Run(const std::string& op, std::vector<v1::Tensor> inputs,
+                                 const OpAttrs& attrs = {}, const CallOptions& options = {}) const;
+
+  // An empty name lists all.
+  absl::StatusOr<v1::ListOpsResponse> ListOps(const std::string& name = "",
+                                              const CallOptions& options = {}) const;
+
+  absl::StatusOr<v1::GetStatsResponse> GetStats(const CallOptions& options = {}) const;
+  absl::Status ResetStats(bool clear_caches = false, const CallOptions& options = {}) const;
+
+  // OK while the daemon accepts work.
+  absl::Status CheckHealth(const CallOptions& options = {}) const;
+
+  // For the generated stubs, asynchronous ones among them.
+  const std::shared_ptr<grpc::Channel>& channel() const;
+
+ private:
+  struct Connection;
+
+  std::shared_ptr<Connection> connection_;
+};
+
+}  // namespace opmux

@@ -1,0 +1,76 @@
+#include "opmux/request.h"
+
+#include <array>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/strip.h"
+
+namespace opmux {
+
+std::string DtypeName(v1::Dtype dtype) {
+  return absl::AsciiStrToLower(absl::StripPrefix(v1::Dtype_Name(dtype), "DTYPE_"));
+}
+
+std::optional<v1::Dtype> DtypeFromName(const std::string& name) {
+  v1::Dtype dtype = v1::DTYPE_UNSPECIFIED;
+  v1::Dtype_Parse("DTYPE_" + absl::AsciiStrToUpper(name), &dtype);
+  return dtype == v1::DTYPE_UNSPECIFIED ? std::nullopt : std::optional(dtype);
+}
+
+size_t DtypeSize(v1::Dtype dtype) {
+  constexpr std::array<size_t, v1::Dtype_ARRAYSIZE> kSizes = {0, 4, 8, 2, 2, 1, 2, 4, 8, 1, 1};
+  return v1::Dtype_IsValid(dtype) ? kSizes[dtype] : 0;
+}
+
+v1::Tensor MakeRawTensor(v1::Dtype dtype, const std::vector<int64_t>& shape, std::string data) {
+  v1::Tensor tensor;
+  tensor.set_dtype(dtype);
+  tensor.mutable_shape()->Add(shape.begin(), shape.end());
+  tensor.set_data(std::move(data));
+  return tensor;
+}
+
+absl::StatusOr<v1::Tensor> TensorOf(v1::Result result) {
+  if (result.has_tensor()) return std::move(*result.mutable_tensor());
+  if (result.error().code() == 0) return absl::InternalError("the result is empty");
+  return absl::Status(static_cast<absl::StatusCode>(result.error().code()),
+                      result.error().message());
+}
+
+OpAttr::OpAttr(const std::vector<int64_t>& list) {
+  google::protobuf::ListValue& values = *value_.mutable_list_value();
+  for (const int64_t number : list)
+    values.add_values()->set_number_value(static_cast<double>(number));
+}
+
+void AddInput(v1::ExecuteBatchRequest& request, const std::string& name, v1::Tensor tensor) {
+  tensor.set_name(name);
+  *request.add_inputs() = std::move(tensor);
+}
+
+v1::Op& AddOp(v1::ExecuteBatchRequest& request, const std::string& op,
+              const std::vector<std::string>& inputs, const std::vector<std::string>& outputs,
+              const OpAttrs& attrs) {
+  v1::Op& added = *request.add_ops();
+  added.set_op(op);
+  added.mutable_inputs()->Add(inputs.begin(), inputs.end());
+  added.mutable_outputs()->Add(outputs.begin(), outputs.end());
+  for (const auto& [name, attr] : attrs) {
+    (*added.mutable_attrs()->mutable_fields())[name] = attr.value();
+  }
+  return added;
+}
+
+v1::ExecuteBatchRequest OneOp(const std::string& op, std::vector<v1::Tensor> inputs,
+                              const OpAttrs& attrs, const std::vector<std::string>& outputs) {
+  v1::ExecuteBatchRequest request;
+  std::vector<std::string> names;
+  for (v1::Tensor& input : inputs) {
+    names.push_back("x" + std::to_string(names.size()));
+    AddInput(request, names.back(), std::move(input));
+  }
+  AddOp(request, op, names, outputs, attrs);
+  return request;
+}
+
+}  // namespace opmux
