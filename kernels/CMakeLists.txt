@@ -24,6 +24,6 @@ opmux_library(opmux_cpu
 target_include_directories(opmux_cpu SYSTEM PRIVATE ${BLIS_INCLUDE_DIR})
 # Leaves Highway the four targets of cpu/target.h, with its one-lane target as the fallback.
 target_compile_definitions(opmux_cpu PRIVATE HWY_DISABLED_TARGETS=HWY_SSSE3 HWY_BROKEN_EMU128=1)
-# These leave their short copy loops to the compiler's vectoriser.
-set_source_files_properties(cpu/block_reader.cc cpu/walk.cc PROPERTIES COMPILE_OPTIONS
-                            $<$<CONFIG:Release>:-O3>)
+# These leave their simplest loops to the compiler's vectoriser.
+set_source_files_properties(cpu/block_reader.cc cpu/cumsum_kernel.cc cpu/walk.cc
+                            PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)

@@ -15,16 +15,17 @@ class Filter {
  public:
   struct Window {
     int64_t first;
-    int64_t count;  // At most taps(), and none of them has weight 0.
-    double centre;
+    int64_t count;       // At most taps(), and none of them has weight 0.
+    long double centre;  // An index takes up some of its digits.
   };
 
   Filter(const KernelCall& call, size_t from_end)
       : in_(call.inputs[0].shape().rbegin()[from_end]),
         out_(call.outputs[0].shape().rbegin()[from_end]),
-        scale_(static_cast<double>(in_) / static_cast<double>(std::max<int64_t>(out_, 1))),
         nearest_(call.attrs->String("mode") == "nearest"),
-        radius_(call.attrs->Bool("antialias") ? std::max(scale_, 1.0) : 1) {}
+        radius_(call.attrs->Bool("antialias") && in_ > out_
+                    ? static_cast<double>(in_) / static_cast<double>(out_)
+                    : 1) {}
 
   int64_t in() const { return in_; }
   int64_t out() const { return out_; }
@@ -36,7 +37,7 @@ class Filter {
   template <class T>
   void Weigh(const Window& window, T* weights, int64_t stride) const {
     const auto weight = [&](int64_t tap) {
-      return 1 - std::abs(static_cast<double>(window.first + tap) - window.centre) / radius_;
+      return 1 - std::abs(static_cast<double>(window.first + tap - window.centre)) / radius_;
     };
     double total = 0;
     for (int64_t tap = 0; tap < window.count; ++tap) total += weight(tap);
@@ -49,9 +50,9 @@ class Filter {
     if (nearest_) {  // In f32, because that is where PyTorch's choices fall.
       const float scale = static_cast<float>(in_) / static_cast<float>(out_);
       const int64_t at = std::min(static_cast<int64_t>(static_cast<float>(index) * scale), in_ - 1);
-      return {at, 1, static_cast<double>(at)};
+      return {at, 1, static_cast<long double>(at)};
     }
-    const double centre = (static_cast<double>(index) + 0.5) * scale_ - 0.5;
+    const long double centre = (index + 0.5L) * in_ / out_ - 0.5L;
     const auto first = std::max<int64_t>(static_cast<int64_t>(std::floor(centre - radius_)) + 1, 0);
     const int64_t end = std::min(static_cast<int64_t>(std::ceil(centre + radius_)), in_);
     return {first, std::min(end - first, taps()), centre};
@@ -60,7 +61,6 @@ class Filter {
  private:
   int64_t in_;
   int64_t out_;
-  double scale_;
   bool nearest_;
   double radius_;
 };
@@ -70,7 +70,7 @@ struct Layout {
       : down(call, 1),
         across(call, 0),
         width(SizeOf(ComputeDtype(call.inputs[0].dtype()))),
-        tiling(call.outputs[0].elements() / std::max<int64_t>(across.out(), 1),
+        tiling(call.outputs[0].elements() / across.out(),
                down.taps() * across.in() + 4 * across.taps() * across.out()) {}
 
   int64_t Bytes(int64_t elements) const { return Scratch::Size(elements * width); }

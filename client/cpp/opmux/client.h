@@ -6,6 +6,8 @@
 //       client.Run("add", {opmux::MakeTensor<float>({1, 2}), opmux::MakeTensor<float>({3, 4})});
 #pragma once
 
+#include <grpcpp/channel.h>
+
 #include <chrono>
 #include <memory>
 #include <optional>
@@ -14,10 +16,6 @@
 
 #include "absl/status/statusor.h"
 #include "opmux/request.h"
-
-namespace grpc {
-class Channel;
-}
 
 namespace opmux {
 

@@ -75,7 +75,8 @@ HWY_INLINE F32 Sine(F32 x) {
                       : Horner(r2, -0.1666666F, 0.0083330665F, -0.00019809435F, 2.6051127e-06F);
   F32 sign = AsFloat(hn::ShiftLeft<31>(Bits(rounded)));
   if (!kCosine) sign = hn::Xor(sign, hn::Xor(x, a));
-  const F32 y = hn::Xor(hn::MulAdd(p * r2, r, r), sign);
+  // Rounding could take it just past 1.
+  const F32 y = hn::Xor(Clamp(hn::MulAdd(p, r2 * r, r), -1, 1), sign);
   const auto near = a < Like(x, 0x1p17F);
   return HWY_LIKELY(All(x, near)) ? y : hn::IfThenElse(near, y, exact(x));
 }

@@ -1,0 +1,57 @@
+find_package(GTest CONFIG REQUIRED)
+
+opmux_library(opmux_test_support
+  SOURCES support/guard_device.cc support/runner.cc support/values.cc
+          kernels/elementwise_reference.cc
+  PUBLIC opmux_cpu opmux_engine opmux_ops)
+
+# opmux_test(name SOURCES ... LIBRARIES ...). Tests build at -O1, in half the time.
+function(opmux_test name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
+  add_executable(${name} ${ARG_SOURCES})
+  target_link_libraries(${name} PRIVATE ${ARG_LIBRARIES} GTest::gmock_main)
+  target_compile_options(${name} PRIVATE -O1)
+  gtest_discover_tests(${name} NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+                       PROPERTIES TIMEOUT 600)
+endfunction()
+include(GoogleTest)
+
+opmux_test(kernel_tests
+  SOURCES kernels/core_test.cc kernels/elementwise_test.cc kernels/kernel_test.cc
+          kernels/known_faults_test.cc kernels/network_test.cc kernels/op_rules_test.cc
+          kernels/reduction_test.cc kernels/shape_test.cc
+  LIBRARIES opmux_test_support)
+
+opmux_test(server_tests
+  SOURCES server/engine_test.cc server/host_test.cc server/memory_test.cc server/plan_test.cc
+          server/policy_test.cc server/registry_test.cc server/same_bits_test.cc
+          server/stats_test.cc
+  LIBRARIES opmux_host opmux_test_support)
+
+opmux_test(client_tests SOURCES client/formats_test.cc LIBRARIES opmux_cli)
+
+opmux_library(opmux_test_process SOURCES support/process.cc PUBLIC opmux_client)
+add_dependencies(opmux_test_process opmux opmuxd)
+
+find_library(ONNX_PROTO_LIBRARY onnx_proto REQUIRED)
+find_path(ONNX_NODE_CASES test_add PATHS /usr/share/libonnx-testdata/data/node REQUIRED)
+opmux_test(e2e_tests
+  SOURCES e2e/calls.cc e2e/cli_test.cc e2e/execute_test.cc e2e/lifecycle_test.cc e2e/load_test.cc
+          e2e/observe_test.cc e2e/onnx_node.cc e2e/onnx_operators.cc e2e/onnx_test.cc
+          e2e/op_reference_test.cc
+  LIBRARIES opmux_cli opmux_test_process opmux_test_support ${ONNX_PROTO_LIBRARY})
+target_compile_definitions(e2e_tests PRIVATE ONNX_ML ONNX_NAMESPACE=onnx
+  ONNX_NODE_CASES="${ONNX_NODE_CASES}" OPMUX_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+add_dependencies(e2e_tests example_batch)
+
+# Tools, which ./dev builds when it needs them.
+add_executable(sweep EXCLUDE_FROM_ALL kernels/sweep.cc)
+target_link_libraries(sweep PRIVATE opmux_test_support CLI11::CLI11)
+
+add_executable(echo_server EXCLUDE_FROM_ALL bench/echo_server.cc)
+target_link_libraries(echo_server PRIVATE opmux_proto)
+add_executable(call_bench EXCLUDE_FROM_ALL bench/call_bench.cc)
+target_link_libraries(call_bench PRIVATE opmux_test_process)
+add_executable(kernel_bench EXCLUDE_FROM_ALL bench/kernel_bench.cc)
+target_link_libraries(kernel_bench PRIVATE opmux_cli opmux_rpc opmux_test_support)
+add_custom_target(benchmarks DEPENDS call_bench echo_server kernel_bench)

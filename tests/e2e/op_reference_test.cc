@@ -1,0 +1,54 @@
+// Generates docs/op-reference.md from a daemon's registry.
+#include <algorithm>
+#include <map>
+
+#include "absl/strings/str_cat.h"
+#include "client/cli/report.h"
+#include "tests/e2e/generated_doc.h"
+#include "tests/support/process.h"
+
+namespace opmux::test {
+namespace {
+
+std::string Dtypes(const v1::OpInfo& op) {
+  std::string names;
+  for (const int dtype : op.kernels(0).dtypes()) {
+    absl::StrAppend(&names, names.empty() ? "" : " ", DtypeName(static_cast<v1::Dtype>(dtype)));
+  }
+  const std::map<std::string, std::string> sets = {
+      {"f32 f64 f16 bf16", "float"},
+      {"i8 i16 i32 i64 u8", "integer"},
+      {"f32 f64 f16 bf16 i8 i16 i32 i64 u8", "number"},
+      {"f32 f64 f16 bf16 i8 i16 i32 i64 u8 bool", "any"}};
+  return sets.contains(names) ? sets.at(names) : names;
+}
+
+TEST(Docs, TheOpReferenceMatchesTheRegistry) {
+  const Daemon daemon;
+  const v1::ListOpsResponse list = daemon.client().ListOps().value();
+  std::map<std::string, std::string> sections;
+  for (const v1::OpInfo& op : list.ops()) {
+    std::string& rows = sections[op.category()];
+    absl::StrAppend(&rows, "| `", cli::FormatSignature(op), "` | ", op.version(), " | ", Dtypes(op),
+                    " | ", op.doc());
+    for (const v1::OpInfo::Attr& attr : op.attrs())
+      absl::StrAppend(&rows, "<br>`", attr.name(), "`: ", attr.doc());
+    rows += " |\n";
+  }
+  std::string page =
+      "# Op reference\n\n"
+      "Generated from the registry by `./dev docs`. [Op rules](ops.md) has what all ops share.\n\n"
+      "Inputs come first, optional ones in brackets; then attributes with their defaults. "
+      "`<type>`\n"
+      "marks a required attribute and `null` one that may be absent. *Float* is f16, bf16, f32 and "
+      "f64;\n"
+      "*integer* is i8, i16, i32, i64 and u8; *number* is both; *any* adds bool.\n";
+  for (const auto& [category, rows] : sections) {
+    absl::StrAppend(&page, "\n## ", category,
+                    "\n\n| Op | Version | Dtypes | Result |\n|---|---|---|---|\n", rows);
+  }
+  ExpectDocIsCurrent("op-reference.md", page);
+}
+
+}  // namespace
+}  // namespace opmux::test

@@ -1,0 +1,108 @@
+// The engine's decisions that take the time as an argument: batching, queue order and prediction.
+#include "server/engine/batcher.h"
+#include "server/engine/job.h"
+#include "tests/support/expect.h"
+
+namespace opmux::test {
+namespace {
+
+using namespace std::chrono_literals;
+using metrics::Flush;
+
+constexpr Time kStart = Time() + 1h;
+constexpr Batcher::Surroundings kIdle = {};
+constexpr Batcher::Surroundings kMoreReady = {.more_ready = true};
+
+TEST(Batcher, Presets) {
+  const auto row = [](const char* name) {
+    const BatcherOptions o = *BatcherOptions::Preset(name);
+    return std::tuple(o.min_size, o.max_size, o.window / 1us, o.small_elements, o.parallel,
+                      o.enabled);
+  };
+  EXPECT_EQ(row("default"), std::tuple(4, 32, 100, 1000, true, true));
+  EXPECT_EQ(row("small_ops"), std::tuple(8, 64, 50, 500, true, true));
+  EXPECT_EQ(row("large_ops"), std::tuple(2, 8, 20, 10000, false, false));
+  EXPECT_EQ(row("disabled"), std::tuple(4, 32, 100, 1000, true, false));
+  EXPECT_TRUE(IsInvalid(BatcherOptions::Preset("fast"), "small_ops"));
+}
+
+TEST(Batcher, ClosesWhenItsOldestMemberHasWaitedHoweverFewItHolds) {
+  Batcher batcher({.adaptive = false});
+  EXPECT_EQ(batcher.Due(kStart, kIdle), std::nullopt);
+  batcher.Add(kStart, {});
+  batcher.Add(kStart + 90us, {});
+  EXPECT_EQ(batcher.deadline(), kStart + 100us);
+  EXPECT_EQ(batcher.Due(kStart + 100us - 1ns, kIdle), std::nullopt);
+  EXPECT_EQ(batcher.Due(kStart + 100us, kIdle), Flush::kWindow);
+  EXPECT_EQ(batcher.Close(), 2);
+  EXPECT_EQ(batcher.deadline(), Time::max());
+}
+
+TEST(Batcher, ClosesWhenFullOrAskedTo) {
+  Batcher batcher({});
+  batcher.Add(kStart, {.ops = 31});
+  EXPECT_EQ(batcher.Due(kStart, kMoreReady), std::nullopt);
+  EXPECT_FALSE(batcher.HasRoomFor(2));
+  batcher.Add(kStart, {});
+  EXPECT_EQ(batcher.Due(kStart, kMoreReady), Flush::kFull);
+  batcher.Close();
+  batcher.Add(kStart, {.flush = true});
+  EXPECT_EQ(batcher.Due(kStart, kMoreReady), Flush::kRequested);
+}
+
+TEST(Batcher, ALoneClientNeverWaitsHoweverFast) {
+  Batcher batcher({});
+  for (int i = 0; i < 100; ++i) {
+    batcher.Add(kStart + i * 1us, {});
+    ASSERT_EQ(batcher.Due(kStart + i * 1us, kIdle), Flush::kIdle);
+    batcher.Close();
+  }
+}
+
+TEST(Batcher, FillsWhileCallsAreReadyOrTheDeviceIsBusyUntilItsCostFillsAWindow) {
+  Batcher batcher({});
+  batcher.Add(kStart, {.predicted_seconds = 60e-6});
+  EXPECT_EQ(batcher.Due(kStart, kMoreReady), std::nullopt);
+  EXPECT_EQ(batcher.Due(kStart, {.device_busy = true}), std::nullopt);
+  batcher.Add(kStart, {.predicted_seconds = 41e-6});
+  EXPECT_EQ(batcher.Due(kStart, kMoreReady), Flush::kCost);
+}
+
+TEST(Batcher, OnAnIdleDeviceItWaitsOnlyIfArrivalsPromiseMinSize) {
+  for (const auto& [gap, waits] : {std::pair{10us, true}, {60us, false}}) {
+    Batcher batcher({});
+    Time now = kStart;
+    for (int i = 0; i < 30; ++i) {
+      batcher.Close();
+      batcher.Add(now += gap, {.overlaps = true});
+    }
+    EXPECT_EQ(batcher.Due(now, kIdle) == std::nullopt, waits);
+    EXPECT_EQ(batcher.Due(now + 90us, kIdle), Flush::kIdle);
+    batcher.Add(now, {.ops = 3, .overlaps = true});
+    EXPECT_EQ(batcher.Due(now, kIdle), Flush::kIdle);
+  }
+}
+
+TEST(Rank, PriorityThenCostThenArrivalWithAgeing) {
+  EXPECT_LT(Rank::Of(kStart, 1, 1000, 2), Rank::Of(kStart, 0, 0, 1));
+  EXPECT_LT(Rank::Of(kStart, 0, 1e-3, 2), Rank::Of(kStart, 0, 2e-3, 1));
+  EXPECT_LT(Rank::Of(kStart, 0, 1, 2), Rank::Of(kStart, 0, 2, 1));
+  EXPECT_LT(Rank::Of(kStart, 0, 1, 1), Rank::Of(kStart, 0, 1, 2));
+  EXPECT_EQ(Rank::Of(kStart, 5000, 0, 1), Rank::Of(kStart, 100, 0, 1));
+  EXPECT_GT(Rank::Of(kStart, -100, 0, 1), Rank::Of(kStart + 20s - 1ns, 100, 0, 2));
+  EXPECT_LT(Rank::Of(kStart, -100, 0, 1), Rank::Of(kStart + 20s, 100, 0, 2));
+}
+
+TEST(CostModel, MovesThreeTenthsTowardsEachMeasurementAndScalesWithSize) {
+  CostModel model(1e-9);
+  const double prior = model.Predict(1e6);
+  EXPECT_NEAR(prior, 1e-3, 1e-5);
+  model.Observe(1e6, 11 * prior);
+  EXPECT_DOUBLE_EQ(model.Predict(1e6), 4 * prior);
+  EXPECT_NEAR(model.Predict(1.5e6), 6 * prior, 0.01 * prior);
+  model.Observe(1, 1);  // A tiny run that was interrupted says nothing about large ones.
+  EXPECT_DOUBLE_EQ(model.Predict(1e6), 4 * prior);
+}
+
+}  // namespace
+}  // namespace opmux::test

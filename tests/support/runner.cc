@@ -1,0 +1,105 @@
+#include "tests/support/runner.h"
+
+#include <stdexcept>
+
+#include "kernels/core/status.h"
+#include "kernels/cpu/cpu_device.h"
+#include "kernels/cpu/cpu_kernels.h"
+#include "kernels/ops/builtin_ops.h"
+#include "tests/support/guard_device.h"
+
+namespace opmux::test {
+namespace {
+
+// oneTBB obeys the lowest limit of all its pools, so a pool of one must not be among them.
+class NoHelpers final : public cpu::ThreadPool {
+  int threads() const override { return 1; }
+  void Run(int lanes, absl::FunctionRef<void(int)> body) override {
+    for (int lane = 0; lane < lanes; ++lane) body(lane);
+  }
+};
+
+void Require(const absl::Status& status) {
+  if (!status.ok()) throw std::runtime_error(status.ToString());
+}
+
+template <class T>
+T Require(absl::StatusOr<T> value) {
+  Require(value.status());
+  return *std::move(value);
+}
+
+}  // namespace
+
+std::unique_ptr<Device> SetUpCpu(Registry& registry, cpu::Target target, int threads) {
+  const std::vector<OpDef> ops = BuiltinOps();
+  Require(registry.Register(ops, cpu::CpuKernels(target, ops)));
+  return cpu::MakeCpuDevice(
+      target, threads == 1 ? std::make_unique<NoHelpers>() : cpu::MakeThreadPool(threads));
+}
+
+Runner::Runner(cpu::Target target, int threads, bool guarded)
+    : device_(guarded ? GuardDevice(SetUpCpu(registry, target, threads))
+                      : SetUpCpu(registry, target, threads)) {
+  pool_.SetRoom(int64_t{2} << 30);
+}
+
+absl::StatusOr<Plan> Runner::MakePlan(const Batch& batch) {
+  return Plan::Make(batch, registry.snapshot(), {device_.get()}, cache_, {1000, true});
+}
+
+absl::StatusOr<Outcome> Runner::Run(const Batch& batch, const Plan& plan) {
+  const Cancellation never;
+  Execution execution(plan, batch, never);
+  executor_.Run({&execution, 1});
+  return execution.TakeOutcome();
+}
+
+absl::StatusOr<Outcome> Runner::Run(const Batch& batch) {
+  OPMUX_ASSIGN_OR_RETURN(const Plan plan, MakePlan(batch));
+  return Run(batch, plan);
+}
+
+std::vector<Outcome> Runner::RunTogether(const std::vector<const Batch*>& batches) {
+  const Cancellation never;
+  std::deque<Plan> plans;
+  std::vector<Execution> executions;
+  executions.reserve(batches.size());
+  for (const Batch* batch : batches) {
+    executions.emplace_back(plans.emplace_back(Require(MakePlan(*batch))), *batch, never);
+  }
+  executor_.Run(absl::MakeSpan(executions));
+  std::vector<Outcome> outcomes;
+  outcomes.reserve(batches.size());
+  for (Execution& execution : executions) outcomes.push_back(Require(execution.TakeOutcome()));
+  return outcomes;
+}
+
+const OpDef& Runner::Def(const std::string& op) const {
+  return *Require(registry.snapshot()->Resolve(op, ""))->def;
+}
+
+absl::StatusOr<std::vector<Values>> Runner::TryApply(const std::string& op,
+                                                     const std::vector<Values>& inputs,
+                                                     const RawAttrs& attrs) {
+  BatchBuilder builder;
+  Names in;
+  for (const Values& input : inputs) builder.Input(in.emplace_back(absl::StrCat(in.size())), input);
+  Names out;
+  for (const ArgDef& output : Def(op).outputs) out.push_back(output.name);
+  builder.Op(op, in, out, attrs).batch.fast = fast;
+  OPMUX_ASSIGN_OR_RETURN(const Outcome outcome, Run(builder.batch));
+  std::vector<Values> results;
+  for (const Outcome::Result& result : outcome.results) {
+    OPMUX_RETURN_IF_ERROR(result.fault.status);
+    results.push_back(Values::Unpack(result.tensor));
+  }
+  return results;
+}
+
+Values Runner::Apply(const std::string& op, const std::vector<Values>& inputs,
+                     const RawAttrs& attrs) {
+  return std::move(Require(TryApply(op, inputs, attrs)).front());
+}
+
+}  // namespace opmux::test
