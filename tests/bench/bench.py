@@ -1,0 +1,233 @@
+"""Measures opmux beside its peers in one run, and prints the tables of docs/performance.md."""
+
+import argparse
+import functools
+import json
+import statistics
+import subprocess
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+import onnxruntime
+import torch
+from cases import Case, cases
+from harness import BIN, THREADS, Array, Kernels, aligned, op, race, timer_of
+
+SIZES = {"4K": 64, "256K": 512, "16M": 4096}
+Row = tuple[str, ...]
+
+# The error that opmux allows itself, in ULP. gelu's bound is absolute, and the rest are not in ULP.
+BOUNDS = {"exp": 2, "log": 2, "sin": 2, "tanh": 2, "sigmoid": 8}
+
+CHAIN = [
+    op("mul", ["x", "y"], "a"),
+    op("add", ["a", "z"], "b"),
+    op("mul", ["b", "half"], "c"),
+    op("sub", ["c", "one"], "d"),
+    op("sigmoid", ["d"], "e"),
+    op("mul", ["e", "x"], "f"),
+    op("relu", ["y"], "g"),
+    op("add", ["f", "g"]),
+]
+
+
+def chain(x: torch.Tensor, y: torch.Tensor, z: torch.Tensor) -> torch.Tensor:
+    return torch.sigmoid((x * y + z) * 0.5 - 1) * x + torch.relu(y)
+
+
+def chain_inputs(elements: int) -> dict[str, Array]:
+    rng = np.random.default_rng(0)
+    arrays = {name: aligned(rng.standard_normal(elements, np.float32)) for name in "xyz"}
+    return arrays | {"half": np.array(0.5, np.float32), "one": np.array(1, np.float32)}
+
+
+def show(seconds: float) -> str:
+    return f"{seconds * 1e6:.3g} µs" if seconds < 999e-6 else f"{seconds * 1e3:.3g} ms"
+
+
+def at_least(ratio: float, target: float) -> Row:
+    return f"{ratio:.2f}×", f"at least {target:g}×", "yes" if ratio >= target else "**no**"
+
+
+def at_most(ratio: float, target: float) -> Row:
+    return f"{ratio:.2f}×", f"at most {target:g}×", "yes" if ratio <= target else "**no**"
+
+
+def table(title: str, header: str, rows: Iterable[Row]) -> None:
+    print(f"\n### {title}\n\n| {header} |\n{'|---' * (header.count('|') + 1)}|")
+    for row in rows:
+        print("|", " | ".join(row), "|", flush=True)
+
+
+def targets(title: str, rows: Iterable[Row]) -> None:
+    table(title, "Work | opmux | Beside | Ratio | Target | Met", rows)
+
+
+def check_agreement(label: str, ours: Array, theirs: Array) -> None:
+    scale = float(np.abs(ours).max())
+    np.testing.assert_allclose(ours, theirs, rtol=2e-3, atol=1e-5 * scale, err_msg=label)
+
+
+def misses_bound(case: Case, got: Array) -> bool:
+    """Whether a peer's result is beyond opmux's bound on these inputs."""
+    if case.op not in BOUNDS:
+        return False
+    exact = getattr(torch, case.op)(torch.from_numpy(case.inputs["x"]).double()).numpy()
+    ulps = np.abs(got - exact) / np.spacing(np.abs(exact).astype(np.float32))
+    return bool(ulps.max() > BOUNDS[case.op])
+
+
+def call_rows() -> Iterator[Row]:
+    seen = json.loads(subprocess.check_output([BIN / "call_bench"]))
+    ours, echo = seen["opmux_latency"], min(seen["echo_one_latency"], seen["echo_all_latency"])
+    yield "One call at a time, median", show(ours), f"echo {show(echo)}", *at_most(ours / echo, 1.15)
+    ours, echo = seen["opmux_rate"], max(seen["echo_one_rate"], seen["echo_all_rate"])
+    for name, rate, target in (("echo", echo, 0.85), ("batching off", seen["unbatched_rate"], 1)):
+        yield "64 in flight", f"{ours:,.0f}/s", f"{name} {rate:,.0f}/s", *at_least(ours / rate, target)
+    for label, value, unit, limit in (
+        ("Idle, after that load: resident", seen["idle_bytes"] / 2**20, " MiB", 60),
+        ("Idle: of one core", seen["idle_cores"] * 100, "%", 1),
+    ):
+        yield label, f"{value:.2g}{unit}", "", "", f"under {limit}{unit}", at_most(value, limit)[2]
+
+
+def simd_rows() -> Iterator[Row]:
+    with Kernels() as simd, Kernels("scalar") as scalar:
+        for case in cases(SIZES["256K"]):
+            if case.op not in ("exp", "tanh", "add"):
+                continue
+            pytorch = case.peers()["PyTorch"]
+            for kernels in (simd, scalar):
+                kernels.load(case.inputs, [op(case.op, list(case.inputs))])
+                check_agreement(case.label, kernels.result(), pytorch().numpy())
+            times = race({"": simd.timer(), "scalar": scalar.timer(), "PyTorch": timer_of(pytorch)})
+            for name, target in (("scalar", 4), ("PyTorch", 1)):
+                ratio = at_least(times[name] / times[""], target)
+                if case.op == "add" and name == "scalar":
+                    ratio = ratio[0], "", ""
+                yield case.op, show(times[""]), f"{name} {show(times[name])}", *ratio
+
+
+def kernel_rows(ratios: dict[str, float], only: list[str]) -> Iterator[Row]:
+    with Kernels() as exact, Kernels() as fast:
+        for size, side in SIZES.items():
+            for case in cases(side):
+                if only and case.op not in only:
+                    continue
+                ops = [op(case.op, list(case.inputs), **case.attrs)]
+                exact.load(case.inputs, ops)
+                ours = exact.result()
+                timers = {"opmux": exact.timer()}
+                inexact = set()
+                for name, peer in case.peers().items():
+                    theirs = np.asarray(peer())
+                    check_agreement(f"{case.label}, {name}", ours, theirs)
+                    timers[name] = timer_of(peer)
+                    if misses_bound(case, theirs):
+                        inexact.add(name)
+                if inexact:
+                    fast.load(case.inputs, ops, fast=True)
+                    check_agreement(f"{case.label}, fast", ours, fast.result())
+                    timers["fast"] = fast.timer()
+                times = race(timers, rounds=2 if case.op == "matmul" and size == "16M" else 4)
+                own, approximate = times.pop("opmux"), times.pop("fast", 0)
+                best = min(times, key=times.__getitem__)
+                ratio = ratios[f"{case.label}, {size}"] = times[best] / own
+                note = ""
+                if best in inexact:
+                    note = f"Misses our bound; ACCURACY_FAST is {times[best] / approximate:.2f}×"
+                yield case.label, size, show(own), f"{best} {show(times[best])}", f"{ratio:.2f}×", note
+
+
+def bandwidth_rows() -> Iterator[Row]:
+    with Kernels() as kernels:
+        for case in cases(SIZES["16M"]):
+            if case.op not in ("add", "cast"):
+                continue
+            kernels.load(case.inputs, [op(case.op, list(case.inputs), **case.attrs)])
+            times = race({"": kernels.timer(), "memcpy": kernels.timer("memcpy")})
+            ours = (sum(x.nbytes for x in case.inputs.values()) + case.out.nbytes) / times[""] / 1e9
+            copy = 2 * case.inputs["x"].nbytes / times["memcpy"] / 1e9
+            yield case.label, f"{ours:.1f} GB/s", f"memcpy {copy:.1f} GB/s", *at_least(ours / copy, 0.85)
+
+
+def chain_rows() -> Iterator[Row]:
+    compiled = torch.compile(chain, dynamic=False)
+    with Kernels() as kernels:
+        for size in ("256K", "16M"):
+            inputs = chain_inputs(SIZES[size] ** 2)
+            kernels.load(inputs, CHAIN)
+            tensors = [torch.from_numpy(inputs[name]) for name in "xyz"]
+            timers = {"": kernels.timer()}
+            for name, function in (("eager", chain), ("torch.compile", compiled)):
+                check_agreement(name, kernels.result(), function(*tensors).numpy())
+                timers[name] = timer_of(functools.partial(function, *tensors))
+            times = race(timers)
+            for name, target in (("eager", 10), ("torch.compile", 3)):
+                ratio = at_least(times[name] / times[""], target)
+                yield size, show(times[""]), f"{name} {show(times[name])}", *ratio
+
+
+def scaling_rows() -> Iterator[Row]:
+    def elements(kernels: Kernels, scale: int) -> str:
+        kernels.load(chain_inputs(scale * 2**24), CHAIN)
+        return "run"
+
+    def ops(kernels: Kernels, scale: int) -> str:
+        adds = [op("add", ["x", "y"], str(i)) for i in range(scale * 6500)]
+        kernels.load(chain_inputs(256), adds)
+        return "whole"
+
+    load: Callable[[Kernels, int], str]
+    for label, load in (("The chain on 160M elements", elements), ("65,000 adds of 256", ops)):
+        with Kernels() as small, Kernels() as large:
+            both = {"small": (small, 1), "large": (large, 10)}
+            start = {name: each.ask("memory") for name, (each, _) in both.items()}
+            timers = {name: each.timer(load(each, scale)) for name, (each, scale) in both.items()}
+            times = race(timers)
+            mib = {name: (each.ask("memory") - start[name]) / 2**20 for name, (each, _) in both.items()}
+        ratio = at_most(times["large"] / times["small"], 12)
+        yield f"{label}: time", show(times["large"]), f"a tenth: {show(times['small'])}", *ratio
+        ratio = at_most(mib["large"] / mib["small"], 12)
+        yield f"{label}: memory", f"{mib['large']:.0f} MiB", f"a tenth: {mib['small']:.0f} MiB", *ratio
+
+
+def kernels_section(only: list[str]) -> None:
+    ratios: dict[str, float] = {}
+    header = "Kernel | Elements | opmux | Fastest peer | Ratio | Note"
+    table("Single kernels", header, kernel_rows(ratios, only))
+    worst = min(ratios, key=ratios.__getitem__)
+    rows = [
+        ("Geometric mean", *at_least(statistics.geometric_mean(ratios.values()), 1.2)),
+        (f"Worst: {worst}", *at_least(ratios[worst], 0.8)),
+    ]
+    table("Single kernels, in sum", "Against the fastest peer | Ratio | Target | Met", rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parser.add_argument("--ops", nargs="+", default=[], help="narrow the kernels section")
+    sections: dict[str, Callable[[], None]] = {
+        "calls": lambda: targets("A call with one add of 256 floats", call_rows()),
+        "simd": lambda: targets("Kernel time on 256K floats", simd_rows()),
+        "kernels": lambda: kernels_section(arguments.ops),
+        "bandwidth": lambda: targets("Bytes moved at 16M elements", bandwidth_rows()),
+        "chain": lambda: targets("sigmoid((x\\*y + z)\\*0.5 - 1)\\*x + relu(y)", chain_rows()),
+        "scaling": lambda: targets("Ten times the work", scaling_rows()),
+    }
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; all by default")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.sections) - set(sections):
+        parser.error(f"there is no section {unknown.pop()}")
+    torch.set_num_threads(THREADS)
+    print(
+        f"{THREADS} threads, {torch.backends.cpu.get_cpu_capability()}; PyTorch {torch.__version__},"
+        f" ONNX Runtime {onnxruntime.__version__}, NumPy {np.__version__}."
+    )
+    with torch.inference_mode():
+        for name in arguments.sections or sections:
+            sections[name]()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,123 @@
+// What a call costs: one add of 256 floats beside a bare echo of the same bytes, and the idle
+// daemon. Prints one JSON object. All traffic is on loopback and stops after a fixed count.
+#include <grpcpp/generic/generic_stub.h>
+#include <grpcpp/impl/codegen/proto_utils.h>
+
+#include <algorithm>
+#include <iostream>
+#include <map>
+#include <numeric>
+#include <thread>
+
+#include "absl/strings/str_join.h"
+#include "tests/support/process.h"
+
+namespace opmux::test {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+double SecondsSince(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+double Median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+struct Sample {
+  double median_seconds;
+  double calls_per_second;
+};
+
+// Both sides use this one loop. For opmux it also serialises each request and parses each reply.
+template <class Request, class Response>
+Sample Drive(const Client& client, const Request& request, int in_flight, int calls,
+             const std::function<bool(const Response&)>& right) {
+  struct Call {
+    grpc::ClientContext context;
+    Response response;
+    grpc::Status status;
+    Clock::time_point start = Clock::now();
+  };
+  const std::string method = "/opmux.v1.DispatchService/ExecuteBatch";
+  grpc::TemplatedGenericStub<Request, Response> stub(client.channel());
+  grpc::CompletionQueue queue;
+  std::vector<double> latencies;
+  const Clock::time_point start = Clock::now();
+  for (int started = 0; std::ssize(latencies) < calls;) {
+    for (; started < std::min<int64_t>(calls, std::ssize(latencies) + in_flight); ++started) {
+      auto* call = new Call;
+      const auto reader = stub.PrepareUnaryCall(&call->context, method, request, &queue);
+      reader->StartCall();
+      reader->Finish(&call->response, &call->status, call);
+    }
+    void* tag = nullptr;
+    bool ok = false;
+    queue.Next(&tag, &ok);
+    const std::unique_ptr<Call> call(static_cast<Call*>(tag));
+    latencies.push_back(SecondsSince(call->start));
+    if (!call->status.ok() || !right(call->response)) throw std::runtime_error("a wrong reply");
+  }
+  return {Median(latencies), calls / SecondsSince(start)};
+}
+
+void Run() {
+  std::vector<float> x(256);
+  std::iota(x.begin(), x.end(), 0.0F);
+  const v1::ExecuteBatchRequest request = OneOp("add", {MakeTensor(x), MakeTensor(x)});
+  for (float& value : x) value += value;
+  const std::string sum = MakeTensor(x).data();
+  const grpc::Slice slice(request.SerializeAsString());
+  const grpc::ByteBuffer bytes(&slice, 1);
+
+  using Side = std::function<Sample(int in_flight, int calls)>;
+  const auto opmux = [&](const Daemon& daemon) -> Side {
+    return [&](int in_flight, int calls) {
+      return Drive<v1::ExecuteBatchRequest, v1::ExecuteBatchResponse>(
+          daemon.client(), request, in_flight, calls,
+          [&](const auto& reply) { return reply.results(0).tensor().data() == sum; });
+    };
+  };
+  const auto echo = [&](Process& server) -> Side {
+    return [&, client = Client(server.WordAfter("listening on "))](int in_flight, int calls) {
+      return Drive<grpc::ByteBuffer, grpc::ByteBuffer>(
+          client, bytes, in_flight, calls,
+          [&](const auto& reply) { return reply.Length() == slice.size(); });
+    };
+  };
+  Daemon batching;
+  const Daemon unbatched({"--batch_preset=disabled"});
+  Process echo_one({Built("echo_server"), "1"});
+  Process echo_all({Built("echo_server"), std::to_string(std::thread::hardware_concurrency())});
+  const std::map<std::string, Side> sides = {{"opmux", opmux(batching)},
+                                             {"unbatched", opmux(unbatched)},
+                                             {"echo_one", echo(echo_one)},
+                                             {"echo_all", echo(echo_all)}};
+
+  // Many short turns, so that a slow spell of the machine falls on every side alike.
+  std::map<std::string, std::vector<double>> samples;
+  for (int round = 0; round < 31; ++round) {
+    for (const auto& [name, side] : sides)
+      samples[name + "_latency"].push_back(side(1, 500).median_seconds);
+    for (const auto& [name, side] : sides)
+      samples[name + "_rate"].push_back(side(64, 4000).calls_per_second);
+  }
+  std::map<std::string, double> figures;
+  for (const auto& [name, values] : samples) figures[name] = Median(values);
+  figures["mean_group_size"] = batching.client().GetStats()->batcher().mean_group_size();
+
+  const double busy = batching.CpuSeconds();
+  const Clock::time_point start = Clock::now();
+  std::this_thread::sleep_for(std::chrono::seconds(5));
+  figures["idle_cores"] = (batching.CpuSeconds() - busy) / SecondsSince(start);
+  figures["idle_bytes"] = static_cast<double>(batching.Memory("VmRSS"));
+  std::cout << "{\"" << absl::StrJoin(figures, ", \"", absl::PairFormatter("\": ")) << "}\n";
+}
+
+}  // namespace
+}  // namespace opmux::test
+
+// NOLINTNEXTLINE(bugprone-exception-escape): a tool may end with the exception's message.
+int main() { opmux::test::Run(); }
