@@ -9,7 +9,8 @@ target_compile_definitions(opmux_metrics PUBLIC OPMUX_VERSION="${PROJECT_VERSION
 opmux_library(opmux_engine
   SOURCES engine/batcher.cc engine/buffer_pool.cc engine/engine.cc engine/execution.cc
           engine/executor.cc engine/fusion.cc engine/graph.cc engine/kernel_cache.cc
-          engine/memory_budget.cc engine/placement.cc engine/plan.cc engine/scheduler.cc
+          engine/memory_budget.cc engine/placement.cc engine/plan.cc engine/plan_cache.cc
+          engine/scheduler.cc
   PUBLIC opmux_metrics opmux_registry absl::btree)
 
 opmux_library(opmux_host
@@ -20,8 +21,9 @@ opmux_library(opmux_host
 opmux_library(opmux_rpc
   SOURCES rpc/call.cc rpc/decode.cc rpc/describe.cc rpc/dispatch_service.cc rpc/encode.cc
           rpc/execute_call.cc rpc/health.cc rpc/quick_call.cc rpc/server.cc rpc/wire_scan.cc
+          rpc/wire_split.cc
   PUBLIC opmux_engine opmux_host opmux_proto
-  PRIVATE gRPC::grpc++_reflection)
+  PRIVATE absl::synchronization gRPC::grpc++_reflection)
 
 add_executable(opmuxd flags.cc main.cc)
 target_link_libraries(opmuxd PRIVATE opmux_cpu opmux_ops opmux_rpc absl::flags absl::flags_parse)

@@ -4,23 +4,61 @@
 #include <omp.h>
 #include <oneapi/dnnl/dnnl.h>
 
+#include <algorithm>
+#include <cstring>
 #include <stdexcept>
 #include <string>
 
+#include "kernels/cpu/scratch.h"
+
 namespace opmux::cpu {
+
+namespace {
+
+void Sgemm(int64_t m, int64_t n, int64_t k, const Matrix& a, const Matrix& b, std::byte* c,
+           int64_t c_stride, bool accumulate) {
+  omp_set_num_threads(1);  // The setting is per thread, and tiles are already in parallel.
+  const dnnl_status_t status = dnnl_sgemm(
+      a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', m, n, k, 1,
+      reinterpret_cast<const float*>(a.data), a.stride, reinterpret_cast<const float*>(b.data),
+      b.stride, accumulate ? 1 : 0, reinterpret_cast<float*>(c), c_stride);
+  if (status != dnnl_success) {
+    throw std::runtime_error("oneDNN's sgemm failed with status " + std::to_string(status));
+  }
+}
+
+// At the size of a tile oneDNN reads b where it lies. Rows a multiple of 1 KiB apart then fall in
+// the same cache sets and halve its speed, so such a b is copied to compact panels.
+void SgemmInPanels(int64_t m, int64_t n, int64_t k, const Matrix& a, const Matrix& b, std::byte* c,
+                   int64_t c_stride, bool accumulate) {
+  constexpr int64_t kDepth = 256;
+  constexpr int64_t kWidth = 64;
+  constexpr int64_t kSize = sizeof(float);
+  const int64_t stride = (b.transposed ? kDepth : kWidth) + 16;
+  const int64_t bytes = (kDepth + 16) * (kWidth + 16) * kSize;
+  std::byte* panel = Scratch::OfThread(bytes).Take(bytes);
+  for (int64_t inner = 0; inner < k; inner += kDepth) {
+    const int64_t depth = std::min(kDepth, k - inner);
+    for (int64_t column = 0; column < n; column += kWidth) {
+      const int64_t width = std::min(kWidth, n - column);
+      const std::byte* from = b.At(inner, column, kSize).data;
+      for (int64_t row = 0; row < (b.transposed ? width : depth); ++row) {
+        std::memcpy(panel + row * stride * kSize, from + row * b.stride * kSize,
+                    (b.transposed ? depth : width) * kSize);
+      }
+      Sgemm(m, width, depth, a.At(0, inner, kSize), {panel, stride, b.transposed},
+            c + column * kSize, c_stride, accumulate || inner > 0);
+    }
+  }
+}
+
+}  // namespace
 
 void Gemm(Dtype dtype, int64_t m, int64_t n, int64_t k, const Matrix& a, const Matrix& b,
           std::byte* c, int64_t c_stride, bool accumulate) {
   if (dtype == Dtype::kF32) {
-    omp_set_num_threads(1);  // The setting is per thread, and tiles are already in parallel.
-    const dnnl_status_t status = dnnl_sgemm(
-        a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', m, n, k, 1,
-        reinterpret_cast<const float*>(a.data), a.stride, reinterpret_cast<const float*>(b.data),
-        b.stride, accumulate ? 1 : 0, reinterpret_cast<float*>(c), c_stride);
-    if (status != dnnl_success) {
-      throw std::runtime_error("oneDNN's sgemm failed with status " + std::to_string(status));
-    }
-    return;
+    const bool copy_pays = b.stride % 256 == 0 && m >= 32;
+    return (copy_pays ? SgemmInPanels : Sgemm)(m, n, k, a, b, c, c_stride, accumulate);
   }
   static_assert(sizeof(dim_t) == sizeof(int64_t));
   // BLIS's interface has no const.

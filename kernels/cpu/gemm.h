@@ -9,6 +9,12 @@
 namespace opmux::cpu {
 
 struct Matrix {
+  // From that element on, counted after transposing.
+  Matrix At(int64_t row, int64_t column, int64_t element_bytes) const {
+    const int64_t offset = transposed ? column * stride + row : row * stride + column;
+    return {data + offset * element_bytes, stride, transposed};
+  }
+
   const std::byte* data;
   int64_t stride;  // Between rows as they are stored, in elements.
   bool transposed;

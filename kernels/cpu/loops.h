@@ -80,7 +80,7 @@ struct Loops {
   static const Loops& For(Target target);
 
   // Keyed "exp", with ":tanh" for a later choice of the op's string attribute, and ":fast" for an
-  // approximation.
+  // approximation. "mul>sub" is a * b - c, and "mul<sub" is c - a * b.
   absl::flat_hash_map<std::string, Body> bodies;
 
   // By a dtype narrower than its compute dtype; null for the others.

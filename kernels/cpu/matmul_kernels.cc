@@ -86,7 +86,7 @@ class Product {
     while (std::max(rows_, columns_) > 32) {
       const auto tiles = static_cast<double>(Tiles());
       if (TileWork() <= std::min(kLeastWork * tiles * tiles, kMostWork)) break;
-      int64_t& longer = rows_ >= columns_ ? rows_ : columns_;
+      int64_t& longer = rows_ > columns_ ? rows_ : columns_;
       longer = RoundUp(CeilDiv(longer, 2), 16);
     }
   }
@@ -112,11 +112,10 @@ class Product {
       }
     }
     if (k > 0) {
-      const Matrix a = shape_.transpose_a ? Matrix{tile.a + tile.row * width(), m, true}
-                                          : Matrix{tile.a + tile.row * k * width(), k, false};
-      const Matrix b = shape_.transpose_b ? Matrix{tile.b + tile.column * k * width(), k, true}
-                                          : Matrix{tile.b + tile.column * width(), n, false};
-      Gemm(ComputeDtype(stored()), rows, columns, k, a, b, c, c_stride, tile.bias != nullptr);
+      const Matrix a = {tile.a, shape_.transpose_a ? m : k, shape_.transpose_a};
+      const Matrix b = {tile.b, shape_.transpose_b ? k : n, shape_.transpose_b};
+      Gemm(ComputeDtype(stored()), rows, columns, k, a.At(tile.row, 0, width()),
+           b.At(0, tile.column, width()), c, c_stride, tile.bias != nullptr);
     }
     for (int64_t row = 0; row < rows && staged; ++row) {
       Convert(loops, stored(), out + row * n * SizeOf(stored()), Dtype::kF32,

@@ -10,20 +10,61 @@ const CpuElementKernel& KernelOf(const Program::Instruction& instruction) {
   return static_cast<const CpuElementKernel&>(*instruction.kernel);
 }
 
+// Two instructions that run as one loop, because the second is all that reads the first.
+struct Pair {
+  const Body* body = nullptr;
+  int operand = 0;  // Of the second, that the first gives.
+};
+
+// By instruction: the pair that it ends, if any. `absorbed` marks those that begin one.
+std::vector<Pair> FindPairs(const Program& program, std::vector<bool>& absorbed) {
+  const size_t inputs = program.inputs.size();
+  std::vector<int> uses(inputs + program.instructions.size());
+  for (const uint8_t output : program.outputs) ++uses[output];
+  for (const Program::Instruction& instruction : program.instructions) {
+    for (int i = 0; i < instruction.operand_count; ++i) ++uses[instruction.operands[i]];
+  }
+  std::vector<Pair> pairs(program.instructions.size());
+  for (size_t i = 0; i < pairs.size(); ++i) {
+    const Program::Instruction& second = program.instructions[i];
+    if (second.dtype != Dtype::kF32 && second.dtype != Dtype::kF64) continue;
+    for (int operand = 0; operand < second.operand_count && pairs[i].body == nullptr; ++operand) {
+      const size_t value = second.operands[operand];
+      if (value < inputs || uses[value] > 1 || pairs[value - inputs].body != nullptr) continue;
+      const auto& bodies = KernelOf(second).loops().bodies;
+      const auto found = bodies.find(program.instructions[value - inputs].op->name +
+                                     (operand == 0 ? ">" : "<") + second.op->name);
+      if (found == bodies.end()) continue;
+      pairs[i] = {&found->second, operand};
+      absorbed[value - inputs] = true;
+    }
+  }
+  return pairs;
+}
+
 Tape Lower(const Program& program) {
   Tape tape(KernelOf(program.instructions[0]).loops());
-  std::vector<Tape::Value> values;
-  values.reserve(program.inputs.size() + program.instructions.size());
-  for (const Dtype dtype : program.inputs) values.push_back(tape.Input(dtype));
-  for (const Program::Instruction& instruction : program.instructions) {
+  const size_t inputs = program.inputs.size();
+  std::vector<Tape::Value> values(inputs + program.instructions.size());
+  for (size_t i = 0; i < inputs; ++i) values[i] = tape.Input(program.inputs[i]);
+  std::vector<bool> absorbed(program.instructions.size());
+  const std::vector<Pair> pairs = FindPairs(program, absorbed);
+  for (size_t i = 0; i < program.instructions.size(); ++i) {
+    if (absorbed[i]) continue;
+    const Program::Instruction& instruction = program.instructions[i];
+    const auto& ids = instruction.operands;
     absl::InlinedVector<Tape::Value, Program::kMaxOperands> operands;
-    for (int i = 0; i < instruction.operand_count; ++i) {
-      operands.push_back(values[instruction.operands[i]]);
+    const Body* body = pairs[i].body;
+    if (body != nullptr) {
+      const auto& first = program.instructions[ids[pairs[i].operand] - inputs].operands;
+      operands = {values[first[0]], values[first[1]], values[ids[1 - pairs[i].operand]]};
+    } else {
+      body = KernelOf(instruction).body(instruction);
+      for (int k = 0; k < instruction.operand_count; ++k) operands.push_back(values[ids[k]]);
     }
-    const Body* body = KernelOf(instruction).body(instruction);
-    values.push_back(body == nullptr
-                         ? tape.Cast(operands[0], instruction.result)
-                         : tape.Apply(*body, instruction.dtype, instruction.result, operands));
+    values[inputs + i] = body == nullptr
+                             ? tape.Cast(operands[0], instruction.result)
+                             : tape.Apply(*body, instruction.dtype, instruction.result, operands);
   }
   for (const uint8_t output : program.outputs) tape.Store(values[output]);
   tape.Finish();

@@ -18,9 +18,10 @@ int Tape::Emit(Loop loop, int64_t width, int in) {
 int Tape::Rounded(Value value) {
   const Loop round = loops_->round[value.dtype];
   if (round == nullptr) return value.slot;
-  if (slots_[value.slot].rounded < 0) {
+  if (slots_[value.slot].rounded < 0 || slots_[value.slot].rounded_to != value.dtype) {
     const int rounded = Emit(round, 4, value.slot);
     slots_[value.slot].rounded = rounded;
+    slots_[value.slot].rounded_to = value.dtype;
   }
   return slots_[value.slot].rounded;
 }
@@ -28,6 +29,7 @@ int Tape::Rounded(Value value) {
 Tape::Value Tape::Input(Dtype dtype) {
   const int slot = NewSlot(SizeOf(ComputeDtype(dtype)));
   slots_[slot].rounded = slot;
+  slots_[slot].rounded_to = dtype;
   inputs_.push_back(slot);
   return {slot, dtype};
 }
@@ -47,13 +49,9 @@ Tape::Value Tape::Cast(Value value, Dtype dtype) {
   const Dtype to = ComputeDtype(dtype);
   // A narrow integer is exact in f32, so it needs no care against rounding twice.
   const bool exact = from != value.dtype && kHalves.contains(dtype);
-  Loop loop = loops_->convert[from][exact ? to : dtype];
+  const Loop loop = loops_->convert[from][exact ? to : dtype];
   const int in = Rounded(value);
-  if (loop == nullptr) {
-    if (to == dtype) return {in, dtype};
-    loop = loops_->bodies.at("copy").loops[to];  // A slot is rounded to one dtype only.
-  }
-  return {Emit(loop, SizeOf(to), in), dtype};
+  return {loop == nullptr ? in : Emit(loop, SizeOf(to), in), dtype};
 }
 
 void Tape::Store(Value value) {

@@ -23,8 +23,9 @@ class Tape {
   struct Slot {
     int width;  // Of an element, in bytes.
     // A narrow result is rounded only when an instruction reads it, because storing rounds anyway.
-    // This is the slot that then holds it, or -1.
+    // This is the slot that then holds it, or -1, and the dtype that it was rounded to.
     int rounded = -1;
+    Dtype rounded_to = Dtype::kF32;
     int buffer = -1;  // Which block buffer it uses. An input has none.
   };
 

@@ -1,5 +1,4 @@
-// A request and its answer as the engine sees them, free of any wire format. Text is borrowed from
-// whoever decoded the request.
+// A request and its answer as the engine sees them, free of any wire format.
 #pragma once
 
 #include <optional>
@@ -30,6 +29,7 @@ struct Batch {
     absl::string_view device;
   };
 
+  std::shared_ptr<const void> text;  // Owns what the views here, and in an Outcome, refer to.
   std::vector<Input> inputs;
   std::vector<Op> ops;
   std::vector<absl::string_view> outputs;
@@ -38,7 +38,11 @@ struct Batch {
   bool fast = false;
   bool explain = false;
   bool flush = false;
+  bool readable = false;
 };
+
+// For each input of a Batch: other bytes to run it on, or null for its own.
+using InputData = absl::InlinedVector<Buffer, 4>;
 
 struct Fault {
   absl::Status status;

@@ -53,24 +53,51 @@ void Engine::Submit(std::shared_ptr<Job> job, Caller caller) {
 }
 
 void Engine::PrepareAndSchedule(const std::shared_ptr<Job>& job, Caller caller) {
-  absl::Status status = Guarded([&] { return DecodeAndPlan(*job); });
+  absl::Status status = Guarded([&] { return FindPlan(*job); });
+  if (status.ok()) status = Reserve(*job);
   if (status.ok()) status = scheduler_.Schedule(job, caller);
   if (!status.ok()) Finish(*job, std::move(status));
 }
 
-absl::Status Engine::DecodeAndPlan(Job& job) {
+absl::Status Engine::FindPlan(Job& job) {
+  std::shared_ptr<const RegistrySnapshot> registry = registry_.snapshot();
+  thread_local std::string signature;
+  signature.clear();
+  InputData data;
+  const bool cacheable = job.wire_bytes() <= kMostBytesInline && job.Split(signature, data);
+  if (cacheable) job.planned_ = plans_.Find(signature, *registry);
+  if (job.planned_ != nullptr) {
+    job.data_ = std::move(data);
+    counters_[Event::kCacheHit].Add(job.planned_->plan.steps.size());
+    return absl::OkStatus();
+  }
+  OPMUX_RETURN_IF_ERROR(DecodeAndPlan(job, std::move(registry)));
+  if (cacheable) {
+    plans_.Add(signature, job.planned_, job.memory_->bytes() + std::ssize(signature) + 1024);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Engine::DecodeAndPlan(Job& job, std::shared_ptr<const RegistrySnapshot> registry) {
   OPMUX_RETURN_IF_ERROR(job.cancellation_.Check(Clock::now()));
-  Reservation& memory = *job.memory_;
-  OPMUX_RETURN_IF_ERROR(CountRefusal(job.Decode(job.batch_, memory)));
-  counters_[Event::kOpLookup].Add(job.batch_.ops.size());
-  OPMUX_ASSIGN_OR_RETURN(
-      job.plan_, Plan::Make(job.batch_, registry_.snapshot(), devices_, cache_, plan_options_));
-  OPMUX_ASSIGN_OR_RETURN(const double reply, job.ReplyBytes(job.plan_));
-  const double answering = job.plan_.result_bytes + reply;
-  OPMUX_RETURN_IF_ERROR(CountRefusal(memory.Need(std::max(job.plan_.peak_bytes, answering))));
-  job.bytes_after_run_ = memory.bytes() + static_cast<int64_t>(answering);
-  job.planned_ = Clock::now();
-  return job.cancellation_.Check(job.planned_);
+  auto planned = std::make_shared<PlannedBatch>();
+  OPMUX_RETURN_IF_ERROR(CountRefusal(job.Decode(planned->batch, *job.memory_)));
+  OPMUX_ASSIGN_OR_RETURN(planned->plan, Plan::Make(planned->batch, std::move(registry), devices_,
+                                                   cache_, plan_options_));
+  OPMUX_ASSIGN_OR_RETURN(planned->reply_bytes, job.ReplyBytes(planned->batch, planned->plan));
+  job.planned_ = std::move(planned);
+  return absl::OkStatus();
+}
+
+absl::Status Engine::Reserve(Job& job) {
+  const Plan& plan = job.planned_->plan;
+  counters_[Event::kOpLookup].Add(job.batch().ops.size());
+  const double answering = plan.result_bytes + job.planned_->reply_bytes;
+  OPMUX_RETURN_IF_ERROR(CountRefusal(job.memory_->Need(std::max(plan.peak_bytes, answering))));
+  job.bytes_after_run_ = job.memory_->bytes() + static_cast<int64_t>(answering);
+  job.predicted_seconds_ = plan.PredictSeconds();
+  job.ready_ = Clock::now();
+  return job.cancellation_.Check(job.ready_);
 }
 
 absl::Status Engine::CountRefusal(absl::Status status) {
@@ -86,12 +113,13 @@ void Engine::Run(const Task& task) {
   const absl::Status status = Guarded([&] {
     executions.reserve(task.jobs.size());
     for (const std::shared_ptr<Job>& job : task.jobs) {
-      const Duration queued = start - job->planned_;
-      executions.emplace_back(job->plan_, job->batch_, job->cancellation_)
+      const Plan& plan = job->planned_->plan;
+      const Duration queued = start - job->ready_;
+      executions.emplace_back(plan, job->batch(), job->cancellation_, std::move(job->data_))
           .SetWait(queued, task.group_size);
       counters_.queue_seconds.Observe(ToSeconds(queued));
       counters_[Event::kQueueNanosecond].Add(queued);
-      counters_[task.group_size > 0 ? Event::kBatchedOp : Event::kUnbatchedOp].Add(job->plan_.ops);
+      counters_[task.group_size > 0 ? Event::kBatchedOp : Event::kUnbatchedOp].Add(plan.ops);
     }
     counters_[Event::kBatchRun].Add(task.jobs.size());
     executor_.Run(absl::MakeSpan(executions));
@@ -134,6 +162,7 @@ bool Engine::Drain(Time deadline) {
 }
 
 void Engine::ClearCaches() {
+  plans_.Clear();
   cache_.Clear();
   pool_.Clear();
 }

@@ -37,7 +37,7 @@ class Engine final : private Scheduler::Runner {
   // Refuses new jobs, and returns whether all others were answered by the deadline.
   bool Drain(Time deadline);
 
-  // Drops prepared kernels, with their measured costs, and idle buffers.
+  // Drops plans, prepared kernels with their measured costs, and idle buffers.
   void ClearCaches();
 
   metrics::Gauges ReadGauges() const;
@@ -48,7 +48,9 @@ class Engine final : private Scheduler::Runner {
   void Rest() override { pool_.Clear(); }
 
   void PrepareAndSchedule(const std::shared_ptr<Job>& job, Caller caller);
-  absl::Status DecodeAndPlan(Job& job);
+  absl::Status FindPlan(Job& job);
+  absl::Status DecodeAndPlan(Job& job, std::shared_ptr<const RegistrySnapshot> registry);
+  absl::Status Reserve(Job& job);
   absl::Status CountRefusal(absl::Status status);
   void Finish(Job& job, absl::StatusOr<Outcome> outcome);
 
@@ -57,6 +59,7 @@ class Engine final : private Scheduler::Runner {
   metrics::Counters& counters_;
   const PlanOptions plan_options_;
   KernelCache cache_;
+  PlanCache plans_;
   BufferPool pool_;
   MemoryBudget budget_;
   Executor executor_;

@@ -6,7 +6,8 @@
 
 namespace opmux {
 
-Execution::Execution(const Plan& plan, const Batch& batch, const Cancellation& cancellation)
+Execution::Execution(const Plan& plan, const Batch& batch, const Cancellation& cancellation,
+                     InputData data)
     : plan_(plan),
       cancellation_(cancellation),
       explain_(batch.explain),
@@ -16,8 +17,13 @@ Execution::Execution(const Plan& plan, const Batch& batch, const Cancellation& c
     const Graph::Value& value = plan.graph.values[id];
     values_[id].fault = value.fault;
     if (value.fault != kNone || value.producer != kNone) continue;
-    values_[id].buffer =
-        id < batch.inputs.size() ? batch.inputs[id].tensor->buffer : Borrow(value.constant.data());
+    if (id < data.size() && data[id] != nullptr) {
+      values_[id].buffer = std::move(data[id]);
+    } else if (id < batch.inputs.size()) {
+      values_[id].buffer = batch.inputs[id].tensor->buffer;
+    } else {
+      values_[id].buffer = Borrow(value.constant.data());
+    }
   }
 }
 

@@ -11,8 +11,9 @@ namespace opmux {
 
 class Execution {
  public:
-  // All three outlive it.
-  Execution(const Plan& plan, const Batch& batch, const Cancellation& cancellation);
+  // The plan and the cancellation outlive it.
+  Execution(const Plan& plan, const Batch& batch, const Cancellation& cancellation,
+            InputData data = {});
 
   // For `explain`.
   void SetWait(Duration queued, int group_size);

@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "server/engine/memory_budget.h"
-#include "server/engine/plan.h"
+#include "server/engine/plan_cache.h"
 
 namespace opmux {
 
@@ -37,16 +37,24 @@ class Job {
   // The size of the request as it arrived.
   virtual int64_t wire_bytes() const = 0;
 
-  // Holds what decoding will allocate in `memory` first. The batch may borrow from the job.
+  // Gives the inputs' bytes, and a signature that is equal only for requests that decode alike
+  // but for those. False if it cannot.
+  virtual bool Split(std::string& /*signature*/, InputData& /*data*/) const { return false; }
+
+  // Holds what decoding will allocate in `memory` first.
   virtual absl::Status Decode(Batch& batch, Reservation& memory) = 0;
 
   // The memory that answering will take beyond the results, or why no answer could be sent.
-  virtual absl::StatusOr<double> ReplyBytes(const Plan& plan) const = 0;
+  virtual absl::StatusOr<double> ReplyBytes(const Batch& batch, const Plan& plan) const = 0;
 
   // Called once, on any thread. The job's memory stays reserved until it is destroyed.
   virtual void Reply(absl::StatusOr<Outcome> outcome) = 0;
 
   Cancellation& cancellation() { return cancellation_; }
+
+ protected:
+  // Of a job that has run.
+  const Batch& batch() const { return planned_->batch; }
 
  private:
   friend class Engine;
@@ -54,9 +62,10 @@ class Job {
 
   Cancellation cancellation_;
   std::optional<Reservation> memory_;
-  Batch batch_;
-  Plan plan_;
-  Time planned_;
+  std::shared_ptr<const PlannedBatch> planned_;
+  InputData data_;
+  Time ready_;  // When planning ended.
+  double predicted_seconds_ = 0;
   int64_t bytes_after_run_ = 0;
   std::optional<Rank> rank_;  // While it is queued alone; guarded by the scheduler's lock.
 };

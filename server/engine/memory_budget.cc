@@ -24,8 +24,7 @@ absl::Status Reservation::Admit(int64_t more, double need) const {
         absl::StrCat("the batch needs ", FormatBytes(total), ", but the memory budget is ",
                      FormatBytes(limit), "; split it, or raise --memory_budget"));
   }
-  const int64_t largest = std::max(static_cast<int64_t>(need),
-                                   budget_.needs_.empty() ? 0 : budget_.needs_.rbegin()->first);
+  const int64_t largest = std::max(static_cast<int64_t>(need), budget_.needs_.rbegin()->first);
   if (std::max(budget_.used_, budget_.waiting_ + largest) + more > budget_.limit_) {
     return absl::UnavailableError(absl::StrCat("other batches fill the memory budget of ",
                                                FormatBytes(limit), "; nothing ran, so try again"));

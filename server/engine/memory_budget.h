@@ -32,8 +32,8 @@ class MemoryBudget {
 
   mutable std::mutex mutex_;  // Guards the rest.
   int64_t used_ = 0;
-  int64_t waiting_ = 0;                  // The part held by requests that have not claimed.
-  absl::btree_map<int64_t, int> needs_;  // How many of those need each amount.
+  int64_t waiting_ = 0;  // The part held by requests that have not claimed.
+  absl::btree_map<int64_t, int> needs_ = {{0, 1}};  // How many of those need each amount.
 };
 
 // One request's share, given back on destruction. One thread at a time uses it.

@@ -123,7 +123,6 @@ class Planner {
     ChooseLaunch(step, options_.share_launches && elementwise && small);
     plan_.ops += static_cast<int>(step.nodes.size());
     plan_.small_tensors &= small;
-    plan_.predicted_seconds += step.kernel->cost.Predict(step.work);
     return absl::OkStatus();
   }
 
@@ -197,6 +196,12 @@ absl::StatusOr<Plan> Plan::Make(const Batch& batch,
   OPMUX_ASSIGN_OR_RETURN(plan.graph, Graph::Build(batch, *plan.registry, devices));
   OPMUX_RETURN_IF_ERROR(Planner(plan, options, batch.fast).Run(cache));
   return plan;
+}
+
+double Plan::PredictSeconds() const {
+  double seconds = 0;
+  for (const Step& step : steps) seconds += step.kernel->cost.Predict(step.work);
+  return seconds;
 }
 
 }  // namespace opmux

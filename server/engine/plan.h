@@ -32,6 +32,9 @@ struct Plan {
                                    std::shared_ptr<const RegistrySnapshot> registry,
                                    Devices devices, KernelCache& cache, const PlanOptions& options);
 
+  // From the latest measurements.
+  double PredictSeconds() const;
+
   std::shared_ptr<const RegistrySnapshot> registry;
   Graph graph;
   std::vector<Step> steps;
@@ -39,7 +42,6 @@ struct Plan {
 
   int ops = 0;                // That will run.
   bool small_tensors = true;  // Of all that they read and write.
-  double predicted_seconds = 0;
 
   // Beyond the inputs: the most that is allocated at once, and what remains at the end. They are
   // doubles because a batch can ask for more than an integer counts.

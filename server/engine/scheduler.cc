@@ -58,8 +58,8 @@ absl::Status Scheduler::PrepareLater(const std::shared_ptr<Job>& job) {
 }
 
 absl::Status Scheduler::Schedule(const std::shared_ptr<Job>& job, Caller caller) {
-  const Plan& plan = job->plan_;
-  const Time now = job->planned_;
+  const Plan& plan = job->planned_->plan;
+  const Time now = job->ready_;
   Tasks tasks;
   Tasks* here = caller == Caller::kWorker ? nullptr : &tasks;
   Lock lock(mutex_);
@@ -71,11 +71,12 @@ absl::Status Scheduler::Schedule(const std::shared_ptr<Job>& job, Caller caller)
     Group& group = *std::ranges::find(groups_, plan.steps[0].kernel->device, &Group::device);
     if (!group.batcher.HasRoomFor(plan.ops)) Close(group, Flush::kFull, now, here);
     group.batcher.Add(
-        now, {plan.ops, plan.predicted_seconds, job->batch_.flush, small_unanswered_++ > 0});
+        now, {plan.ops, job->predicted_seconds_, job->batch().flush, small_unanswered_++ > 0});
     group.task.jobs.push_back(job);
   } else {
     for (Group& group : groups_) {
-      if (job->batch_.flush && !group.task.jobs.empty()) Close(group, Flush::kRequested, now, here);
+      if (job->batch().flush && !group.task.jobs.empty())
+        Close(group, Flush::kRequested, now, here);
     }
     Dispatch({{job}}, now, here);
   }
@@ -122,8 +123,8 @@ void Scheduler::Dispatch(Task task, Time now, Tasks* here) {
   int priority = std::numeric_limits<int>::min();
   double seconds = 0;
   for (const std::shared_ptr<Job>& job : task.jobs) {
-    priority = std::max(priority, job->batch_.priority);
-    seconds += job->plan_.predicted_seconds;
+    priority = std::max(priority, job->batch().priority);
+    seconds += job->predicted_seconds_;
   }
   const Rank rank = Rank::Of(now, priority, seconds, ++sequence_);
   last_dispatch_ = now;
@@ -242,7 +243,7 @@ int64_t Scheduler::queued(const Device& device) const {
   int64_t count = 0;
   const auto add = [&](const Task& task) {
     for (const std::shared_ptr<Job>& job : task.jobs) {
-      const std::vector<Plan::Step>& steps = job->plan_.steps;
+      const std::vector<Plan::Step>& steps = job->planned_->plan.steps;
       count += !steps.empty() && steps[0].kernel->device == &device ? 1 : 0;
     }
   };

@@ -19,7 +19,10 @@ struct Queue {
   std::unique_ptr<grpc::ServerCompletionQueue> events;
   std::atomic<int> calls = 0;   // That exist, waiting for a client or not.
   std::atomic<int> unsent = 0;  // That have a client and have not sent their last byte.
-  bool submitted_work = false;  // The engine wants to be polled. For the queue's thread only.
+
+  // For the queue's thread only.
+  bool polling = false;       // The engine wants to know whether more calls are ready.
+  uint32_t lone_batches = 0;  // In a row, that arrived with no other call about.
 };
 
 inline grpc::Status ToGrpc(const absl::Status& status) {

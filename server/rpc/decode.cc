@@ -120,6 +120,8 @@ absl::Status Decode(const Owner& request, Batch& batch) {
       return Invalid("output ", Quote(output.name()), ": keep needs ExecuteStream");
     batch.outputs.emplace_back(output.name());
   }
+  batch.text = request;
+  batch.readable = request->readable();
   batch.device = request->device();
   batch.priority = request->priority();
   batch.fast = request->accuracy() == v1::ACCURACY_FAST;

@@ -8,7 +8,7 @@
 
 namespace opmux::rpc {
 
-// The batch borrows the request's text, and its tensors share the request's bytes.
+// The batch shares the request's text and bytes.
 absl::Status Decode(const std::shared_ptr<const v1::ExecuteBatchRequest>& request, Batch& batch);
 
 }  // namespace opmux::rpc

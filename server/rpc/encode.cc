@@ -13,7 +13,7 @@ using google::protobuf::io::CodedOutputStream;
 // A slice of its own costs more than copying this much.
 constexpr int64_t kLargestCopied = 16 << 10;
 
-// Writes length-delimited fields with numbers below 16, whose tags are one byte.
+// Writes fields with numbers below 16, whose tags are one byte.
 class SliceWriter {
  public:
   static size_t FieldSize(size_t length) {
@@ -22,10 +22,20 @@ class SliceWriter {
 
   SliceWriter() { text_.reserve(2048); }
 
+  void Varint(uint64_t value) {
+    for (; value >= 0x80; value >>= 7) text_.push_back(static_cast<char>(value | 0x80));
+    text_.push_back(static_cast<char>(value));
+  }
+
+  // Begins a length-delimited field.
   void Header(int field, size_t length) {
-    std::array<uint8_t, 11> bytes = {static_cast<uint8_t>(field << 3 | 2)};
-    const uint8_t* end = CodedOutputStream::WriteVarint64ToArray(length, &bytes[1]);
-    text_.append(reinterpret_cast<const char*>(bytes.data()), end - bytes.data());
+    Varint(field << 3 | 2);
+    Varint(length);
+  }
+
+  void Field(int field, absl::string_view bytes) {
+    Header(field, bytes.size());
+    Copy(bytes);
   }
 
   void Copy(absl::string_view bytes) { text_.append(bytes.data(), bytes.size()); }
@@ -53,35 +63,42 @@ class SliceWriter {
   absl::InlinedVector<grpc::Slice, 1> slices_;
 };
 
-void SpellOut(const Tensor& tensor, v1::Tensor& wire) {
+// The `floats` or `ints` field.
+std::string SpellOut(const Tensor& tensor) {
   const Dtype dtype = tensor.type.dtype;
   const auto count = static_cast<int>(tensor.type.elements());
   const bool floats = kFloats.contains(dtype);
+  v1::Tensor wire;
   floats ? wire.mutable_floats()->Reserve(count) : wire.mutable_ints()->Reserve(count);
   for (int i = 0; i < count; ++i) {
     const std::byte* element = tensor.buffer.get() + i * SizeOf(dtype);
     floats ? wire.add_floats(LoadDouble(dtype, element))
            : wire.add_ints(LoadInteger(dtype, element));
   }
+  return wire.SerializeAsString();
 }
 
-void WriteTensor(const Outcome::Result& result, bool readable, v1::Tensor& head, SliceWriter& out) {
+void WriteTensor(const Outcome::Result& result, bool readable, SliceWriter& out) {
   const Tensor& tensor = result.tensor;
-  head.Clear();
-  head.set_name(result.name.data(), result.name.size());
-  head.set_dtype(ToWire(tensor.type.dtype));
-  head.mutable_shape()->Add(tensor.type.shape.begin(), tensor.type.shape.end());
-  if (readable) SpellOut(tensor, head);
+  const std::string numbers = readable ? SpellOut(tensor) : "";
   const size_t bytes = readable ? 0 : tensor.type.bytes();
-  const size_t tensor_size = head.ByteSizeLong() + (bytes > 0 ? SliceWriter::FieldSize(bytes) : 0);
+  size_t shape_size = 0;
+  for (const int64_t size : tensor.type.shape) shape_size += CodedOutputStream::VarintSize64(size);
+  constexpr size_t kDtypeSize = 2;
+  const size_t name_size = SliceWriter::FieldSize(result.name.size());
+  const size_t tensor_size = name_size + kDtypeSize + SliceWriter::FieldSize(shape_size) +
+                             (bytes > 0 ? SliceWriter::FieldSize(bytes) : numbers.size());
 
   out.Header(v1::ExecuteBatchResponse::kResultsFieldNumber,
-             SliceWriter::FieldSize(result.name.size()) + SliceWriter::FieldSize(tensor_size));
-  out.Header(v1::Result::kNameFieldNumber, result.name.size());
-  out.Copy(result.name);
+             name_size + SliceWriter::FieldSize(tensor_size));
+  out.Field(v1::Result::kNameFieldNumber, result.name);
   out.Header(v1::Result::kTensorFieldNumber, tensor_size);
-  out.Copy(head);
-  if (bytes == 0) return;
+  out.Field(v1::Tensor::kNameFieldNumber, result.name);
+  out.Varint(v1::Tensor::kDtypeFieldNumber << 3);
+  out.Varint(ToWire(tensor.type.dtype));
+  out.Header(v1::Tensor::kShapeFieldNumber, shape_size);
+  for (const int64_t size : tensor.type.shape) out.Varint(size);
+  if (bytes == 0) return out.Copy(numbers);
   out.Header(v1::Tensor::kDataFieldNumber, bytes);
   if (bytes > kLargestCopied) return out.Share(tensor.buffer, bytes);
   out.Copy({reinterpret_cast<const char*>(tensor.buffer.get()), bytes});
@@ -141,9 +158,8 @@ ReplySize ReplySize::Of(const Plan& plan, bool readable, bool explain) {
 
 grpc::ByteBuffer Encode(const Outcome& outcome, bool readable) {
   SliceWriter out;
-  v1::Tensor head;
   for (const Outcome::Result& result : outcome.results) {
-    result.fault.status.ok() ? WriteTensor(result, readable, head, out) : WriteError(result, out);
+    result.fault.status.ok() ? WriteTensor(result, readable, out) : WriteError(result, out);
   }
   if (!outcome.steps.empty() || !outcome.warnings.empty()) WriteNotes(outcome, out);
   return std::move(out).Finish();

@@ -4,16 +4,13 @@
 #include "server/rpc/decode.h"
 #include "server/rpc/encode.h"
 #include "server/rpc/wire_scan.h"
+#include "server/rpc/wire_split.h"
 
 namespace opmux::rpc {
 namespace {
 
-// A small request fits its first block, so parsing it allocates only the tensors' bytes.
 struct ParsedRequest {
-  ParsedRequest() {}  // NOLINT(modernize-use-equals-default): that would zero the block.
-
-  alignas(8) std::array<char, 1536> first_block;
-  google::protobuf::Arena arena{first_block.data(), first_block.size()};
+  google::protobuf::Arena arena;
   v1::ExecuteBatchRequest* message =
       google::protobuf::Arena::CreateMessage<v1::ExecuteBatchRequest>(&arena);
 };
@@ -25,35 +22,40 @@ class ExecuteCall final : public UnaryCall, public Job {
 
  private:
   void OnStart() override {
-    method_.Serve(queue_);
     arrival_ = Clock::now();
     wire_bytes_ = static_cast<int64_t>(request_.Length());
     if (const auto deadline = context_.deadline(); deadline != decltype(deadline)::max()) {
       const Duration left = deadline - std::chrono::system_clock::now();
       cancellation().set_deadline(arrival_ + std::min(left, Time::max() - arrival_));
     }
-    queue_.submitted_work = true;
-    method_.engine.Submit({self(), this}, Caller::kPolling);
+    queue_.lone_batches = queue_.polling || queue_.unsent > 1 ? 0 : queue_.lone_batches + 1;
+    // Looking for further calls takes a system call, which a lone client need seldom pay for.
+    queue_.polling = queue_.lone_batches < 16 || queue_.lone_batches % 8 == 0;
+    method_.engine.Submit({self(), this}, queue_.polling ? Caller::kPolling : Caller::kWaiting);
+    method_.Serve(queue_);
   }
 
   void OnCancelled() override { method_.engine.Cancel(*this); }
 
   int64_t wire_bytes() const override { return wire_bytes_; }
 
+  bool Split(std::string& signature, InputData& data) const override {
+    return rpc::Split(request_, signature, data);
+  }
+
   absl::Status Decode(Batch& batch, Reservation& memory) override {
     OPMUX_ASSIGN_OR_RETURN(const int64_t parsed_bytes,
                            Scan(request_, *v1::ExecuteBatchRequest::descriptor()));
     OPMUX_RETURN_IF_ERROR(memory.Hold(parsed_bytes));
     const auto parsed = std::make_shared<ParsedRequest>();
-    message_ = {parsed, parsed->message};
     OPMUX_RETURN_IF_ERROR(Parse(request_, *parsed->message));
     request_.Clear();
     memory.Drop(wire_bytes_);
-    return rpc::Decode(message_, batch);
+    return rpc::Decode({parsed, parsed->message}, batch);
   }
 
-  absl::StatusOr<double> ReplyBytes(const Plan& plan) const override {
-    const ReplySize size = ReplySize::Of(plan, message_->readable(), message_->explain());
+  absl::StatusOr<double> ReplyBytes(const Batch& batch, const Plan& plan) const override {
+    const ReplySize size = ReplySize::Of(plan, batch.readable, batch.explain);
     OPMUX_RETURN_IF_ERROR(CheckFits(size.least_on_wire));
     return size.most_memory;
   }
@@ -67,13 +69,13 @@ class ExecuteCall final : public UnaryCall, public Job {
 
   absl::StatusOr<grpc::ByteBuffer> Serialize(const absl::StatusOr<Outcome>& outcome) const {
     OPMUX_RETURN_IF_ERROR(outcome.status());
-    if (message_->readable()) {
+    if (batch().readable) {
       for (const Outcome::Result& result : outcome->results) {
         method_.counters[metrics::Event::kReadableElement].Add(result.tensor.type.elements());
       }
     }
     try {
-      grpc::ByteBuffer bytes = Encode(*outcome, message_->readable());
+      grpc::ByteBuffer bytes = Encode(*outcome, batch().readable);
       OPMUX_RETURN_IF_ERROR(CheckFits(static_cast<double>(bytes.Length())));
       return bytes;
     } catch (const std::bad_alloc&) {
@@ -92,7 +94,6 @@ class ExecuteCall final : public UnaryCall, public Job {
   const ExecuteMethod& method_;
   Time arrival_;
   int64_t wire_bytes_ = 0;
-  std::shared_ptr<const v1::ExecuteBatchRequest> message_;
 };
 
 }  // namespace

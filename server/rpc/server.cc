@@ -15,6 +15,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "absl/synchronization/mutex.h"
 #include "kernels/core/status.h"
 #include "server/host/logging.h"
 #include "server/rpc/dispatch_service.h"
@@ -60,13 +61,13 @@ void ServeQueue(Queue& queue, Engine& engine) {
   while (true) {
     void* tag = nullptr;
     bool ok = false;
-    const gpr_timespec until = queue.submitted_work ? gpr_inf_past(GPR_CLOCK_MONOTONIC)
-                                                    : gpr_inf_future(GPR_CLOCK_MONOTONIC);
+    const gpr_timespec until =
+        queue.polling ? gpr_inf_past(GPR_CLOCK_MONOTONIC) : gpr_inf_future(GPR_CLOCK_MONOTONIC);
     const grpc::CompletionQueue::NextStatus status = queue.events->AsyncNext(&tag, &ok, until);
     if (status == grpc::CompletionQueue::SHUTDOWN) return;
     const bool more_ready = status == grpc::CompletionQueue::GOT_EVENT;
     if (more_ready) Call::Deliver(tag, ok);
-    if (queue.submitted_work) queue.submitted_work = engine.Poll(more_ready);
+    if (queue.polling) queue.polling = engine.Poll(more_ready);
   }
 }
 
@@ -81,6 +82,8 @@ class GrpcServer final : public Server {
   absl::Status Start() {
     for (const host::Address& address : options_.listen) OPMUX_RETURN_IF_ERROR(address.CheckFree());
     RedirectLibraryLogs();
+    // Debian's Abseil has this debugging aid on, and each of gRPC's locks pays for it.
+    absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     Configure(builder, options_.max_message);

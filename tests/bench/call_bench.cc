@@ -31,7 +31,7 @@ struct Sample {
   double calls_per_second;
 };
 
-// Both sides use this one loop. For opmux it also serialises each request and parses each reply.
+// With messages for types, it also serialises each request and parses each reply.
 template <class Request, class Response>
 Sample Drive(const Client& client, const Request& request, int in_flight, int calls,
              const std::function<bool(const Response&)>& right) {
@@ -73,36 +73,43 @@ void Run() {
   const grpc::ByteBuffer bytes(&slice, 1);
 
   using Side = std::function<Sample(int in_flight, int calls)>;
-  const auto opmux = [&](const Daemon& daemon) -> Side {
-    return [&](int in_flight, int calls) {
-      return Drive<v1::ExecuteBatchRequest, v1::ExecuteBatchResponse>(
-          daemon.client(), request, in_flight, calls,
-          [&](const auto& reply) { return reply.results(0).tensor().data() == sum; });
-    };
-  };
-  const auto echo = [&](Process& server) -> Side {
-    return [&, client = Client(server.WordAfter("listening on "))](int in_flight, int calls) {
-      return Drive<grpc::ByteBuffer, grpc::ByteBuffer>(
-          client, bytes, in_flight, calls,
-          [&](const auto& reply) { return reply.Length() == slice.size(); });
-    };
-  };
   Daemon batching;
   const Daemon unbatched({"--batch_preset=disabled"});
   Process echo_one({Built("echo_server"), "1"});
   Process echo_all({Built("echo_server"), std::to_string(std::thread::hardware_concurrency())});
-  const std::map<std::string, Side> sides = {{"opmux", opmux(batching)},
-                                             {"unbatched", opmux(unbatched)},
-                                             {"echo_one", echo(echo_one)},
-                                             {"echo_all", echo(echo_all)}};
+
+  // The same client code sends the same bytes to each server, and checks how its reply ends.
+  const auto raw = [&](const Client& client, const std::string& ending) -> Side {
+    return [&bytes, client, ending](int in_flight, int calls) {
+      return Drive<grpc::ByteBuffer, grpc::ByteBuffer>(
+          client, bytes, in_flight, calls, [&](const grpc::ByteBuffer& reply) {
+            grpc::Slice whole;
+            return reply.DumpToSingleSlice(&whole).ok() &&
+                   std::string_view(reinterpret_cast<const char*>(whole.begin()), whole.size())
+                       .ends_with(ending);
+          });
+    };
+  };
+  const Side with_protobuf = [&](int in_flight, int calls) {
+    return Drive<v1::ExecuteBatchRequest, v1::ExecuteBatchResponse>(
+        batching.client(), request, in_flight, calls,
+        [&](const auto& reply) { return reply.results(0).tensor().data() == sum; });
+  };
+  const std::string echoed = request.SerializeAsString();
+  const std::map<std::string, Side> sides = {
+      {"opmux", raw(batching.client(), sum)},
+      {"protobuf", with_protobuf},
+      {"unbatched", raw(unbatched.client(), sum)},
+      {"echo_one", raw(Client(echo_one.WordAfter("listening on ")), echoed)},
+      {"echo_all", raw(Client(echo_all.WordAfter("listening on ")), echoed)}};
 
   // Many short turns, so that a slow spell of the machine falls on every side alike.
   std::map<std::string, std::vector<double>> samples;
-  for (int round = 0; round < 31; ++round) {
+  for (int round = 0; round < 61; ++round) {
     for (const auto& [name, side] : sides)
-      samples[name + "_latency"].push_back(side(1, 500).median_seconds);
+      samples[name + "_latency"].push_back(side(1, 250).median_seconds);
     for (const auto& [name, side] : sides)
-      samples[name + "_rate"].push_back(side(64, 4000).calls_per_second);
+      samples[name + "_rate"].push_back(side(64, 2000).calls_per_second);
   }
   std::map<std::string, double> figures;
   for (const auto& [name, values] : samples) figures[name] = Median(values);

@@ -6,6 +6,7 @@
 #include <iostream>
 #include <thread>
 
+#include "absl/synchronization/mutex.h"
 #include "opmux/v1/opmux.grpc.pb.h"
 
 namespace {
@@ -35,14 +36,15 @@ void Serve(Service& service, grpc::ServerCompletionQueue& queue) {
       delete call;
       continue;
     }
-    offer();
     call->responder.Finish(call->bytes, grpc::Status::OK, call);
+    offer();
   }
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);  // As the daemon does.
   Service service;
   grpc::ServerBuilder builder;
   int port = 0;

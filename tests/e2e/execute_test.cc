@@ -85,6 +85,23 @@ TEST_F(Execute, TensorsPassGrpcsDefaultLimitAndMayLieAtAnyAlignment) {
   }
 }
 
+TEST_F(Execute, ARepeatedRequestReusesItsPlanButNeverItsData) {
+  for (int i = 0; i < 6; ++i) {
+    v1::Tensor typed = MakeRawTensor(v1::DTYPE_I64, {}, "");
+    typed.add_ints(i / 2);
+    v1::ExecuteBatchRequest request =
+        OneOp("floor_divide", {MakeTensor<int64_t>({10 * i, 7}), typed});
+    AddInput(request, "odd", MakeTensor<int8_t>({1, 2, static_cast<int8_t>(i)}));
+    for (const char* name : {"y", "odd"}) request.add_outputs()->set_name(name);
+    const v1::ExecuteBatchResponse response = client_.Execute(request).value();
+    EXPECT_THAT(*ValuesOf<int8_t>(response.results(1).tensor()), ElementsAre(1, 2, i));
+    EXPECT_EQ(response.results(0).has_error(), i < 2);
+    if (i < 2) continue;
+    EXPECT_THAT(*ValuesOf<int64_t>(response.results(0).tensor()),
+                ElementsAre(10 * i / (i / 2), 7 / (i / 2)));
+  }
+}
+
 TEST_F(Execute, ABadTensorFailsOnlyWhatDependsOnIt) {
   const auto raw = [](const std::vector<int64_t>& shape, size_t bytes, int dtype = v1::DTYPE_F32) {
     return MakeRawTensor(static_cast<v1::Dtype>(dtype), shape, std::string(bytes, '\0'));

@@ -147,7 +147,9 @@ TEST_P(Network, MatmulOfEveryRankBatchAndTranspose) {
                                    {{1, 5000}, {5000, 2}, {1, 2}},
                                    {{2100, 2}, {2, 3}, {2100, 3}},
                                    {{130, 70}, {150, 130}, {70, 150}, true, true},
-                                   {{150, 90}, {90, 70}, {150, 70}}};
+                                   {{150, 90}, {90, 70}, {150, 70}},
+                                   {{33, 270}, {270, 256}, {33, 256}},
+                                   {{32, 512}, {70, 512}, {32, 70}, false, true}};
   for (int64_t k = 0; k <= 70; ++k) products.push_back({{3, k}, {k, 70 - k}, {3, 70 - k}});
   Rng rng(2);
   for (const Product& product : products) {

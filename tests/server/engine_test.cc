@@ -35,7 +35,9 @@ class TestJob final : public Job {
     batch = builder_.batch;
     return absl::OkStatus();
   }
-  absl::StatusOr<double> ReplyBytes(const Plan& /*plan*/) const override { return 0; }
+  absl::StatusOr<double> ReplyBytes(const Batch& /*batch*/, const Plan& /*plan*/) const override {
+    return 0;
+  }
   void Reply(absl::StatusOr<Outcome> outcome) override { promise_.set_value(std::move(outcome)); }
 
   BatchBuilder builder_;

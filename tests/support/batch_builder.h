@@ -1,4 +1,4 @@
-// Builds a Batch, and owns the text that it borrows.
+// Builds a Batch from strings.
 #pragma once
 
 #include <deque>
@@ -17,6 +17,8 @@ inline std::vector<double> List(ShapeView numbers) { return {numbers.begin(), nu
 
 class BatchBuilder {
  public:
+  BatchBuilder() { batch.text = text_; }
+
   BatchBuilder& Input(const std::string& name, const Values& values) {
     return Input(name, values.Pack());
   }

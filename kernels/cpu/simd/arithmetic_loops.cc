@@ -223,12 +223,27 @@ void AddLogic(BodyTable& add) {
   add("bitwise_not", kInteger, [](auto x) HWY_ATTR { return hn::Not(x); });
 }
 
+// Two ops in one loop, which saves a store and a load. Each still rounds by itself.
+template <class First>
+void AddPairs(BodyTable& add, const std::string& first, First /*body*/) {
+  add(first + ">add", kFloat, [](auto a, auto b, auto c) HWY_ATTR { return First()(a, b) + c; });
+  add(first + ">sub", kFloat, [](auto a, auto b, auto c) HWY_ATTR { return First()(a, b) - c; });
+  add(first + "<sub", kFloat, [](auto a, auto b, auto c) HWY_ATTR { return c - First()(a, b); });
+  add(first + ">mul", kFloat, [](auto a, auto b, auto c) HWY_ATTR { return First()(a, b) * c; });
+  add(first + ">div", kFloat, [](auto a, auto b, auto c) HWY_ATTR { return First()(a, b) / c; });
+  for (const char* commutative : {"add", "mul"})
+    add.Alias(first + "<" + commutative, first + ">" + commutative);
+}
+
 void AddLoops(Loops& loops) {
   BodyTable add(loops);
   AddUnary(add);
   AddArithmetic(add);
   AddDivisions(add);
   AddLogic(add);
+  AddPairs(add, "add", [](auto a, auto b) HWY_ATTR { return a + b; });
+  AddPairs(add, "sub", [](auto a, auto b) HWY_ATTR { return a - b; });
+  AddPairs(add, "mul", [](auto a, auto b) HWY_ATTR { return a * b; });
 
   ByDtype<Loop>& where = loops.bodies["where"].loops;
   where[Dtype::kF32] = where[Dtype::kI32] = &WhereLoop<int32_t>;

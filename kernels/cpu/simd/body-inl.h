@@ -85,10 +85,15 @@ class BodyTable {
 
   // An op may have one call for some types and another for the rest.
   template <class... T, class F>
-  Body& operator()(const char* name, Types<T...> /*types*/, F /*body*/) {
+  Body& operator()(const std::string& name, Types<T...> /*types*/, F /*body*/) {
     Body& body = loops_.bodies[name];
     ((body.loops[kDtypeOf<T>] = &BodyLoop<T, F>), ...);
     return body;
+  }
+
+  void Alias(const std::string& name, const std::string& original) {
+    const Body body = loops_.bodies.at(original);
+    loops_.bodies[name] = body;
   }
 
  private:

@@ -37,13 +37,18 @@ struct Power {
   F32 rounded;
 };
 
-// exp(x) = (1 + fraction) * 2^n.
-HWY_INLINE Power Expm1Parts(F32 x) {
-  const F32 rounded = hn::MulAdd(x, Like(x, std::numbers::log2e), Like(x, kRounder));
+// x = fraction + n ln 2, or with a `sign` of -1, x = fraction - n ln 2.
+HWY_INLINE Power ReduceByLn2(F32 x, float sign) {
+  const F32 rounded = hn::MulAdd(x, Like(x, sign * std::numbers::log2e), Like(x, kRounder));
   const F32 n = rounded - Like(x, kRounder);
   // The first part of ln 2 is short, so its product is exact even without FMA.
-  F32 r = hn::NegMulAdd(n, Like(x, 0x1.62e4p-1F), x);
-  r = hn::NegMulAdd(n, Like(x, 0x1.7f7d1cp-20F), r);
+  const F32 r = hn::NegMulAdd(n, Like(x, sign * 0x1.62e4p-1F), x);
+  return {hn::NegMulAdd(n, Like(x, sign * 0x1.7f7d1cp-20F), r), rounded};
+}
+
+// exp(x) = (1 + fraction) * 2^n.
+HWY_INLINE Power Expm1Parts(F32 x) {
+  const auto [r, rounded] = ReduceByLn2(x, 1);
   const F32 p = Paired(r, 0.49999994F, 0.16666521F, 0.04166826F, 0.008368666F, 0.0013821173F);
   return {hn::MulAdd(p, r * r, r), rounded};
 }
@@ -124,9 +129,9 @@ HWY_INLINE F64 Sigmoid(F64 x) {
 
 HWY_INLINE F32 Sigmoid(F32 x) {
   const auto ordinary = [](F32 v) HWY_ATTR {
-    const Power power = Expm1Parts(hn::Neg(v));
-    const F32 scale = ScaleNormal(Like(v, 1), power.rounded);
-    return Like(v, 1) / hn::MulAdd(power.fraction, scale, scale + Like(v, 1));
+    const auto [r, rounded] = ReduceByLn2(v, -1);
+    const F32 p = Horner(r, 1, -0.9999997F, 0.4999915F, -0.16667648F, 0.041897867F, -0.008289737F);
+    return Like(v, 1) / (ScaleNormal(p, rounded) + Like(v, 1));
   };
   const auto inside = hn::Abs(x) < Like(x, 86);
   if (HWY_LIKELY(All(x, inside))) return ordinary(x);
@@ -135,9 +140,11 @@ HWY_INLINE F32 Sigmoid(F32 x) {
 
 // Exactly 0 below -40, where the true value is far inside the absolute bound.
 HWY_INLINE F32 FastSigmoid(F32 x) {
-  const F32 e = Exp2Normal<Precision::kFast>(Clamp(x, -40, 40), -std::numbers::log2e);
-  const F32 y = hn::IfThenZeroElse(x < Like(x, -40), Like(x, 1) / (Like(x, 1) + e));
-  return hn::IfThenElse(IsNan(x), x, y);
+  const F32 inside = AtMost(x, Like(x, 40));
+  const Power power = Exp2Parts<Precision::kFast>(inside, -std::numbers::log2e);
+  const F32 one = Like(x, 1);
+  return hn::IfThenZeroElse(x < Like(x, -40),
+                            one / hn::MulAdd(power.fraction, ScaleNormal(one, power.rounded), one));
 }
 
 }  // namespace opmux::cpu::HWY_NAMESPACE

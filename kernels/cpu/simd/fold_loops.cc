@@ -22,15 +22,21 @@ template <Fold kFold, class T>
 HWY_FLATTEN void FoldColumns(void* out, const void* x, int64_t rows, int64_t width, bool resume) {
   T* totals = static_cast<T*>(out);
   if (!resume) std::fill_n(totals, width, Identity<kFold, T>());
-  for (int64_t row = 0; row < rows; ++row) {
-    const T* from = static_cast<const T*>(x) + row * width;
-    const auto take = [&](auto d, int64_t i) HWY_ATTR {
+  const T* from = static_cast<const T*>(x);
+  for (; rows >= 4; rows -= 4, from += 4 * width) {  // Four at once spare most stores.
+    Sweep<T>(width, [&](auto d, int64_t i) HWY_ATTR {
+      const auto two = [&](int64_t row) HWY_ATTR {
+        return Combine<kFold>(hn::LoadU(d, from + row * width + i),
+                              hn::LoadU(d, from + (row + 1) * width + i));
+      };
+      hn::StoreU(Combine<kFold>(hn::LoadU(d, totals + i), Combine<kFold>(two(0), two(2))), d,
+                 totals + i);
+    });
+  }
+  for (; rows > 0; --rows, from += width) {
+    Sweep<T>(width, [&](auto d, int64_t i) HWY_ATTR {
       hn::StoreU(Combine<kFold>(hn::LoadU(d, totals + i), hn::LoadU(d, from + i)), d, totals + i);
-    };
-    int64_t i = 0;
-#pragma GCC unroll 2
-    for (; i < width - kLanes<T> + 1; i += kLanes<T>) take(hn::ScalableTag<T>(), i);
-    for (; i < width; ++i) take(hn::CappedTag<T, 1>(), i);
+    });
   }
 }
 

@@ -81,28 +81,23 @@ HWY_INLINE F32 Sine(F32 x) {
   return HWY_LIKELY(All(x, near)) ? y : hn::IfThenElse(near, y, exact(x));
 }
 
-// 1 - 2 / (exp(2a) + 1), which cancels when a is small. NaN gives a number.
-template <Precision kPrecision>
-HWY_INLINE F32 TanhOfLarge(F32 a) {
-  const F32 e = Exp2Normal<kPrecision>(hn::Min(a, Like(a, 10)), 2 * std::numbers::log2e);
-  return Like(a, 1) - Like(a, 2) / (e + Like(a, 1));
-}
-
+// A polynomial below 1, where 1 - 2 / (exp(2a) + 1) would cancel.
 HWY_INLINE F32 Tanh(F32 x) {
+  const F32 one = Like(x, 1);
   const F32 a = hn::Abs(x);
   const F32 a2 = a * a;
   const F32 p = Horner(a2, -0.33333296F, 0.13332346F, -0.05387985F, 0.0214867F, -0.007946064F,
                        0.002301272F, -0.00035841067F);
-  const F32 y =
-      hn::IfThenElse(a >= Like(x, 1), TanhOfLarge<Precision::kHigh>(a), hn::MulAdd(p, a2 * a, a));
-  return hn::CopySignToAbs(y, x);
+  const F32 e = Exp2Normal<Precision::kHigh>(hn::Min(a, Like(a, 10)), 2 * std::numbers::log2e);
+  return hn::CopySignToAbs(
+      hn::IfThenElse(a >= one, one - Like(x, 2) / (e + one), hn::MulAdd(p, a2 * a, a)), x);
 }
 
+// A rational function that passes 1 near 4.6.
 HWY_INLINE F32 FastTanh(F32 x) {
-  const F32 a = hn::Abs(x);
-  const F32 small = hn::MulAdd(a * a, a * Like(x, -1.0 / 3), a);
-  return hn::CopySignToAbs(
-      hn::IfThenElse(a >= Like(x, 0.25), TanhOfLarge<Precision::kFast>(a), small), x);
+  const F32 z = AtMost(x * x, Like(x, 25));
+  return Clamp(x * Horner(z, 1, 0.10498521F, 0.00075588F) / Horner(z, 1, 0.43822694F, 0.01363005F),
+               -1, 1);
 }
 
 HWY_INLINE F32 Erf(F32 x) {

@@ -71,14 +71,6 @@ HWY_FLATTEN bool Normalize(void* to, const void* from, int64_t n, const RowLoops
   return true;
 }
 
-// Calls at(tag, i) on whole vectors, then on the remaining single lanes.
-template <class T, class At>
-HWY_INLINE void Sweep(int64_t n, At at) {
-  int64_t i = 0;
-  for (; i + kLanes<T> <= n; i += kLanes<T>) at(hn::ScalableTag<T>(), i);
-  for (; i < n; ++i) at(hn::CappedTag<T, 1>(), i);
-}
-
 template <class T>
 HWY_FLATTEN void BlendRows(void* out, const void* x, int64_t stride, const void* weights,
                            int64_t taps, int64_t n) {

@@ -129,6 +129,15 @@ HWY_INLINE V Paired(V x, Lane<V> c0, Lane<V> c1, Rest... rest) {
   }
 }
 
+// Calls at(tag, i) on whole vectors, then on the remaining single lanes.
+template <class T, class At>
+HWY_INLINE void Sweep(int64_t n, At at) {
+  const int64_t whole = n - n % kLanes<T>;
+#pragma GCC unroll 2
+  for (int64_t i = 0; i < whole; i += kLanes<T>) at(hn::ScalableTag<T>(), i);
+  for (int64_t i = whole; i < n; ++i) at(hn::CappedTag<T, 1>(), i);
+}
+
 // Applies a scalar function to each lane: for rare inputs, and for what SIMD has no instruction.
 template <class F, class V>
 HWY_NOINLINE V EachLane(F function, V a, V b) {
