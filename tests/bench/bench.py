@@ -80,14 +80,38 @@ def misses_bound(case: Case, got: Array) -> bool:
 def call_rows() -> Iterator[Row]:
     seen = json.loads(subprocess.check_output([BIN / "call_bench"]))
     ours, echo = seen["opmux_latency"], min(seen["echo_one_latency"], seen["echo_all_latency"])
-    yield "One call at a time, median", show(ours), f"echo {show(echo)}", *at_most(ours / echo, 1.15)
+    yield (
+        "One call at a time, median",
+        show(ours),
+        f"echo {show(echo)}",
+        *at_most(ours / echo, 1.15),
+    )
     ours = seen["protobuf_latency"]
-    yield "The same, plus the client's protobuf work", show(ours), "that echo", f"{ours / echo:.2f}×", "", ""
+    yield (
+        "The same, plus the client's protobuf work",
+        show(ours),
+        "that echo",
+        f"{ours / echo:.2f}×",
+        "",
+        "",
+    )
     ours, echo = seen["opmux_rate"], max(seen["echo_one_rate"], seen["echo_all_rate"])
     for name, rate, target in (("echo", echo, 0.85), ("batching off", seen["unbatched_rate"], 1)):
-        yield "64 in flight", f"{ours:,.0f}/s", f"{name} {rate:,.0f}/s", *at_least(ours / rate, target)
+        yield (
+            "64 in flight",
+            f"{ours:,.0f}/s",
+            f"{name} {rate:,.0f}/s",
+            *at_least(ours / rate, target),
+        )
     ours = seen["protobuf_rate"]
-    yield "The same, plus the client's protobuf work", f"{ours:,.0f}/s", "that echo", f"{ours / echo:.2f}×", "", ""
+    yield (
+        "The same, plus the client's protobuf work",
+        f"{ours:,.0f}/s",
+        "that echo",
+        f"{ours / echo:.2f}×",
+        "",
+        "",
+    )
     for label, value, unit, limit in (
         ("Idle, after that load: resident", seen["idle_bytes"] / 2**20, " MiB", 60),
         ("Idle: of one core", seen["idle_cores"] * 100, "%", 1),
@@ -140,7 +164,14 @@ def kernel_rows(ratios: dict[str, float], only: list[str]) -> Iterator[Row]:
                 note = ""
                 if best in inexact:
                     note = f"Misses our bound; ACCURACY_FAST is {times[best] / approximate:.2f}×"
-                yield case.label, size, show(own), f"{best} {show(times[best])}", f"{ratio:.2f}×", note
+                yield (
+                    case.label,
+                    size,
+                    show(own),
+                    f"{best} {show(times[best])}",
+                    f"{ratio:.2f}×",
+                    note,
+                )
 
 
 def bandwidth_rows() -> Iterator[Row]:
@@ -152,7 +183,12 @@ def bandwidth_rows() -> Iterator[Row]:
             times = race({"": kernels.timer(), "memcpy": kernels.timer("memcpy")})
             ours = (sum(x.nbytes for x in case.inputs.values()) + case.out.nbytes) / times[""] / 1e9
             copy = 2 * case.inputs["x"].nbytes / times["memcpy"] / 1e9
-            yield case.label, f"{ours:.1f} GB/s", f"memcpy {copy:.1f} GB/s", *at_least(ours / copy, 0.85)
+            yield (
+                case.label,
+                f"{ours:.1f} GB/s",
+                f"memcpy {copy:.1f} GB/s",
+                *at_least(ours / copy, 0.85),
+            )
 
 
 def chain_rows() -> Iterator[Row]:
@@ -189,11 +225,18 @@ def scaling_rows() -> Iterator[Row]:
             start = {name: each.ask("memory") for name, (each, _) in both.items()}
             timers = {name: each.timer(load(each, scale)) for name, (each, scale) in both.items()}
             times = race(timers)
-            mib = {name: (each.ask("memory") - start[name]) / 2**20 for name, (each, _) in both.items()}
+            mib = {
+                name: (each.ask("memory") - start[name]) / 2**20 for name, (each, _) in both.items()
+            }
         ratio = at_most(times["large"] / times["small"], 12)
         yield f"{label}: time", show(times["large"]), f"a tenth: {show(times['small'])}", *ratio
         ratio = at_most(mib["large"] / mib["small"], 12)
-        yield f"{label}: memory", f"{mib['large']:.0f} MiB", f"a tenth: {mib['small']:.0f} MiB", *ratio
+        yield (
+            f"{label}: memory",
+            f"{mib['large']:.0f} MiB",
+            f"a tenth: {mib['small']:.0f} MiB",
+            *ratio,
+        )
 
 
 def kernels_section(only: list[str]) -> None:
@@ -225,8 +268,9 @@ def main() -> None:
         parser.error(f"there is no section {unknown.pop()}")
     torch.set_num_threads(THREADS)
     print(
-        f"{THREADS} threads, {torch.backends.cpu.get_cpu_capability()}; PyTorch {torch.__version__},"
-        f" ONNX Runtime {onnxruntime.__version__}, NumPy {np.__version__}."
+        f"{THREADS} threads, {torch.backends.cpu.get_cpu_capability()};"
+        f" PyTorch {torch.__version__}, ONNX Runtime {onnxruntime.__version__},"
+        f" NumPy {np.__version__}."
     )
     with torch.inference_mode():
         for name in arguments.sections or sections:

@@ -87,7 +87,9 @@ def cases(side: int) -> Iterator[Case]:
     yield Case("add", "add", {"x": x, "y": y}, out, torch.add, "Add", np.add)
     for name in ("exp", "log", "sin", "tanh", "sigmoid"):
         inputs = {"x": aligned(np.abs(x) + np.float32(0.01)) if name == "log" else x}
-        yield Case(name, name, inputs, out, getattr(torch, name), name.title(), getattr(np, name, None))
+        yield Case(
+            name, name, inputs, out, getattr(torch, name), name.title(), getattr(np, name, None)
+        )
     yield Case("gelu", "gelu", {"x": x}, out, torch._C._nn.gelu, "Gelu")
     yield Case(
         "cast to f16",
@@ -113,7 +115,9 @@ def cases(side: int) -> Iterator[Case]:
             onnx_attrs={"keepdims": 0},
             onnx_constant=np.array([dim]),
         )
-    yield Case("softmax", "softmax", {"x": x}, out, lambda x, out: torch.softmax(x, -1, out=out), "Softmax")
+    yield Case(
+        "softmax", "softmax", {"x": x}, out, lambda x, out: torch.softmax(x, -1, out=out), "Softmax"
+    )
     yield Case(
         "layer_norm",
         "layer_norm",

@@ -100,6 +100,8 @@ def race(timers: Mapping[str, Timer], rounds: int = 5) -> dict[str, float]:
             timer(1)
             once = timer(1)
             count = max(1, int(0.004 / once))
-            samples = [timer(count) / count for _ in range(9 if once < 0.02 else 3 if once < 0.2 else 1)]
+            samples = [
+                timer(count) / count for _ in range(9 if once < 0.02 else 3 if once < 0.2 else 1)
+            ]
             best[name] = min(best.get(name, np.inf), statistics.median(samples))
     return best

@@ -28,9 +28,10 @@ struct Worst {
   double ulps = 0;
 };
 
-// Reference::Allowed and Distance, for f32 and fast enough for 2^32 calls.
+// Reference::Allowed and Distance, for f32 and fast enough for 2^32 calls. A correctly rounded
+// result counts as no error.
 Worst Judge(Bound bound, bool fast, float x, double got, double exact) {
-  if (got == exact || (std::isnan(got) && std::isnan(exact))) return {};
+  if (got == static_cast<float>(exact) || (std::isnan(got) && std::isnan(exact))) return {};
   if (std::isnan(got) || !std::isfinite(exact)) return {INFINITY, x, INFINITY};
   exact = std::clamp(exact, -0x1p128, 0x1p128);
   const double error = std::abs(std::clamp(got, -0x1p128, 0x1p128) - exact);
@@ -91,6 +92,9 @@ int Main(int argc, char** argv) {
         probe.TryApply(reference.op, {Values::Scalar(Dtype::kF32, 1)}, reference.attrs);
     if (!sample.ok() || sample->at(0).dtype != Dtype::kF32) continue;
     if (!options.ops.empty() && std::ranges::count(options.ops, reference.op) == 0) continue;
+    const std::string* form =
+        reference.attrs.empty() ? nullptr : std::get_if<std::string>(&reference.attrs[0].value);
+    if (form == nullptr && !reference.attrs.empty()) continue;  // Numbers keep their defaults.
     std::vector<std::future<Worst>> parts;
     parts.reserve(options.threads);
     for (unsigned part = 0; part < options.threads; ++part) {
@@ -101,14 +105,10 @@ int Main(int argc, char** argv) {
       if (const Worst found = part.get(); found.share > worst.share) worst = found;
     }
     if (worst.share < 0) continue;
-    std::string label = reference.op;
-    for (const RawAttr& attr : reference.attrs) {
-      const auto* text = std::get_if<std::string>(&attr.value);
-      absl::StrAppend(&label, ", ", attr.name, "=",
-                      text != nullptr ? *text : absl::StrCat(std::get<double>(attr.value)));
-    }
-    std::cout << absl::StrFormat("| %s | %.2f | %.3g | %.9g |\n", label, worst.share, worst.ulps,
-                                 worst.x)
+    std::cout << "| " << reference.op << (form != nullptr ? ", " + *form + " form" : "")
+              << (worst.share == 0 ? " | correctly rounded | | |\n"
+                                   : absl::StrFormat(" | %.2f | %.3g | %.9g |\n", worst.share,
+                                                     worst.ulps, worst.x))
               << std::flush;
     passed &= worst.share <= 1;
   }
