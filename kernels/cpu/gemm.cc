@@ -52,11 +52,37 @@ void SgemmInPanels(int64_t m, int64_t n, int64_t k, const Matrix& a, const Matri
   }
 }
 
+// For a single row or column of results, oneDNN may add all k terms in turn, and a long sum then
+// stalls. So it gets pieces of k, whose results are added in f64.
+void SgemmInPieces(int64_t m, int64_t n, int64_t k, Matrix a, Matrix b, std::byte* c,
+                   int64_t c_stride, bool accumulate) {
+  if (m == 1 && a.transposed && a.stride == 1) a = {a.data, k, false};
+  if (n == 1 && !b.transposed && b.stride == 1) b = {b.data, k, true};
+  // When both run along k, each vector lane has a sum of its own.
+  const int64_t piece = !a.transposed && b.transposed ? 1024 : 128;
+  if (k <= piece) return Sgemm(m, n, k, a, b, c, c_stride, accumulate);
+
+  const int64_t count = m * n;
+  Scratch scratch = Scratch::OfThread(2 * Scratch::Size(count * 8));
+  auto* sums = reinterpret_cast<double*>(scratch.Take(count * 8));
+  std::byte* part = scratch.Take(count * 4);
+  const auto result = [&](int64_t i) -> float& {
+    return reinterpret_cast<float*>(c)[m == 1 ? i : i * c_stride];
+  };
+  for (int64_t i = 0; i < count; ++i) sums[i] = accumulate ? result(i) : 0;
+  for (int64_t at = 0; at < k; at += piece) {
+    Sgemm(m, n, std::min(piece, k - at), a.At(0, at, 4), b.At(at, 0, 4), part, n, false);
+    for (int64_t i = 0; i < count; ++i) sums[i] += reinterpret_cast<const float*>(part)[i];
+  }
+  for (int64_t i = 0; i < count; ++i) result(i) = static_cast<float>(sums[i]);
+}
+
 }  // namespace
 
 void Gemm(Dtype dtype, int64_t m, int64_t n, int64_t k, const Matrix& a, const Matrix& b,
           std::byte* c, int64_t c_stride, bool accumulate) {
   if (dtype == Dtype::kF32) {
+    if (m == 1 || n == 1) return SgemmInPieces(m, n, k, a, b, c, c_stride, accumulate);
     const bool copy_pays = b.stride % 256 == 0 && m >= 32;
     return (copy_pays ? SgemmInPanels : Sgemm)(m, n, k, a, b, c, c_stride, accumulate);
   }

@@ -84,7 +84,8 @@ void Spread(const Reduction& r) {
   const Array squares = r.reducer.Reduce(Fold::kSum, kF64, [&](Formula& f, Value x) {
     return f("square", {r.reducer.Centred(f, x)});
   });
-  const double freedom = static_cast<double>(r.reducer.terms()) - r.attrs.Float("correction");
+  const auto terms = static_cast<double>(r.reducer.terms());
+  const double freedom = terms == 0 ? 0 : terms - r.attrs.Float("correction");
   r.reducer.Finish(squares, r.out, [&](Formula& f, Value total) {
     const Value variance = f("div", {total, f.Constant(std::max(freedom, 0.0), kF64)});
     return kRoot ? f("sqrt", {variance}) : variance;

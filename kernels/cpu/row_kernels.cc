@@ -103,8 +103,9 @@ void NormalizeInF64(const Loops& loops, const KernelCall& call, bool centre, con
       Fold::kSum, kF64, [&](Formula& f, Value v) { return f("square", {reducer.Centred(f, v)}); });
   reducer.Finish(scale, scale, [&](Formula& f, Value squares) {
     const Value mean = f("div", {squares, f.Constant(static_cast<double>(reducer.terms()), kF64)});
-    return f("reciprocal",
-             {f("sqrt", {f("add", {mean, f.Constant(call.attrs->Float("eps"), kF64)})})});
+    const Value root = f("sqrt", {f("add", {mean, f.Constant(call.attrs->Float("eps"), kF64)})});
+    // root / root is 1, but NaN where the squares overflowed: zeros would pass for an answer.
+    return f("div", {f("div", {root, root}), root});
   });
   Formula f(loops, x.shape);
   Value v = f("mul", {reducer.Centred(f, f.Load(x, kF64)), f.Load(scale, kF64)});

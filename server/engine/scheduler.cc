@@ -52,7 +52,8 @@ absl::Status Scheduler::PrepareLater(const std::shared_ptr<Job>& job) {
   const Lock lock(mutex_);
   OPMUX_RETURN_IF_ERROR(CheckRoom());
   ++queued_;
-  unprepared_.push_back(job);
+  job->rank_ = Rank{Time(), ++sequence_};
+  unprepared_.emplace(*job->rank_, Task{{job}});
   wake_.notify_one();
   return absl::OkStatus();
 }
@@ -188,9 +189,7 @@ void Scheduler::Work() {
     if (tasks.empty() && running_ < threads_) {
       // Preparing comes first, because until then a job's priority is unknown.
       if (!unprepared_.empty()) {
-        std::shared_ptr<Job> job = std::move(unprepared_.front());
-        unprepared_.pop_front();
-        --queued_;
+        std::shared_ptr<Job> job = Remove(*unprepared_.begin()->second.jobs[0]);
         unlocked(1, [&] { runner_.Prepare(std::move(job)); });
         continue;
       }
@@ -216,9 +215,14 @@ void Scheduler::Work() {
 std::shared_ptr<Job> Scheduler::Withdraw(Job& job) {
   const Lock lock(mutex_);
   if (!job.rank_) return nullptr;
-  --queued_;
   wake_.notify_one();  // It may have held back others while it waited for memory.
-  return std::move(queue_.extract(*std::exchange(job.rank_, std::nullopt)).mapped().jobs[0]);
+  return Remove(job);
+}
+
+std::shared_ptr<Job> Scheduler::Remove(Job& job) {
+  --queued_;
+  std::map<Rank, Task>& line = job.planned_ == nullptr ? unprepared_ : queue_;
+  return std::move(line.extract(*std::exchange(job.rank_, std::nullopt)).mapped().jobs[0]);
 }
 
 void Scheduler::Drain() {
@@ -240,7 +244,7 @@ int64_t Scheduler::queued() const {
 
 int64_t Scheduler::queued(const Device& device) const {
   const Lock lock(mutex_);
-  int64_t count = 0;
+  int64_t count = device.kind() == DeviceKind::kCpu ? std::ssize(unprepared_) : 0;
   const auto add = [&](const Task& task) {
     for (const std::shared_ptr<Job>& job : task.jobs) {
       const std::vector<Plan::Step>& steps = job->planned_->plan.steps;

@@ -4,7 +4,6 @@
 
 #include <atomic>
 #include <condition_variable>
-#include <deque>
 #include <map>
 #include <mutex>
 #include <thread>
@@ -58,7 +57,7 @@ class Scheduler {
 
   void OnMemoryReleased();
 
-  // Jobs that wait, in all or for one device.
+  // Jobs that wait, in all or for one device. Until it is planned, a job waits for the CPU.
   int64_t queued() const;
   int64_t queued(const Device& device) const;
 
@@ -78,6 +77,7 @@ class Scheduler {
   void Dispatch(Task task, Time now, Tasks* here);
   Time NextDeadline() const;
   std::optional<Task> TakeRunnable();
+  std::shared_ptr<Job> Remove(Job& job);
 
   bool Settle(Lock& lock, Time now, bool more_ready, Tasks* here);
   void Run(const Task& task);
@@ -94,7 +94,7 @@ class Scheduler {
   mutable std::mutex mutex_;  // Guards the rest.
   std::condition_variable wake_;
   std::vector<Group> groups_;
-  std::deque<std::shared_ptr<Job>> unprepared_;
+  std::map<Rank, Task> unprepared_;  // In order of arrival.
   std::map<Rank, Task> queue_;
   int64_t queued_ = 0;  // Jobs in those three.
   uint64_t sequence_ = 0;

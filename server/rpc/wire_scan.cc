@@ -69,7 +69,7 @@ class Scanner {
   // A number takes 8 bytes in a list that grows by doubling, and 8 more in its tensor.
   static constexpr int64_t kNumberCost = 40;
   static constexpr int64_t kStringCost = 96;
-  static constexpr int64_t kMessageCost = 512;
+  static constexpr int64_t kMessageCost = 1024;
 
   absl::Status Field(const FieldDescriptor& field, uint32_t wire_type, int depth) {
     const WireType expected = WireTypeOf(field);

@@ -130,6 +130,17 @@ TEST_P(Network, NormsAtEveryLengthMeanAndScale) {
   }
 }
 
+TEST_P(Network, NormsWhoseSquaresOverflowF64GiveNanNotZeros) {
+  for (const size_t length : {3, 20}) {
+    Values x = Values::Vector(Dtype::kF64, std::vector<Real>(length, 1e200));
+    x.values[1] = -x.values[1];
+    for (const char* op : {"layer_norm", "rms_norm"}) {
+      EXPECT_TRUE(
+          Same(runner().Apply(op, {x}), Values::Vector(x.dtype, std::vector(length, kNan))));
+    }
+  }
+}
+
 TEST_P(Network, MatmulOfEveryRankBatchAndTranspose) {
   std::vector<Product> products = {{{5}, {5}, {}},
                                    {{5}, {5, 3}, {3}},
@@ -165,10 +176,31 @@ TEST_P(Network, MatmulOfEveryRankBatchAndTranspose) {
   }
 }
 
+TEST_P(Network, ALongProductWithAVectorDoesNotStall) {
+  constexpr int64_t kLong = 100000;
+  const auto tenths = [](const Shape& shape) {
+    return Values::Of(Dtype::kF32, shape, std::vector<Real>(Elements(shape), 0.1));
+  };
+  for (const Product& product :
+       std::vector<Product>{{{kLong}, {kLong}, {}},
+                            {{kLong}, {kLong, 3}, {3}},
+                            {{3, kLong}, {kLong}, {3}},
+                            {{kLong, 3}, {kLong}, {3}, true},
+                            {{kLong, 1}, {2, kLong}, {1, 2}, true, true}}) {
+    const std::vector in = {tenths(product.a), tenths(product.b)};
+    const Exact exact = Multiply(in, product);
+    const RawAttrs attrs = {{"transpose_a", product.transpose_a},
+                            {"transpose_b", product.transpose_b}};
+    EXPECT_TRUE(Near(runner().Apply("matmul", in, attrs), exact.result, exact.Within(32)))
+        << Describe(in);
+  }
+}
+
 TEST_P(Network, LinearWithAndWithoutBias) {
   Rng rng(3);
   for (const Product& product :
        std::vector<Product>{{{5}, {3, 5}, {3}, false, true},
+                            {{1500}, {3, 1500}, {3}, false, true},
                             {{2, 4, 0}, {3, 0}, {2, 4, 3}, false, true},
                             {{2, 40, 100}, {150, 100}, {2, 40, 150}, false, true}}) {
     for (const Dtype dtype : Members(kFloats)) {

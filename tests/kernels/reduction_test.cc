@@ -242,6 +242,11 @@ TEST_P(Reductions, VarianceLosesNothingToALargeMean) {
   }
 }
 
+TEST_P(Reductions, TheVarianceOfNothingIsNanWhateverTheCorrection) {
+  EXPECT_TRUE(
+      std::isnan(runner().Apply("var", {{Dtype::kF32, {0}}}, {{"correction", -1.0}}).values[0]));
+}
+
 TEST_P(Reductions, Cumsum) {
   Rng rng(4);
   for (const auto& [shape, dim] : Lines()) {

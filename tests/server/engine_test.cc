@@ -242,6 +242,20 @@ TEST_F(EngineTest, ALargeMessageIsDecodedOnAWorker) {
   EXPECT_EQ(job->value(), -1);
 }
 
+TEST_F(EngineTest, ALargeMessageThatIsCancelledGivesUpItsPlaceAtOnce) {
+  Start({.max_queued = 1});
+  const JobPtr busy = OccupyWorker();
+  for (int i = 0; i < 3; ++i) {
+    const auto job = std::make_shared<TestJob>(One("neg", 1));
+    job->size = 1 << 20;
+    engine_->Submit(job);
+    EXPECT_EQ(engine_->ReadGauges().devices[0].queued, 1);
+    engine_->Cancel(*job);
+    EXPECT_TRUE(job->answered() && Fails(job->outcome(), StatusCode::kCancelled));
+  }
+  gate_.release();
+}
+
 TEST_F(EngineTest, DrainingAnswersAcceptedWorkAndRefusesTheRest) {
   Start({.batching = kPatient});
   const JobPtr busy = OccupyWorker();

@@ -138,12 +138,25 @@ HWY_INLINE F64 Rsqrt(F64 x) {
       [](long double v, long double) { return 1 / std::sqrt(v); }, x, x);
 }
 
-// SLEEF's result `y` up to the limit for the type, and libm's beyond: there SLEEF overflows early.
-template <class V>
-HWY_INLINE V Within(V x, double f32_limit, double f64_limit, V y,
-                    long double (*libm)(long double)) {
-  const V limit = Like(x, std::is_same_v<V, F32> ? f32_limit : f64_limit);
-  return Patch(hn::Not(hn::Abs(x) > limit), y, [libm](auto v, auto) { return libm(v); }, x, x);
+// SLEEF's result `y`, but libm's, in the next wider type, where |x| lies between the two bounds for
+// its type: there SLEEF overflows early.
+template <class V, class Libm>
+HWY_INLINE V Mend(V x, std::array<double, 2> f32_bounds, std::array<double, 2> f64_bounds, V y,
+                  Libm libm) {
+  using Wider = std::conditional_t<std::is_same_v<V, F32>, double, long double>;
+  const auto [low, high] = std::is_same_v<V, F32> ? f32_bounds : f64_bounds;
+  const auto bad = hn::And(hn::Abs(x) > Like(x, low), hn::Abs(x) < Like(x, high));
+  return Patch(hn::Not(bad), y, [libm](Wider v, Wider) { return libm(v); }, x, x);
+}
+
+template <class V, class Libm>
+HWY_INLINE V MendExponential(V x, V y, Libm libm) {
+  return Mend(x, {88, 90}, {709, 711}, y, libm);
+}
+
+template <class V, class Libm>
+HWY_INLINE V MendLogarithm(V x, V y, Libm libm) {
+  return Mend(x, {1e18, INFINITY}, {1e150, INFINITY}, y, libm);
 }
 
 void AddLoops(Loops& loops) {
@@ -175,15 +188,24 @@ void AddLoops(Loops& loops) {
   add("atan", kFloat, [](auto x) HWY_ATTR { return sleef::Atan(x); });
   add("atanh", kFloat, [](auto x) HWY_ATTR { return sleef::Atanh(x); });
 
-  add("expm1", kFloat, [](auto x) HWY_ATTR { return Within(x, 88, 709, sleef::Expm1(x), expm1l); });
-  add("log1p", kFloat,
-      [](auto x) HWY_ATTR { return Within(x, 1e37, 1e306, sleef::Log1p(x), log1pl); });
-  add("sinh", kFloat, [](auto x) HWY_ATTR { return Within(x, 88, 709, sleef::Sinh(x), sinhl); });
-  add("cosh", kFloat, [](auto x) HWY_ATTR { return Within(x, 88, 709, sleef::Cosh(x), coshl); });
-  add("asinh", kFloat,
-      [](auto x) HWY_ATTR { return Within(x, 1e18, 1e150, sleef::Asinh(x), asinhl); });
-  add("acosh", kFloat,
-      [](auto x) HWY_ATTR { return Within(x, 1e18, 1e150, sleef::Acosh(x), acoshl); });
+  add("expm1", kFloat, [](auto x) HWY_ATTR {
+    return MendExponential(x, sleef::Expm1(x), [](auto v) { return std::expm1(v); });
+  });
+  add("sinh", kFloat, [](auto x) HWY_ATTR {
+    return MendExponential(x, sleef::Sinh(x), [](auto v) { return std::sinh(v); });
+  });
+  add("cosh", kFloat, [](auto x) HWY_ATTR {
+    return MendExponential(x, sleef::Cosh(x), [](auto v) { return std::cosh(v); });
+  });
+  add("log1p", kFloat, [](auto x) HWY_ATTR {
+    return MendLogarithm(x, sleef::Log1p(x), [](auto v) { return std::log1p(v); });
+  });
+  add("asinh", kFloat, [](auto x) HWY_ATTR {
+    return MendLogarithm(x, sleef::Asinh(x), [](auto v) { return std::asinh(v); });
+  });
+  add("acosh", kFloat, [](auto x) HWY_ATTR {
+    return MendLogarithm(x, sleef::Acosh(x), [](auto v) { return std::acosh(v); });
+  });
 
   add("exp:fast", kF32Only, [](auto x) HWY_ATTR { return FastExp(x); });
   add("log:fast", kF32Only, [](auto x) HWY_ATTR { return FastLog(x); });

@@ -58,7 +58,7 @@ HWY_FLATTEN bool Normalize(void* to, const void* from, int64_t n, const RowLoops
   const T squares =
       FoldRow<Fold::kSum>(x, n, [&](auto v) HWY_ATTR { return centre(v) * centre(v); });
   const double variance = static_cast<double>(squares) / static_cast<double>(n) + affine.eps;
-  if (sizeof(T) == 4 && !(variance > 1e-30 && std::isfinite(variance))) return false;
+  if (!std::isfinite(variance) || (sizeof(T) == 4 && variance < 1e-30)) return false;
 
   const Vec<T> scale = hn::Set(d, static_cast<T>(1 / std::sqrt(variance)));
   const T* weight = static_cast<const T*>(affine.weight);
