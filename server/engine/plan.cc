@@ -30,9 +30,8 @@ class Planner {
     FindStoredValues(clusters);
     plan_.steps.reserve(clusters.size());
     for (Cluster& cluster : clusters) OPMUX_RETURN_IF_ERROR(AddStep(std::move(cluster), cache));
-    if (!std::ranges::is_sorted(plan_.steps, {}, &Plan::Step::launch)) {
-      std::ranges::stable_sort(plan_.steps, {}, &Plan::Step::launch);
-    }
+    const auto place = [](const Plan::Step& step) { return std::pair(step.launch, step.nodes[0]); };
+    if (!std::ranges::is_sorted(plan_.steps, {}, place)) std::ranges::sort(plan_.steps, {}, place);
     MeasureMemory();
     return absl::OkStatus();
   }

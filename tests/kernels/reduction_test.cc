@@ -286,7 +286,8 @@ TEST_P(Reductions, TopKIsSortedTakesTheFirstOfEqualsAndRanksNanHighest) {
           Row& order = indices.emplace_back(size);
           std::iota(order.begin(), order.end(), 0);
           const auto at = [copy = row](Real i) { return copy[static_cast<size_t>(i)]; };
-          std::ranges::stable_sort(order, [&](Real a, Real b) {
+          std::ranges::sort(order, [&](Real a, Real b) {
+            if (!Above(at(a), at(b)) && !Above(at(b), at(a))) return a < b;
             return largest ? Above(at(a), at(b)) : Above(at(b), at(a));
           });
           std::ranges::transform(order, row.begin(), at);
