@@ -128,7 +128,9 @@ def simd_rows() -> Iterator[Row]:
             for kernels in (simd, scalar):
                 kernels.load(case.inputs, [op(case.op, list(case.inputs))])
                 check_agreement(case.label, kernels.result(), pytorch().numpy())
-            times = race({"": simd.timer(), "scalar": scalar.timer(), "PyTorch": timer_of(pytorch)})
+            times = race(
+                {"": simd.timer(), "scalar": scalar.timer(), "PyTorch": timer_of(pytorch)}, 15
+            )
             for name, target in (("scalar", 4), ("PyTorch", 1)):
                 ratio = at_least(times[name] / times[""], target)
                 if case.op == "add" and name == "scalar":
@@ -157,7 +159,7 @@ def kernel_rows(ratios: dict[str, float], only: list[str]) -> Iterator[Row]:
                     fast.load(case.inputs, ops, fast=True)
                     check_agreement(f"{case.label}, fast", ours, fast.result())
                     timers["fast"] = fast.timer()
-                times = race(timers, rounds=2 if case.op == "matmul" and size == "16M" else 4)
+                times = race(timers, rounds=2 if size == "16M" else 7)
                 own, approximate = times.pop("opmux"), times.pop("fast", 0)
                 best = min(times, key=times.__getitem__)
                 ratio = ratios[f"{case.label}, {size}"] = times[best] / own
@@ -222,12 +224,12 @@ def scaling_rows() -> Iterator[Row]:
     for label, load in (("The chain on 160M elements", elements), ("65,000 adds of 256", ops)):
         with Kernels() as small, Kernels() as large:
             both = {"small": (small, 1), "large": (large, 10)}
-            start = {name: each.ask("memory") for name, (each, _) in both.items()}
+            for each, _ in both.values():
+                each.load({}, [])
+            start = {name: each.peak_mib() for name, (each, _) in both.items()}
             timers = {name: each.timer(load(each, scale)) for name, (each, scale) in both.items()}
             times = race(timers)
-            mib = {
-                name: (each.ask("memory") - start[name]) / 2**20 for name, (each, _) in both.items()
-            }
+            mib = {name: each.peak_mib() - start[name] for name, (each, _) in both.items()}
         ratio = at_most(times["large"] / times["small"], 12)
         yield f"{label}: time", show(times["large"]), f"a tenth: {show(times['small'])}", *ratio
         ratio = at_most(mib["large"] / mib["small"], 12)

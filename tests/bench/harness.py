@@ -72,6 +72,10 @@ class Kernels:
         }
         self.ask("load", json.dumps(request))
 
+    def peak_mib(self) -> float:
+        status = Path(f"/proc/{self._process.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) / 1024
+
     def result(self) -> Array:
         self.ask("save", "result.npy")
         result: Array = np.load(Path(self._folder.name, "result.npy"))
@@ -91,17 +95,26 @@ def timer_of(action: Callable[[], object]) -> Timer:
     return run
 
 
+def settle() -> None:
+    """Waits until the peers' threads have stopped spinning, which would slow whoever is next."""
+    for _ in range(100):
+        before = time.process_time()
+        time.sleep(0.012)
+        if time.process_time() - before < 0.001:
+            return
+
+
 def race(timers: Mapping[str, Timer], rounds: int = 5) -> dict[str, float]:
     """Seconds for one run of each: the best, over interleaved rounds, of a median of samples."""
     best: dict[str, float] = {}
     for _ in range(rounds):
         for name, timer in timers.items():
-            time.sleep(0.06)  # Lets the threads of the one before stop spinning.
+            settle()
             timer(1)
             once = timer(1)
-            count = max(1, int(0.004 / once))
+            count = max(1, int(0.002 / once))
             samples = [
-                timer(count) / count for _ in range(9 if once < 0.02 else 3 if once < 0.2 else 1)
+                timer(count) / count for _ in range(7 if once < 0.02 else 3 if once < 0.1 else 1)
             ]
             best[name] = min(best.get(name, np.inf), statistics.median(samples))
     return best

@@ -7,9 +7,7 @@
 //   whole N       likewise, with decoding and planning each time
 //   save FILE     writes its first result as .npy
 //   memcpy N      copies its first input N times on all threads, and gives the seconds
-//   memory        gives the most bytes that the process has held
 #include <google/protobuf/util/json_util.h>
-#include <sys/resource.h>
 
 #include <iostream>
 
@@ -34,9 +32,7 @@ class Bench {
     if (command == "run") return Repeat(argument, [&] { runner_.Run(batch_, plan_).value(); });
     if (command == "whole") return Repeat(argument, [&] { runner_.Run(Decode()).value(); });
     if (command == "memcpy") return Memcpy(argument);
-    rusage usage = {};
-    getrusage(RUSAGE_SELF, &usage);
-    return static_cast<double>(usage.ru_maxrss) * 1024;
+    throw std::runtime_error("there is no command " + command);
   }
 
  private:
