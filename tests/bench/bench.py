@@ -215,13 +215,17 @@ def scaling_rows() -> Iterator[Row]:
         kernels.load(chain_inputs(scale * 2**24), CHAIN)
         return "run"
 
-    def ops(kernels: Kernels, scale: int) -> str:
+    def ops(length: int, kernels: Kernels, scale: int) -> str:
         adds = [op("add", ["x", "y"], str(i)) for i in range(scale * 6500)]
-        kernels.load(chain_inputs(256), adds)
+        kernels.load(chain_inputs(length), adds)
         return "whole"
 
-    load: Callable[[Kernels, int], str]
-    for label, load in (("The chain on 160M elements", elements), ("65,000 adds of 256", ops)):
+    loads: dict[str, Callable[[Kernels, int], str]] = {
+        "The chain on 160M elements": elements,
+        "65,000 adds of 4,096": functools.partial(ops, 4096),
+        "65,000 adds of 256 (a tenth fits in cache)": functools.partial(ops, 256),
+    }
+    for label, load in loads.items():
         with Kernels() as small, Kernels() as large:
             both = {"small": (small, 1), "large": (large, 10)}
             for each, _ in both.values():
