@@ -13,6 +13,8 @@ add_subdirectory(kernels)
 add_subdirectory(server)
 add_subdirectory(client)
 
+include(cmake/Package.cmake)
+
 if(OPMUX_TESTS)
   enable_testing()
   add_subdirectory(tests)

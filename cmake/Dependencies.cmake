@@ -21,3 +21,6 @@ find_library(BLIS_LIBRARY NAMES blis-serial/libblis.so blis REQUIRED)
 find_path(BLIS_INCLUDE_DIR blis.h PATH_SUFFIXES blis-serial blis REQUIRED)
 
 find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATHS /usr/share/grpc-proto REQUIRED)
+
+# Headers only: the OpenCL loader, like the CUDA libraries, is opened at run time.
+find_path(OPENCL_INCLUDE_DIR CL/cl.h REQUIRED)

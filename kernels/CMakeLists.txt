@@ -1,8 +1,10 @@
 opmux_library(opmux_core
   SOURCES core/attrs.cc core/dtype.cc core/element.cc core/geometry.cc core/op_def.cc
-          core/program.cc core/shape.cc core/status.cc core/utilization.cc core/version.cc
+          core/layout.cc core/program.cc core/shape.cc core/shared_library.cc core/status.cc
+          core/utilization.cc core/version.cc core/walk.cc
   PUBLIC absl::flat_hash_map absl::inlined_vector absl::statusor absl::str_format absl::strings
-         Threads::Threads)
+         Threads::Threads
+  PRIVATE ${CMAKE_DL_LIBS})
 
 opmux_library(opmux_ops
   SOURCES ops/builtin_ops.cc ops/elementwise_ops.cc ops/index_ops.cc ops/network_ops.cc
@@ -18,12 +20,21 @@ opmux_library(opmux_cpu
           cpu/interpolate_kernel.cc cpu/lookup_table.cc cpu/loops.cc cpu/matmul_kernels.cc
           cpu/program_kernel.cc cpu/reducer.cc cpu/reduction_kernels.cc cpu/row_kernels.cc
           cpu/scratch.cc cpu/shape_kernels.cc cpu/tape.cc cpu/tape_runner.cc cpu/target.cc
-          cpu/thread_pool.cc cpu/tile_context.cc cpu/topk_kernel.cc cpu/walk.cc
+          cpu/thread_pool.cc cpu/tile_context.cc cpu/topk_kernel.cc
   PUBLIC opmux_core
   PRIVATE hwy::hwy PkgConfig::SLEEF TBB::tbb ${DNNL_LIBRARY} OpenMP::OpenMP_CXX ${BLIS_LIBRARY})
 target_include_directories(opmux_cpu SYSTEM PRIVATE ${BLIS_INCLUDE_DIR})
 # Leaves Highway the four targets of cpu/target.h, with its one-lane target as the fallback.
 target_compile_definitions(opmux_cpu PRIVATE HWY_DISABLED_TARGETS=HWY_SSSE3 HWY_BROKEN_EMU128=1)
 # These leave their simplest loops to the compiler's vectoriser.
-set_source_files_properties(cpu/block_reader.cc cpu/cumsum_kernel.cc cpu/walk.cc
+set_source_files_properties(cpu/block_reader.cc cpu/cumsum_kernel.cc core/walk.cc
                             PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+
+opmux_library(opmux_gpu
+  SOURCES gpu/allocator.cc gpu/copy.cc gpu/cuda_driver.cc gpu/cumsum_kernel.cc gpu/expressions.cc
+          gpu/fold.cc gpu/gpu_device.cc gpu/gpu_kernels.cc gpu/gpu_stream.cc
+          gpu/interpolate_kernel.cc gpu/map.cc gpu/matmul_kernels.cc gpu/module_cache.cc
+          gpu/opencl_driver.cc gpu/program_kernel.cc gpu/reduction_kernels.cc gpu/shape_kernels.cc
+          gpu/source.cc gpu/staging.cc gpu/topk_kernel.cc
+  PUBLIC opmux_core absl::btree)
+target_include_directories(opmux_gpu SYSTEM PRIVATE ${OPENCL_INCLUDE_DIR})

@@ -10,7 +10,7 @@ opmux_library(opmux_engine
   SOURCES engine/batcher.cc engine/buffer_pool.cc engine/engine.cc engine/execution.cc
           engine/executor.cc engine/fusion.cc engine/graph.cc engine/kernel_cache.cc
           engine/memory_budget.cc engine/placement.cc engine/plan.cc engine/plan_cache.cc
-          engine/scheduler.cc
+          engine/plan_memory.cc engine/scheduler.cc engine/shared_launch.cc
   PUBLIC opmux_metrics opmux_registry absl::btree)
 
 opmux_library(opmux_host
@@ -25,5 +25,6 @@ opmux_library(opmux_rpc
   PUBLIC opmux_engine opmux_host opmux_proto
   PRIVATE absl::synchronization gRPC::grpc++_reflection)
 
-add_executable(opmuxd flags.cc main.cc)
-target_link_libraries(opmuxd PRIVATE opmux_cpu opmux_ops opmux_rpc absl::flags absl::flags_parse)
+add_executable(opmuxd devices.cc flags.cc main.cc)
+target_link_libraries(opmuxd
+  PRIVATE opmux_cpu opmux_gpu opmux_ops opmux_rpc absl::flags absl::flags_parse)

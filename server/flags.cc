@@ -23,9 +23,10 @@ ABSL_FLAG(std::string, metrics, "127.0.0.1:7471", "Where to serve /metrics; empt
 ABSL_FLAG(std::string, socket_mode, "0660", "The permissions of Unix sockets, in octal.");
 ABSL_FLAG(bool, insecure, false, "Allows --listen beyond loopback, where anyone may then call.");
 ABSL_FLAG(int, threads, 0, "Threads for kernels; 0 is the CPUs that affinity and cgroups allow.");
-ABSL_FLAG(std::vector<std::string>, devices, {"auto"}, "auto, or a list of the devices to use.");
+ABSL_FLAG(std::vector<std::string>, devices, {"auto"}, "auto, or a list of cpu, cuda and opencl.");
 ABSL_FLAG(std::string, cpu_target, "auto", "auto, scalar, sse4, avx2 or avx512.");
 ABSL_FLAG(ByteSize, memory_budget, {}, "Memory for batches; 0 is half the cgroup limit or RAM.");
+ABSL_FLAG(ByteSize, gpu_memory_budget, {}, "Memory on each GPU; 0 is a quarter of the card.");
 ABSL_FLAG(ByteSize, max_message, {256 << 20}, "The largest request or reply.");
 ABSL_FLAG(int64_t, max_queued, 10000, "The most batches that may wait.");
 ABSL_FLAG(std::string, batch_preset, "default",
@@ -149,9 +150,12 @@ absl::StatusOr<Flags> Flags::Parse(int argc, char** argv) {
   if (drain_timeout < absl::ZeroDuration() || drain_timeout > absl::Hours(24)) {
     return Invalid("--drain_timeout must be from 0 to 24h");
   }
-  Flags flags = {.devices = absl::GetFlag(FLAGS_devices),
-                 .cpu_target = absl::GetFlag(FLAGS_cpu_target),
+  Flags flags = {.devices = {absl::GetFlag(FLAGS_devices), absl::GetFlag(FLAGS_cpu_target),
+                             absl::GetFlag(FLAGS_gpu_memory_budget).bytes},
                  .drain_timeout = absl::ToChronoNanoseconds(drain_timeout)};
+  if (const int64_t bytes = flags.devices.gpu_memory_budget; bytes != 0 && bytes < 1 << 20) {
+    return Invalid("--gpu_memory_budget must be 1MiB or more");
+  }
   OPMUX_ASSIGN_OR_RETURN(flags.engine, ReadEngineOptions());
   OPMUX_ASSIGN_OR_RETURN(flags.server, ReadServerOptions(flags.engine.threads));
   if (const std::string text = absl::GetFlag(FLAGS_metrics); !text.empty()) {

@@ -2,9 +2,8 @@
 #pragma once
 
 #include <optional>
-#include <string>
-#include <vector>
 
+#include "server/devices.h"
 #include "server/rpc/server.h"
 
 namespace opmux {
@@ -16,8 +15,7 @@ struct Flags {
   rpc::ServerOptions server;
   EngineOptions engine;
   std::optional<host::Address> metrics;
-  std::vector<std::string> devices;
-  std::string cpu_target;
+  DeviceOptions devices;
   Duration drain_timeout;
 };
 

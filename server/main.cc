@@ -8,9 +8,6 @@
 
 #include "absl/strings/str_join.h"
 #include "kernels/core/status.h"
-#include "kernels/cpu/cpu_device.h"
-#include "kernels/cpu/cpu_kernels.h"
-#include "kernels/ops/builtin_ops.h"
 #include "server/flags.h"
 #include "server/host/logging.h"
 #include "server/metrics/exporter.h"
@@ -30,18 +27,6 @@ sigset_t BlockStopSignals() {
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   std::signal(SIGPIPE, SIG_IGN);
   return signals;
-}
-
-absl::StatusOr<std::unique_ptr<Device>> StartCpu(const Flags& flags, Registry& registry) {
-  for (const std::string& device : flags.devices) {
-    if (device == "auto" || device == "cpu") continue;
-    return Invalid("--devices: ", Quote(device), " is absent; this daemon has only cpu");
-  }
-  const absl::StatusOr<cpu::Target> target = cpu::ParseTarget(flags.cpu_target);
-  if (!target.ok()) return WithContext(target.status(), "--cpu_target");
-  const std::vector<OpDef> ops = BuiltinOps();
-  OPMUX_RETURN_IF_ERROR(registry.Register(ops, cpu::CpuKernels(*target, ops)));
-  return cpu::MakeCpuDevice(*target, cpu::MakeThreadPool(flags.engine.threads));
 }
 
 absl::StatusOr<std::unique_ptr<metrics::Exporter>> StartExporter(const Flags& flags,
@@ -75,15 +60,16 @@ absl::Status Serve(int argc, char** argv) {
   OPMUX_ASSIGN_OR_RETURN(const Flags flags, Flags::Parse(argc, argv));
   Registry registry;
   metrics::Counters counters;
-  OPMUX_ASSIGN_OR_RETURN(const auto cpu, StartCpu(flags, registry));
-  Engine engine(registry, {cpu.get()}, counters, flags.engine);
+  OPMUX_ASSIGN_OR_RETURN(const Hardware hardware,
+                         Hardware::Start(flags.devices, flags.engine.threads, registry));
+  Engine engine(registry, hardware.devices(), counters, flags.engine);
   OPMUX_ASSIGN_OR_RETURN(const auto server,
                          rpc::Server::Start(flags.server, registry, engine, counters));
   OPMUX_ASSIGN_OR_RETURN(const auto exporter, StartExporter(flags, counters, engine));
 
   Log(Severity::kInfo,
       absl::StrCat("opmuxd " OPMUX_VERSION ": ", registry.snapshot()->List().size(),
-                   " ops; cpu: ", cpu->description(), "; memory budget: ",
+                   " ops; cpu: ", hardware.cpu->description(), "; memory budget: ",
                    FormatBytes(static_cast<double>(flags.engine.memory_budget))));
   if (exporter != nullptr) {
     Log(Severity::kInfo,

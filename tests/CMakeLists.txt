@@ -1,9 +1,13 @@
 find_package(GTest CONFIG REQUIRED)
 
 opmux_library(opmux_test_support
-  SOURCES support/guard_device.cc support/runner.cc support/values.cc
-          kernels/elementwise_reference.cc
-  PUBLIC opmux_cpu opmux_engine opmux_ops)
+  SOURCES support/guard_device.cc support/guard_gpu.cc support/runner.cc support/target.cc
+          support/values.cc kernels/elementwise_reference.cc
+  PUBLIC opmux_cpu opmux_engine opmux_gpu opmux_ops)
+
+opmux_library(opmux_test_fixtures SOURCES kernels/kernel_test.cc server/random_graph.cc
+  PUBLIC opmux_test_support GTest::gmock)
+target_compile_options(opmux_test_fixtures PRIVATE -O1)
 
 # opmux_test(name SOURCES ... LIBRARIES ...). Tests build at -O1, in half the time.
 function(opmux_test name)
@@ -17,16 +21,25 @@ endfunction()
 include(GoogleTest)
 
 opmux_test(kernel_tests
-  SOURCES kernels/core_test.cc kernels/elementwise_test.cc kernels/kernel_test.cc
+  SOURCES kernels/core_test.cc kernels/elementwise_test.cc
           kernels/known_faults_test.cc kernels/network_test.cc kernels/op_rules_test.cc
           kernels/reduction_test.cc kernels/shape_test.cc
-  LIBRARIES opmux_test_support)
+  LIBRARIES opmux_test_fixtures)
 
 opmux_test(server_tests
   SOURCES server/engine_test.cc server/host_test.cc server/memory_test.cc server/plan_test.cc
           server/policy_test.cc server/registry_test.cc server/same_bits_test.cc
           server/stats_test.cc
-  LIBRARIES opmux_host opmux_test_support)
+  LIBRARIES opmux_host opmux_test_fixtures)
+
+opmux_test(gpu_tests
+  SOURCES gpu/cuda_test.cc gpu/memory_test.cc gpu/pool_test.cc gpu/results_test.cc
+          gpu/watched_driver.cc
+  LIBRARIES opmux_test_fixtures)
+find_path(CUDA_INCLUDE_DIR cublas_v2.h PATHS /usr/local/cuda/include)
+if(CUDA_INCLUDE_DIR)
+  target_include_directories(gpu_tests SYSTEM PRIVATE ${CUDA_INCLUDE_DIR})
+endif()
 
 opmux_test(client_tests SOURCES client/formats_test.cc LIBRARIES opmux_cli)
 
@@ -54,4 +67,6 @@ add_executable(call_bench EXCLUDE_FROM_ALL bench/call_bench.cc)
 target_link_libraries(call_bench PRIVATE opmux_test_process)
 add_executable(kernel_bench EXCLUDE_FROM_ALL bench/kernel_bench.cc)
 target_link_libraries(kernel_bench PRIVATE opmux_cli opmux_rpc opmux_test_support)
-add_custom_target(benchmarks DEPENDS call_bench echo_server kernel_bench)
+add_executable(gpu_bench EXCLUDE_FROM_ALL bench/gpu_bench.cc)
+target_link_libraries(gpu_bench PRIVATE opmux_test_process)
+add_custom_target(benchmarks DEPENDS call_bench echo_server gpu_bench kernel_bench)

@@ -28,7 +28,7 @@ struct KernelCall {
   std::byte* scratch = nullptr;  // As much as ScratchBytes asked for, aligned to 64.
 };
 
-// What a device offers to a running kernel.
+// What the CPU offers to a running kernel.
 class RunContext {
  public:
   virtual ~RunContext() = default;
@@ -48,18 +48,23 @@ class RunContext {
   };
 };
 
+// Only the kind of device that a kernel was registered for knows how to run it.
 class Kernel {
  public:
   virtual ~Kernel() = default;
 
   // Asked while planning, so that the memory budget covers it. The call has no data yet.
   virtual int64_t ScratchBytes(const KernelCall& /*call*/, int /*threads*/) const { return 0; }
+};
 
+// The CPU's kind.
+class HostKernel : public Kernel {
+ public:
   virtual absl::Status Run(const KernelCall& call, RunContext& context) const = 0;
 };
 
-// Serves every op of OpKind::kView, on any device: the output already is the input's buffer.
-class ViewKernel final : public Kernel {
+// Serves every op of OpKind::kView: the output already is the input's buffer.
+class ViewKernel final : public HostKernel {
  public:
   absl::Status Run(const KernelCall& /*call*/, RunContext& /*context*/) const override {
     return absl::OkStatus();

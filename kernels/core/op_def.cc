@@ -69,6 +69,14 @@ double PriorSeconds(Complexity complexity) {
 
 std::string OpDef::Id() const { return absl::StrCat(name, "@", version.ToString()); }
 
+std::vector<std::string> OpDef::VariantNames() const {
+  std::vector<std::string> names = {name};
+  for (const AttrDef& attr : attrs) {
+    for (size_t i = 1; i < attr.choices.size(); ++i) names.push_back(name + ":" + attr.choices[i]);
+  }
+  return names;
+}
+
 absl::StatusOr<Signature> Infer(const OpDef& op, absl::Span<const TensorType* const> inputs,
                                 const Attrs& attrs) {
   OPMUX_RETURN_IF_ERROR(CheckArity(op, inputs.size()));

@@ -49,6 +49,10 @@ struct OpDef {
   // "add@1.0.0".
   std::string Id() const;
 
+  // What devices call the formulas of an elementwise op, in the order of its string attribute's
+  // choices: "gelu", "gelu:tanh".
+  std::vector<std::string> VariantNames() const;
+
   std::string name;
   Version version;
   std::string category;

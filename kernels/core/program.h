@@ -19,6 +19,9 @@ struct Program {
   static constexpr size_t kMaxInstructions = 64;
   static constexpr size_t kMaxOperands = 3;
 
+  // Inputs and instructions together. OpenCL promises a kernel only 128 pointers.
+  static constexpr size_t kMaxValues = 120;
+
   // The op's float attributes follow its inputs as rank-0 operands of the compute dtype.
   struct Instruction {
     const OpDef* op = nullptr;

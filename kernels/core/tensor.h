@@ -19,8 +19,8 @@ struct TensorType {
   Shape shape;
 };
 
-// An address in some device's memory, aligned for its elements, and a share in whatever keeps it
-// valid: a pooled allocation, a request or a mapping.
+// An address, aligned for its elements, and a share in whatever keeps it valid: a pooled
+// allocation, a request or a mapping. On a GPU it is a handle that only that device can interpret.
 using Buffer = std::shared_ptr<std::byte>;
 
 // A Buffer for memory that outlives every use of it by other means.

@@ -2,9 +2,9 @@
 // One thread uses a reader.
 #pragma once
 
+#include "kernels/core/walk.h"
 #include "kernels/cpu/loops.h"
 #include "kernels/cpu/scratch.h"
-#include "kernels/cpu/walk.h"
 
 namespace opmux::cpu {
 

@@ -13,10 +13,10 @@
 namespace opmux::cpu {
 namespace {
 
-absl::Status RunGuarded(const Kernel& kernel, const KernelCall& call, RunContext& context) {
+absl::Status RunGuarded(const Launch& launch, const KernelCall& call, RunContext& context) {
   if (!call.HasElements()) return absl::OkStatus();
   try {
-    return kernel.Run(call, context);
+    return static_cast<const HostKernel*>(launch.kernel)->Run(call, context);
   } catch (const RunContext::Interrupted& interrupted) {
     return interrupted.status;
   } catch (const std::bad_alloc&) {
@@ -34,7 +34,7 @@ Strategy StrategyOf(Backend backend, bool split, bool table) {
   return split ? Strategy::kParallel : Strategy::kScalar;
 }
 
-class CpuDevice final : public Device {
+class CpuDevice final : public HostDevice {
  public:
   CpuDevice(Target target, std::unique_ptr<ThreadPool> pool)
       : target_(target), pool_(std::move(pool)), meter_(Clock::now()) {}
@@ -75,14 +75,14 @@ class CpuDevice final : public Device {
     return CompileProgram(program);
   }
 
-  LaunchTime Run(const Launch& launch) override {
+  void Run(Launch& launch) override {
     const Time start = Clock::now();
     ThreadPool* pool = launch.parallel ? pool_.get() : nullptr;
     const bool alone = launch.members.size() == 1;
     TileContext context(pool, alone ? launch.members[0].cancellation : nullptr, meter_);
     if (alone) {
       LaunchMember& member = launch.members[0];
-      member.status = RunGuarded(*launch.kernel, member.call, context);
+      member.status = RunGuarded(launch, member.call, context);
       member.strategy = StrategyOf(launch.backend, context.split(), context.used_table());
     } else {
       RunGroup(launch, pool == nullptr ? 1 : threads(), context);
@@ -90,7 +90,7 @@ class CpuDevice final : public Device {
     const Time end = Clock::now();
     const Duration untiled = end - start - context.elapsed();
     meter_.Add(end, untiled);
-    return {end - start, untiled + context.busy()};
+    launch.time = {end - start, untiled + context.busy()};
   }
 
  private:
@@ -103,7 +103,7 @@ class CpuDevice final : public Device {
       for (int64_t i = members * tile / tiles; i < members * (tile + 1) / tiles; ++i) {
         LaunchMember& member = launch.members[i];
         TileContext own(nullptr, member.cancellation, counted_by_group);
-        member.status = RunGuarded(*launch.kernel, member.call, own);
+        member.status = RunGuarded(launch, member.call, own);
         member.strategy = StrategyOf(launch.backend, tiles > 1, own.used_table());
       }
     });
@@ -117,7 +117,7 @@ class CpuDevice final : public Device {
 
 }  // namespace
 
-std::unique_ptr<Device> MakeCpuDevice(Target target, std::unique_ptr<ThreadPool> pool) {
+std::unique_ptr<HostDevice> MakeCpuDevice(Target target, std::unique_ptr<ThreadPool> pool) {
   return std::make_unique<CpuDevice>(target, std::move(pool));
 }
 

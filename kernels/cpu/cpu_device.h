@@ -10,6 +10,6 @@
 namespace opmux::cpu {
 
 // `target` is for the description: each kernel carries its own loops.
-std::unique_ptr<Device> MakeCpuDevice(Target target, std::unique_ptr<ThreadPool> pool);
+std::unique_ptr<HostDevice> MakeCpuDevice(Target target, std::unique_ptr<ThreadPool> pool);
 
 }  // namespace opmux::cpu

@@ -6,7 +6,7 @@
 namespace opmux::cpu {
 namespace {
 
-class TableKernel final : public Kernel {
+class TableKernel final : public HostKernel {
  public:
   TableKernel(const Loops& loops, KernelFunctions functions)
       : loops_(loops), functions_(functions) {}

@@ -3,10 +3,9 @@
 #include <mutex>
 #include <optional>
 
-#include "kernels/core/status.h"
+#include "kernels/core/walk.h"
 #include "kernels/cpu/kernel_table.h"
 #include "kernels/cpu/tiles.h"
-#include "kernels/cpu/walk.h"
 
 namespace opmux::cpu {
 namespace {
@@ -29,8 +28,7 @@ class Indices {
 
   absl::Status status() const {
     if (!first_bad_) return absl::OkStatus();
-    return Invalid("index ", first_bad_->second, " at position ", first_bad_->first,
-                   " is out of range; it must be 0 or more and below ", size_);
+    return IndexOutOfRange(first_bad_->second, first_bad_->first, size_);
   }
 
  private:

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
-#include "kernels/core/kernel.h"
+#include "kernels/core/layout.h"
 #include "kernels/cpu/loops.h"
 
 namespace opmux::cpu {
@@ -25,10 +25,5 @@ void AddMatmulKernels(KernelTable& table);
 void AddInterpolateKernel(KernelTable& table);
 void AddShapeKernels(KernelTable& table);
 void AddIndexKernels(KernelTable& table);
-
-// The `dim` attribute, for the first input.
-inline int DimOf(const KernelCall& call) {
-  return *ResolveDim(call.attrs->Int("dim"), call.inputs[0].shape().size());
-}
 
 }  // namespace opmux::cpu

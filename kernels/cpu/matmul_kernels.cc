@@ -2,22 +2,18 @@
 #include <cstring>
 
 #include "kernels/core/geometry.h"
+#include "kernels/core/walk.h"
 #include "kernels/cpu/convert.h"
 #include "kernels/cpu/gemm.h"
 #include "kernels/cpu/kernel_table.h"
 #include "kernels/cpu/tiles.h"
-#include "kernels/cpu/walk.h"
 
 namespace opmux::cpu {
 namespace {
 
 class Product {
  public:
-  Product(const KernelCall& call, MatmulShape shape) : call_(call), shape_(std::move(shape)) {
-    if (Elements(shape_.batch_b) == 1 && !shape_.transpose_a) {  // One tall product packs b once.
-      shape_.m *= Elements(shape_.batch);
-      shape_.batch = shape_.batch_a = shape_.batch_b = {};
-    }
+  Product(const KernelCall& call, bool linear) : call_(call), shape_(ProductShape(call, linear)) {
     ChooseTiles();
   }
 
@@ -130,21 +126,13 @@ class Product {
 };
 
 template <bool kLinear>
-Product ProductOf(const KernelCall& call) {
-  const bool transpose_a = !kLinear && call.attrs->Bool("transpose_a");
-  const bool transpose_b = kLinear || call.attrs->Bool("transpose_b");
-  return {call, *MatmulShape::Of(call.inputs[0].shape(), call.inputs[1].shape(), transpose_a,
-                                 transpose_b)};
-}
-
-template <bool kLinear>
 KernelFunctions Multiplying() {
   return {[](const Loops& loops, const KernelCall& call, RunContext& context) {
-            ProductOf<kLinear>(call).Run(loops, context);
+            Product(call, kLinear).Run(loops, context);
             return absl::OkStatus();
           },
           [](const KernelCall& call, int threads) {
-            return ProductOf<kLinear>(call).ScratchBytes(threads);
+            return Product(call, kLinear).ScratchBytes(threads);
           }};
 }
 

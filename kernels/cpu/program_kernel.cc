@@ -71,7 +71,7 @@ Tape Lower(const Program& program) {
   return tape;
 }
 
-class ProgramKernel final : public Kernel {
+class ProgramKernel final : public HostKernel {
  public:
   explicit ProgramKernel(const Program& program) : tape_(Lower(program)), table_(program, tape_) {}
 
@@ -108,12 +108,8 @@ CpuElementKernel::CpuElementKernel(const Loops& loops, const OpDef& op) : loops_
     const auto found = loops.bodies.find(name);
     return found == loops.bodies.end() ? nullptr : &found->second;
   };
-  const auto add = [&](const std::string& name) {
+  for (const std::string& name : op.VariantNames()) {
     variants_.push_back({find(name), find(name + ":fast")});
-  };
-  add(op.name);
-  for (const AttrDef& attr : op.attrs) {
-    for (size_t i = 1; i < attr.choices.size(); ++i) add(op.name + ":" + attr.choices[i]);
   }
   for (const Dtype dtype : kAllDtypes) {
     const auto covered = [dtype](const Variant& variant) {

@@ -3,10 +3,8 @@
 #include <vector>
 
 #include "kernels/core/element.h"
-#include "kernels/core/geometry.h"
 #include "kernels/cpu/kernel_table.h"
 #include "kernels/cpu/tiles.h"
-#include "kernels/cpu/walk.h"
 
 namespace opmux::cpu {
 namespace {
@@ -62,13 +60,12 @@ void Gather(std::byte* to, const std::byte* from, int64_t width, const Walk& wal
   });
 }
 
-// Fills the output from the input, read from `offset` on with `strides`.
-absl::Status Rearrange(const Loops& loops, const KernelCall& call, int64_t offset,
-                       ShapeView strides, RunContext& context) {
+template <Strided (*kSource)(const KernelCall&)>
+absl::Status Rearrange(const Loops& loops, const KernelCall& call, RunContext& context) {
   const TensorRef& y = call.outputs[0];
   const int64_t width = SizeOf(y.dtype());
+  const auto [offset, walk] = kSource(call);
   const std::byte* from = call.inputs[0].data + offset * width;
-  const Walk walk(y.shape(), strides);
   const absl::Span<const Walk::Dim> dims = walk.dims();
   const size_t across = std::ranges::find(dims, 1, &Walk::Dim::stride) - dims.begin();
   if (walk.inner().stride > 1 && across < dims.size()) {
@@ -77,41 +74,6 @@ absl::Status Rearrange(const Loops& loops, const KernelCall& call, int64_t offse
     Gather(y.data, from, width, walk, y.elements(), context);
   }
   return absl::OkStatus();
-}
-
-absl::Status Permute(const Loops& loops, const KernelCall& call, RunContext& context) {
-  const Shape from = RowMajorStrides(call.inputs[0].shape());
-  Shape strides;
-  for (const int64_t dim : call.attrs->Ints("dims")) {
-    strides.push_back(from[*ResolveDim(dim, from.size())]);
-  }
-  return Rearrange(loops, call, 0, strides, context);
-}
-
-absl::Status Flip(const Loops& loops, const KernelCall& call, RunContext& context) {
-  const Shape& shape = call.inputs[0].shape();
-  const DimSet dims = *ResolveDims(call.attrs->Ints("dims"), shape.size());
-  Shape strides = RowMajorStrides(shape);
-  int64_t offset = 0;
-  for (size_t dim = 0; dim < shape.size(); ++dim) {
-    if (!dims[dim]) continue;
-    offset += (shape[dim] - 1) * strides[dim];
-    strides[dim] = -strides[dim];
-  }
-  return Rearrange(loops, call, offset, strides, context);
-}
-
-absl::Status Expand(const Loops& loops, const KernelCall& call, RunContext& context) {
-  return Rearrange(loops, call, 0,
-                   BroadcastStrides(call.inputs[0].shape(), call.outputs[0].shape()), context);
-}
-
-absl::Status Slice(const Loops& loops, const KernelCall& call, RunContext& context) {
-  const SliceRange range = *SliceRange::Of(call.inputs[0].shape(), *call.attrs);
-  Shape strides = RowMajorStrides(call.inputs[0].shape());
-  const int64_t offset = range.start * strides[range.dim];
-  strides[range.dim] *= range.step;
-  return Rearrange(loops, call, offset, strides, context);
 }
 
 bool Crops(const KernelCall& call) {
@@ -126,28 +88,16 @@ absl::Status Pad(const Loops& /*loops*/, const KernelCall& call, RunContext& con
   StoreDouble(y.dtype(), call.attrs->Float("value"), value.data());
   Gather(y.data, value.data(), width, Walk(y.elements(), 0), y.elements(), context);
 
-  const std::vector<int64_t>& pad = call.attrs->Ints("pad");
-  const Shape from_strides = RowMajorStrides(x.shape());
-  const Shape to_strides = RowMajorStrides(y.shape());
-  Shape kept = x.shape();
-  int64_t from_offset = 0;
-  int64_t to_offset = 0;
-  for (size_t pair = 0; 2 * pair < pad.size(); ++pair) {
-    const size_t dim = kept.size() - 1 - pair;
-    const int64_t before = pad[2 * pair];
-    kept[dim] += std::min<int64_t>(before, 0) + std::min<int64_t>(pad[2 * pair + 1], 0);
-    (before < 0 ? from_offset : to_offset) +=
-        std::abs(before) * (before < 0 ? from_strides : to_strides)[dim];
-  }
+  const Padding padding = Padding::Of(call);
   const std::byte* from = x.data;
-  if (Crops(call) && Elements(kept) > 0) {
-    Gather(call.scratch, from + from_offset * width, width, Walk(kept, from_strides),
-           Elements(kept), context);
+  if (Crops(call) && padding.kept > 0) {
+    Gather(call.scratch, from + padding.from.offset * width, width, padding.from.walk, padding.kept,
+           context);
     from = call.scratch;
   }
-  const Walk walk(kept, to_strides);
-  Tiling(Elements(kept), 1).Run(context, [&](int64_t begin, int64_t end, int /*lane*/) {
-    walk.Scatter(y.data + to_offset * width, from + begin * width, width, begin, end - begin);
+  Tiling(padding.kept, 1).Run(context, [&](int64_t begin, int64_t end, int /*lane*/) {
+    padding.to.walk.Scatter(y.data + padding.to.offset * width, from + begin * width, width, begin,
+                            end - begin);
   });
   return absl::OkStatus();
 }
@@ -157,7 +107,6 @@ absl::Status Pad(const Loops& /*loops*/, const KernelCall& call, RunContext& con
 absl::Status Join(const Loops& /*loops*/, const KernelCall& call, RunContext& context) {
   const TensorRef& y = call.outputs[0];
   const int64_t width = SizeOf(y.dtype());
-  const int64_t rows = Axis(y.shape(), *ResolveDim(call.attrs->Int("dim"), y.shape().size())).outer;
   std::vector<int64_t> starts = {0};
   for (const TensorRef& input : call.inputs) starts.push_back(starts.back() + input.elements());
   Tiling(y.elements(), 1).Run(context, [&](int64_t position, int64_t end, int /*lane*/) {
@@ -165,9 +114,9 @@ absl::Status Join(const Loops& /*loops*/, const KernelCall& call, RunContext& co
       const size_t i = std::ranges::upper_bound(starts, position) - starts.begin() - 1;
       const int64_t skip = position - starts[i];
       const int64_t count = std::min(end, starts[i + 1]) - position;
-      Walk({rows, call.inputs[i].elements() / rows}, {y.elements() / rows, 1})
-          .Scatter(y.data + starts[i] / rows * width, call.inputs[i].data + skip * width, width,
-                   skip, count);
+      const Strided to = Joined(call, call.inputs[i], starts[i]);
+      to.walk.Scatter(y.data + to.offset * width, call.inputs[i].data + skip * width, width, skip,
+                      count);
       position += count;
     }
   });
@@ -177,10 +126,10 @@ absl::Status Join(const Loops& /*loops*/, const KernelCall& call, RunContext& co
 }  // namespace
 
 void AddShapeKernels(KernelTable& table) {
-  table["permute"] = {Permute};
-  table["flip"] = {Flip};
-  table["expand"] = {Expand};
-  table["slice"] = {Slice};
+  table["permute"] = {Rearrange<Permuted>};
+  table["flip"] = {Rearrange<Flipped>};
+  table["expand"] = {Rearrange<Expanded>};
+  table["slice"] = {Rearrange<Sliced>};
   table["pad"] = {Pad, [](const KernelCall& call, int /*threads*/) {
                     return Crops(call) ? call.outputs[0].type->bytes() : 0;
                   }};

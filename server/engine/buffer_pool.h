@@ -1,4 +1,4 @@
-// Keeps a device's large buffers for reuse, since fresh memory costs a page fault for each page.
+// Keeps large host buffers for reuse, since fresh memory costs a page fault for each page.
 // Thread-safe. Buffers may outlive the pool.
 #pragma once
 
@@ -13,7 +13,7 @@ namespace opmux {
 
 class BufferPool {
  public:
-  explicit BufferPool(Device& device) : device_(device) {}
+  explicit BufferPool(HostDevice& device) : device_(device) {}
 
   // What Allocate(bytes) takes: at most an eighth more, beyond alignment.
   static int64_t SizeFor(int64_t bytes);
@@ -41,7 +41,7 @@ class BufferPool {
     std::multimap<int64_t, Buffer> idle;  // By size; guarded by `mutex`.
   };
 
-  Device& device_;
+  HostDevice& device_;
   std::shared_ptr<Shelf> shelf_ = std::make_shared<Shelf>();
 };
 

@@ -25,16 +25,16 @@ absl::Status Guarded(absl::FunctionRef<absl::Status()> action) {
 
 }  // namespace
 
-Engine::Engine(const Registry& registry, std::vector<Device*> devices, metrics::Counters& counters,
+Engine::Engine(const Registry& registry, Devices devices, metrics::Counters& counters,
                const EngineOptions& options)
     : registry_(registry),
       devices_(std::move(devices)),
       counters_(counters),
       plan_options_{options.batching.small_elements, options.batching.enabled},
       cache_(counters),
-      pool_(*devices_.front()),
+      pool_(*devices_.cpu),
       budget_(options.memory_budget, pool_, [this] { scheduler_.OnMemoryReleased(); }),
-      executor_(pool_, counters, options.batching.parallel),
+      executor_(*devices_.cpu, pool_, counters, options.batching.parallel),
       scheduler_(*this, devices_, options.batching, options.threads, options.max_queued, counters) {
 }
 
@@ -165,20 +165,23 @@ void Engine::ClearCaches() {
   plans_.Clear();
   cache_.Clear();
   pool_.Clear();
+  for (Accelerator* gpu : devices_.gpus) {
+    gpu->DropCompiledKernels();
+    gpu->Trim(Time::max());
+  }
 }
 
 metrics::Gauges Engine::ReadGauges() const {
   metrics::Gauges gauges = {.queued_requests = scheduler_.queued(),
                             .registered_ops = std::ssize(registry_.snapshot()->List())};
-  for (const Device* device : devices_) {
-    gauges.devices.push_back({.name = device->name(),
-                              .description = device->description(),
-                              .healthy = device->healthy(),
-                              .utilization = device->Utilization(Clock::now()),
-                              .queued = scheduler_.queued(*device)});
-  }
-  gauges.devices.front().memory_used_bytes = budget_.used();
-  gauges.devices.front().memory_budget_bytes = budget_.limit();
+  const auto add = [&](Accelerator* gpu, int64_t used, int64_t limit) {
+    const Device& device = devices_[gpu];
+    gauges.devices.push_back({device.name(), device.description(), device.healthy(),
+                              device.Utilization(Clock::now()), used, limit,
+                              scheduler_.queued(gpu)});
+  };
+  add(nullptr, budget_.used(), budget_.limit());
+  for (Accelerator* gpu : devices_.gpus) add(gpu, gpu->memory_used(), gpu->memory_limit());
   return gauges;
 }
 

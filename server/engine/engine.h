@@ -21,8 +21,8 @@ struct EngineOptions {
 
 class Engine final : private Scheduler::Runner {
  public:
-  // The CPU is the first device. All that the arguments refer to outlives the engine.
-  Engine(const Registry& registry, std::vector<Device*> devices, metrics::Counters& counters,
+  // All that the arguments refer to outlives the engine.
+  Engine(const Registry& registry, Devices devices, metrics::Counters& counters,
          const EngineOptions& options);
   ~Engine() override;
 
@@ -37,7 +37,7 @@ class Engine final : private Scheduler::Runner {
   // Refuses new jobs, and returns whether all others were answered by the deadline.
   bool Drain(Time deadline);
 
-  // Drops plans, prepared kernels with their measured costs, and idle buffers.
+  // Drops plans, prepared and compiled kernels, measured costs and idle buffers.
   void ClearCaches();
 
   metrics::Gauges ReadGauges() const;
@@ -55,7 +55,7 @@ class Engine final : private Scheduler::Runner {
   void Finish(Job& job, absl::StatusOr<Outcome> outcome);
 
   const Registry& registry_;
-  const std::vector<Device*> devices_;
+  const Devices devices_;
   metrics::Counters& counters_;
   const PlanOptions plan_options_;
   KernelCache cache_;

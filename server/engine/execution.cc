@@ -38,28 +38,11 @@ absl::Span<const Plan::Step> Execution::NextLaunch() const {
   return {&plan_.steps[next_], end - next_};
 }
 
-Buffer Execution::Allocate(int64_t bytes, BufferPool& pool) {
-  if (bytes == 0) return nullptr;
-  Buffer buffer = pool.Allocate(bytes);
-  if (buffer == nullptr) {
-    Abort(absl::ResourceExhaustedError(absl::StrCat("the system cannot allocate ",
-                                                    FormatBytes(static_cast<double>(bytes)),
-                                                    "; lower --memory_budget to what it has")));
-  }
-  return buffer;
-}
-
-// A failed value gets a buffer too. A fused step may then read its garbage to compute the outputs
-// that do not depend on it, and nothing that does is ever returned.
-bool Execution::Prepare(const Plan::Step& step, BufferPool& pool) {
+bool Execution::PassFaultsOn(const Plan::Step& step) {
   const PreparedKernel& kernel = *step.kernel;
   bool wanted = false;
   for (size_t out = 0; out < step.outputs.size(); ++out) {
-    const int id = step.outputs[out];
-    Value& output = values_[id];
-    output.buffer = kernel.kind() == OpKind::kView
-                        ? values_[step.inputs[0]].buffer
-                        : Allocate(plan_.graph.values[id].type.bytes(), pool);
+    Value& output = values_[step.outputs[out]];
     for (size_t in = 0; in < step.inputs.size() && output.fault == kNone; ++in) {
       if (kernel.dependencies.empty() || ((kernel.dependencies[out] >> in) & 1) != 0) {
         output.fault = values_[step.inputs[in]].fault;
@@ -67,17 +50,20 @@ bool Execution::Prepare(const Plan::Step& step, BufferPool& pool) {
     }
     wanted |= output.fault == kNone;
   }
-  return wanted && status_.ok();
+  return wanted;
 }
 
 void Execution::Record(const Plan::Step& step, const LaunchMember& member, double seconds) {
-  if (absl::IsCancelled(member.status) || absl::IsDeadlineExceeded(member.status)) {
+  // A step that ran on what an earlier one failed to give has that one's fault.
+  if (step.kernel->gpu != nullptr && !PassFaultsOn(step)) return;
+  if (absl::IsCancelled(member.status) || absl::IsDeadlineExceeded(member.status) ||
+      absl::IsResourceExhausted(member.status)) {
     Abort(member.status);
   } else if (!member.status.ok()) {
     for (const int id : step.outputs) values_[id].fault = static_cast<int>(faults_.size());
     faults_.push_back(plan_.graph.FaultOf(step.nodes[0], member.status));
   }
-  if (!explain_) return;
+  if (!explain_ || step.kernel->transfer) return;
   Outcome::Step& report = steps_.emplace_back();
   report.op_indexes.assign(step.nodes.begin(), step.nodes.end());
   for (const PreparedKernel::Part& part : step.kernel->parts) {
@@ -91,12 +77,13 @@ void Execution::Record(const Plan::Step& step, const LaunchMember& member, doubl
   report.run_seconds = seconds;
 }
 
-void Execution::FinishLaunch() {
+void Execution::FinishLaunch(absl::FunctionRef<void(Buffer, int64_t)> retire) {
   const absl::Span<const Plan::Step> steps = NextLaunch();
   for (const Plan::Step& step : steps) {
     for (const Ids* ids : {&step.inputs, &step.outputs}) {
       for (const int id : *ids) {
-        if (plan_.last_launch[id] == step.launch) values_[id].buffer.reset();
+        if (plan_.last_launch[id] != step.launch || buffer(id) == nullptr) continue;
+        retire(std::move(buffer(id)), type(id).bytes());
       }
     }
   }

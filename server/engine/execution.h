@@ -4,7 +4,6 @@
 
 #include <vector>
 
-#include "server/engine/buffer_pool.h"
 #include "server/engine/plan.h"
 
 namespace opmux {
@@ -27,19 +26,19 @@ class Execution {
 
   // The steps of the next launch.
   absl::Span<const Plan::Step> NextLaunch() const;
+  const PreparedKernel& NextKernel() const { return *plan_.steps[next_].kernel; }
 
-  // Allocates the step's outputs and passes its inputs' faults on. False if it need not run.
-  bool Prepare(const Plan::Step& step, BufferPool& pool);
+  const TensorType& type(int value) const { return plan_.graph.values[value].type; }
+  Buffer& buffer(int value) { return values_[value].buffer; }
 
-  // Null if it has none or there is no memory, which aborts.
-  Buffer Allocate(int64_t bytes, BufferPool& pool);
+  // From the step's inputs to its outputs. False if all have failed, so that it need not run.
+  bool PassFaultsOn(const Plan::Step& step);
 
-  std::byte* data(int value) const { return values_[value].buffer.get(); }
-
+  // For steps in their order, but on a GPU perhaps after later ones have started.
   void Record(const Plan::Step& step, const LaunchMember& member, double seconds);
 
-  // Frees what was needed last by the launch, and moves on.
-  void FinishLaunch();
+  // Hands over the buffers that the launch was the last to need, with their sizes, and moves on.
+  void FinishLaunch(absl::FunctionRef<void(Buffer, int64_t)> retire);
 
   absl::StatusOr<Outcome> TakeOutcome();
 

@@ -1,6 +1,7 @@
-// Runs executions to their end on the calling thread, and measures them. Thread-safe.
+// Runs executions to their end from the calling thread, and measures them. Thread-safe.
 #pragma once
 
+#include "server/engine/buffer_pool.h"
 #include "server/engine/execution.h"
 #include "server/metrics/counters.h"
 
@@ -8,16 +9,19 @@ namespace opmux {
 
 class Executor {
  public:
-  Executor(BufferPool& pool, metrics::Counters& counters, bool parallel_groups)
-      : pool_(pool), counters_(counters), parallel_groups_(parallel_groups) {}
+  Executor(HostDevice& cpu, BufferPool& pool, metrics::Counters& counters, bool parallel_groups)
+      : cpu_(cpu), pool_(pool), counters_(counters), parallel_groups_(parallel_groups) {}
 
-  // They advance together, so that those whose next steps have the same elementwise kernel share a
-  // launch. One that is cancelled stops at its next step or tile.
+  // They advance together, so that those whose next steps have the same elementwise kernel, or are
+  // the same transfer, share a launch. One that is cancelled stops at its next step or tile.
   void Run(absl::Span<Execution> executions) const;
 
  private:
-  void RunLaunch(absl::Span<Execution* const> executions) const;
+  class Backlog;
 
+  void RunOnCpu(absl::Span<Execution* const> executions) const;
+
+  HostDevice& cpu_;
   BufferPool& pool_;
   metrics::Counters& counters_;
   const bool parallel_groups_;

@@ -60,7 +60,7 @@ class Fuser {
       const Graph::Value& value = graph_.values[id];
       if (value.producer == kNone) continue;
       const Graph::Node& from = graph_.nodes[value.producer];
-      visit(value.producer, Fusable(node) && Fusable(from) && node.device == from.device &&
+      visit(value.producer, Fusable(node) && Fusable(from) && node.gpu == from.gpu &&
                                 value.type.shape == graph_.values[node.outputs[0]].type.shape);
     }
   }
@@ -80,6 +80,11 @@ class Fuser {
     return node;
   }
 
+  static bool FitsAProgram(size_t inputs, size_t instructions) {
+    return inputs <= Program::kMaxInputs && instructions <= Program::kMaxInstructions &&
+           inputs + instructions <= Program::kMaxValues;
+  }
+
   // A connected set that is too large for one Program is cut in the order of the request.
   void Assign(int node) {
     State& root = state_[Root(node)];
@@ -87,8 +92,8 @@ class Fuser {
     ForEachEdge(node, [&](int from, bool) {
       if (state_[from].cluster == root.open_cluster) --inputs;
     });
-    if (root.open_cluster == kNone || root.open_inputs + inputs > Program::kMaxInputs ||
-        clusters_[root.open_cluster].size() == Program::kMaxInstructions) {
+    if (root.open_cluster == kNone ||
+        !FitsAProgram(root.open_inputs + inputs, clusters_[root.open_cluster].size() + 1)) {
       root.open_cluster = static_cast<int>(clusters_.size());
       root.open_inputs = 0;
       inputs = graph_.nodes[node].inputs.size();

@@ -16,8 +16,9 @@ absl::Status CheckLength(absl::string_view name) {
 
 class Builder {
  public:
-  Builder(const Batch& batch, const RegistrySnapshot& registry, Devices devices)
-      : batch_(batch), registry_(registry), devices_(devices) {}
+  Builder(const Batch& batch, const RegistrySnapshot& registry, const Devices& devices,
+          bool offload)
+      : batch_(batch), registry_(registry), devices_(devices), offload_(offload) {}
 
   absl::StatusOr<Graph> Build() && {
     ids_.reserve(batch_.inputs.size() + batch_.ops.size());
@@ -89,7 +90,7 @@ class Builder {
     types.resize(op.outputs.size());
     for (size_t i = 0; i < op.outputs.size(); ++i) {
       OPMUX_ASSIGN_OR_RETURN(const int id,
-                             Define({op.outputs[i], std::move(types[i]), index, fault}));
+                             Define({op.outputs[i], std::move(types[i]), index, fault, node.gpu}));
       node.outputs.push_back(id);
     }
     return absl::OkStatus();
@@ -108,8 +109,9 @@ class Builder {
     absl::InlinedVector<const TensorType*, 4> inputs;
     for (const int id : node.inputs) inputs.push_back(&graph_.values[id].type);
     OPMUX_ASSIGN_OR_RETURN(Signature signature, Infer(def, inputs, node.attrs));
-    OPMUX_ASSIGN_OR_RETURN(node.device,
-                           Place(op.device.empty() ? batch_.device : op.device, devices_));
+    OPMUX_ASSIGN_OR_RETURN(node.gpu,
+                           Place(op.device.empty() ? batch_.device : op.device, node, signature));
+    node.device = &devices_[node.gpu];
     node.kernel = node.op->FindKernel(node.device->kind(), signature.dtype);
     if (node.kernel == nullptr) {
       return absl::UnimplementedError(absl::StrCat(node.device->name(), " has no kernel for dtype ",
@@ -121,6 +123,18 @@ class Builder {
     types = std::move(signature.outputs);
     if (def.kind == OpKind::kElementwise) AddConstants(node);
     return absl::OkStatus();
+  }
+
+  absl::StatusOr<Accelerator*> Place(absl::string_view binding, const Graph::Node& node,
+                                     const Signature& signature) const {
+    if (!binding.empty()) return PlaceBound(binding, devices_);
+    if (devices_.gpus.empty()) return nullptr;
+    absl::InlinedVector<Residence, 4> inputs;
+    for (const int id : node.inputs) {
+      inputs.push_back({graph_.values[id].gpu, graph_.values[id].type.bytes()});
+    }
+    return PlaceUnbound(*node.op, signature, inputs,
+                        absl::MakeSpan(devices_.gpus).first(offload_ ? devices_.gpus.size() : 0));
   }
 
   void AddConstants(Graph::Node& node) {
@@ -169,7 +183,8 @@ class Builder {
 
   const Batch& batch_;
   const RegistrySnapshot& registry_;
-  Devices devices_;
+  const Devices& devices_;
+  bool offload_;
   Graph graph_;
   absl::flat_hash_map<absl::string_view, int> ids_;
 };
@@ -177,8 +192,8 @@ class Builder {
 }  // namespace
 
 absl::StatusOr<Graph> Graph::Build(const Batch& batch, const RegistrySnapshot& registry,
-                                   Devices devices) {
-  return Builder(batch, registry, devices).Build();
+                                   const Devices& devices, bool offload) {
+  return Builder(batch, registry, devices, offload).Build();
 }
 
 Fault Graph::FaultOf(int node, const absl::Status& status) const {

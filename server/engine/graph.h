@@ -19,6 +19,7 @@ struct Graph {
     TensorType type;
     int producer = kNone;
     int fault = kNone;
+    Accelerator* gpu = nullptr;
     bool read = false;       // By some op.
     bool requested = false;  // As an output.
 
@@ -32,6 +33,7 @@ struct Graph {
     const RegisteredOp* op = nullptr;
     const KernelDef* kernel = nullptr;
     Device* device = nullptr;
+    Accelerator* gpu = nullptr;
     Dtype dtype = Dtype::kF32;
     double work = 0;
     Attrs attrs;
@@ -40,9 +42,10 @@ struct Graph {
     bool live = false;  // It is sound, and some output needs it.
   };
 
-  // Fails only if the batch is wrong as a whole.
+  // Fails only if the batch is wrong as a whole. Unbound ops leave the CPU for their arithmetic's
+  // sake only with `offload`.
   static absl::StatusOr<Graph> Build(const Batch& batch, const RegistrySnapshot& registry,
-                                     Devices devices);
+                                     const Devices& devices, bool offload);
 
   // "op 3 (add): ...".
   Fault FaultOf(int node, const absl::Status& status) const;

@@ -72,7 +72,9 @@ absl::StatusOr<std::shared_ptr<const PreparedKernel>> KernelCache::Prepare(const
   for (const int node : nodes) prior += prior_of(node);
   auto prepared = std::make_shared<PreparedKernel>(prior);
   const Graph::Node& first = graph.nodes[nodes.front()];
+  prepared->kind = first.def().kind;
   prepared->device = first.device;
+  prepared->gpu = first.gpu;
   prepared->backend = first.kernel->backend;
   prepared->kernel = first.kernel->kernel;
   prepared->throughput = &counters_.Throughput(nodes.size() > 1 ? "fused" : first.def().category);
@@ -87,6 +89,22 @@ absl::StatusOr<std::shared_ptr<const PreparedKernel>> KernelCache::Prepare(const
     Describe(*program, *prepared);
   }
   return prepared;
+}
+
+std::shared_ptr<const PreparedKernel> KernelCache::GetTransfer(Accelerator& gpu,
+                                                               Direction direction) {
+  const std::lock_guard lock(mutex_);
+  std::shared_ptr<const PreparedKernel>& entry = transfers_[{&gpu, direction}];
+  if (entry != nullptr) return entry;
+  constexpr double kSecondsPerByte = 0.1e-9;
+  auto prepared = std::make_shared<PreparedKernel>(kSecondsPerByte);
+  prepared->kernel = gpu.TransferKernel(direction);
+  prepared->transfer = direction;
+  prepared->device = prepared->gpu = &gpu;
+  prepared->throughput = &counters_.Throughput("transfer");
+  const char* name = direction == Direction::kUpload ? "upload" : "download";
+  prepared->parts = {{nullptr, &counters_.Op(name, gpu.name()), 1}};
+  return entry = std::move(prepared);
 }
 
 void KernelCache::Clear() {

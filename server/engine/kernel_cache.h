@@ -26,10 +26,14 @@ struct PreparedKernel {
 
   explicit PreparedKernel(double prior) : cost(prior) {}
 
-  OpKind kind() const { return parts.front().op->def->kind; }
+  // Whether independent steps can run as one launch of it.
+  bool shareable() const { return kind == OpKind::kElementwise || transfer; }
 
   std::shared_ptr<const Kernel> kernel;
+  OpKind kind = OpKind::kGeneral;
+  std::optional<Direction> transfer;  // Then its one part has no op.
   Device* device = nullptr;
+  Accelerator* gpu = nullptr;
   Backend backend = Backend::kScalar;
   std::vector<Part> parts;
   metrics::Histogram* throughput = nullptr;
@@ -51,6 +55,8 @@ class KernelCache {
   absl::StatusOr<std::shared_ptr<const PreparedKernel>> Get(const Graph& graph, const Ids& nodes,
                                                             const Program* program);
 
+  std::shared_ptr<const PreparedKernel> GetTransfer(Accelerator& gpu, Direction direction);
+
   void Clear();
 
  private:
@@ -69,6 +75,8 @@ class KernelCache {
   std::mutex mutex_;  // Guards the rest.
   absl::flat_hash_map<std::string, Entry> entries_;
   uint64_t uses_ = 0;
+  absl::flat_hash_map<std::pair<Accelerator*, Direction>, std::shared_ptr<const PreparedKernel>>
+      transfers_;
 };
 
 }  // namespace opmux

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "kernels/core/status.h"
-#include "server/engine/buffer_pool.h"
 #include "server/engine/fusion.h"
+#include "server/engine/plan_memory.h"
 
 namespace opmux {
 namespace {
@@ -22,17 +22,22 @@ uint8_t VariantOf(const Graph::Node& node) {
 
 class Planner {
  public:
-  Planner(Plan& plan, const PlanOptions& options, bool fast)
-      : plan_(plan), graph_(plan.graph), options_(options), fast_(fast) {}
+  Planner(Plan& plan, KernelCache& cache, const PlanOptions& options, bool fast)
+      : plan_(plan), graph_(plan.graph), cache_(cache), options_(options), fast_(fast) {}
 
-  absl::Status Run(KernelCache& cache) {
+  absl::Status Run() {
     Clusters clusters = Fuse(graph_);
     FindStoredValues(clusters);
     plan_.steps.reserve(clusters.size());
-    for (Cluster& cluster : clusters) OPMUX_RETURN_IF_ERROR(AddStep(std::move(cluster), cache));
-    const auto place = [](const Plan::Step& step) { return std::pair(step.launch, step.nodes[0]); };
+    for (Cluster& cluster : clusters) OPMUX_RETURN_IF_ERROR(AddStep(std::move(cluster)));
+    for (int& id : graph_.outputs) {
+      if (graph_.values[id].fault == kNone) id = Bring(id, nullptr, graph_.values[id].producer);
+    }
+    const auto place = [](const Plan::Step& step) {
+      return std::tuple(step.launch, step.nodes[0], step.outputs[0]);
+    };
     if (!std::ranges::is_sorted(plan_.steps, {}, place)) std::ranges::sort(plan_.steps, {}, place);
-    MeasureMemory();
+    MeasureMemory(plan_);
     return absl::OkStatus();
   }
 
@@ -41,8 +46,6 @@ class Planner {
     int cluster = kNone;  // That produces it.
     bool stored = false;  // It is needed outside that cluster.
     int launch = kNone;   // That produces it.
-    int owner = kNone;    // The value whose allocation it uses; none for an input or a view of one.
-    int users = 0;        // Values that use its allocation and are still needed.
   };
 
   void FindStoredValues(const Clusters& clusters) {
@@ -96,20 +99,20 @@ class Planner {
     return program;
   }
 
-  absl::Status AddStep(Cluster cluster, KernelCache& cache) {
-    Plan::Step& step = plan_.steps.emplace_back();
-    step.nodes = std::move(cluster);
+  absl::Status AddStep(Cluster cluster) {
+    Plan::Step step = {.nodes = std::move(cluster)};
     const Graph::Node& first = graph_.nodes[step.nodes[0]];
     const bool elementwise = first.def().kind == OpKind::kElementwise;
     if (elementwise) {
       const Program program = ProgramOf(step);
-      OPMUX_ASSIGN_OR_RETURN(step.kernel, cache.Get(graph_, step.nodes, &program));
+      OPMUX_ASSIGN_OR_RETURN(step.kernel, cache_.Get(graph_, step.nodes, &program));
     } else {
       step.inputs = first.inputs;
       step.outputs = first.outputs;
       step.attrs = &first.attrs;
-      OPMUX_ASSIGN_OR_RETURN(step.kernel, cache.Get(graph_, step.nodes, nullptr));
+      OPMUX_ASSIGN_OR_RETURN(step.kernel, cache_.Get(graph_, step.nodes, nullptr));
     }
+    for (int& id : step.inputs) id = Bring(id, first.gpu, step.nodes[0]);
     Table<TensorRef> refs;
     AppendRefs(graph_, step, [](int) { return nullptr; }, refs);
     const KernelCall call = CallOf(step, refs.data());
@@ -119,14 +122,14 @@ class Planner {
     }
     const bool small = std::ranges::all_of(
         refs, [this](const TensorRef& ref) { return ref.elements() < options_.small_elements; });
-    ChooseLaunch(step, options_.share_launches && elementwise && small);
     plan_.ops += static_cast<int>(step.nodes.size());
     plan_.small_tensors &= small;
+    Append(std::move(step), options_.share_launches && elementwise && small);
     return absl::OkStatus();
   }
 
   // A step joins the last launch of its kernel if its inputs are ready by then.
-  void ChooseLaunch(Plan::Step& step, bool may_share) {
+  void Append(Plan::Step step, bool may_share) {
     step.launch = launches_;
     if (may_share) {
       int& open = open_launches_.try_emplace(step.kernel.get(), launches_).first->second;
@@ -136,64 +139,68 @@ class Planner {
     }
     if (step.launch == launches_) ++launches_;
     for (const int id : step.outputs) values_[id].launch = step.launch;
+    plan_.steps.push_back(std::move(step));
   }
 
-  // Follows what the executor will allocate and free.
-  void MeasureMemory() {
-    plan_.last_launch.assign(graph_.values.size(), kNone);
-    for (const Plan::Step& step : plan_.steps) {
-      for (const int id : step.inputs) plan_.last_launch[id] = step.launch;
-      for (const int id : step.outputs) plan_.last_launch[id] = step.launch;
-    }
-    for (const int id : graph_.outputs) plan_.last_launch[id] = Plan::kKept;
-
-    const auto size_of = [this](int id) {
-      return static_cast<double>(BufferPool::SizeFor(graph_.values[id].type.bytes()));
-    };
-    double live = 0;
-    double freed = 0;  // When the launch ends.
-    for (size_t i = 0; i < plan_.steps.size(); ++i) {
-      const Plan::Step& step = plan_.steps[i];
-      if (i > 0 && step.launch != plan_.steps[i - 1].launch) live -= std::exchange(freed, 0);
-      const bool view = step.kernel->kind() == OpKind::kView;
-      for (const int id : step.outputs) {
-        const int owner = values_[id].owner = view ? values_[step.inputs[0]].owner : id;
-        if (owner != kNone) ++values_[owner].users;
-        if (!view) live += size_of(id);
-      }
-      const auto scratch = static_cast<double>(BufferPool::SizeFor(step.scratch_bytes));
-      live += scratch;
-      freed += scratch;
-      plan_.peak_bytes = std::max(plan_.peak_bytes, live);
-      for (const Ids* ids : {&step.inputs, &step.outputs}) {
-        for (const int id : *ids) {
-          if (plan_.last_launch[id] != step.launch) continue;
-          const int owner = std::exchange(values_[id].owner, kNone);
-          if (owner != kNone && --values_[owner].users == 0) freed += size_of(owner);
-        }
-      }
-    }
-    plan_.result_bytes = live - freed;
+  // The value's copy on `gpu`, or on the host; it adds the transfers that this takes.
+  int Bring(int id, Accelerator* gpu, int node) {
+    Accelerator* from = graph_.values[id].gpu;
+    if (from == gpu) return id;
+    if (const auto found = copies_.find({id, gpu}); found != copies_.end()) return found->second;
+    const int source = gpu == nullptr ? id : Bring(id, nullptr, node);
+    const int copy = copies_[{id, gpu}] = static_cast<int>(graph_.values.size());
+    graph_.values.push_back({graph_.values[id].name, graph_.values[id].type, node, kNone, gpu});
+    values_.emplace_back();
+    const int64_t bytes = graph_.values[id].type.bytes();
+    Plan::Step step = {.kernel = gpu != nullptr ? cache_.GetTransfer(*gpu, Direction::kUpload)
+                                                : cache_.GetTransfer(*from, Direction::kDownload),
+                       .nodes = {node},
+                       .inputs = {source},
+                       .outputs = {copy},
+                       .work = static_cast<double>(bytes)};
+    // A large upload waits until it is needed, which keeps the peak low.
+    constexpr int64_t kLargestEarlyUpload = 256 << 10;
+    Append(std::move(step), /*may_share=*/gpu == nullptr || bytes <= kLargestEarlyUpload);
+    return copy;
   }
 
   Plan& plan_;
-  const Graph& graph_;
+  Graph& graph_;
+  KernelCache& cache_;
   const PlanOptions& options_;
   bool fast_;
   Table<ValueState> values_;
   int launches_ = 0;
   absl::flat_hash_map<const PreparedKernel*, int> open_launches_;
+  absl::flat_hash_map<std::pair<int, Accelerator*>, int> copies_;
 };
+
+absl::Status CheckGpuMemory(const Plan& plan) {
+  for (const auto& [gpu, bytes] : plan.gpus) {
+    const auto limit = static_cast<double>(gpu->memory_limit());
+    if (bytes <= limit) continue;
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "the batch needs ", FormatBytes(bytes), " on ", gpu->name(), ", whose budget is ",
+        FormatBytes(limit), "; split it, or raise --gpu_memory_budget"));
+  }
+  return absl::OkStatus();
+}
 
 }  // namespace
 
 absl::StatusOr<Plan> Plan::Make(const Batch& batch,
-                                std::shared_ptr<const RegistrySnapshot> registry, Devices devices,
-                                KernelCache& cache, const PlanOptions& options) {
-  Plan plan;
-  plan.registry = std::move(registry);
-  OPMUX_ASSIGN_OR_RETURN(plan.graph, Graph::Build(batch, *plan.registry, devices));
-  OPMUX_RETURN_IF_ERROR(Planner(plan, options, batch.fast).Run(cache));
+                                std::shared_ptr<const RegistrySnapshot> registry,
+                                const Devices& devices, KernelCache& cache,
+                                const PlanOptions& options) {
+  const auto make = [&](bool offload) -> absl::StatusOr<Plan> {
+    Plan plan = {registry};
+    OPMUX_ASSIGN_OR_RETURN(plan.graph, Graph::Build(batch, *registry, devices, offload));
+    OPMUX_RETURN_IF_ERROR(Planner(plan, cache, options, batch.fast).Run());
+    OPMUX_RETURN_IF_ERROR(CheckGpuMemory(plan));
+    return plan;
+  };
+  absl::StatusOr<Plan> plan = make(/*offload=*/true);
+  if (absl::IsResourceExhausted(plan.status())) return make(/*offload=*/false);
   return plan;
 }
 

@@ -18,7 +18,7 @@ struct PlanOptions {
 struct Plan {
   struct Step {
     std::shared_ptr<const PreparedKernel> kernel;
-    Ids nodes;
+    Ids nodes;  // For a transfer, the one that it serves.
     Ids inputs;
     Ids outputs;
     const Attrs* attrs = nullptr;
@@ -26,14 +26,22 @@ struct Plan {
     int64_t scratch_bytes = 0;
     int launch = 0;  // Steps of one launch are adjacent and independent.
   };
+  struct GpuUse {
+    Accelerator* gpu;
+    double peak_bytes = 0;
+  };
   static constexpr int kKept = std::numeric_limits<int>::max();
 
   static absl::StatusOr<Plan> Make(const Batch& batch,
                                    std::shared_ptr<const RegistrySnapshot> registry,
-                                   Devices devices, KernelCache& cache, const PlanOptions& options);
+                                   const Devices& devices, KernelCache& cache,
+                                   const PlanOptions& options);
 
   // From the latest measurements.
   double PredictSeconds() const;
+
+  // The GPU whose workers run it, or null for the CPU's.
+  Accelerator* home() const { return gpus.empty() ? nullptr : gpus.front().gpu; }
 
   std::shared_ptr<const RegistrySnapshot> registry;
   Graph graph;
@@ -43,10 +51,11 @@ struct Plan {
   int ops = 0;                // That will run.
   bool small_tensors = true;  // Of all that they read and write.
 
-  // Beyond the inputs: the most that is allocated at once, and what remains at the end. They are
-  // doubles because a batch can ask for more than an integer counts.
+  // On the host, beyond the inputs: the most that is allocated at once, and what remains at the
+  // end. They are doubles because a batch can ask for more than an integer counts.
   double peak_bytes = 0;
   double result_bytes = 0;
+  std::vector<GpuUse> gpus;
 };
 
 // What a kernel sees of a step's tensors.

@@ -7,7 +7,8 @@ std::shared_ptr<const PlannedBatch> PlanCache::Find(absl::string_view signature,
   const std::lock_guard lock(mutex_);
   const auto found = entries_.find(signature);
   if (found == entries_.end() || found->second->plan.registry.get() != &registry) return nullptr;
-  return found->second;
+  const auto healthy = [](const Plan::GpuUse& use) { return use.gpu->healthy(); };
+  return std::ranges::all_of(found->second->plan.gpus, healthy) ? found->second : nullptr;
 }
 
 void PlanCache::Add(absl::string_view signature, std::shared_ptr<const PlannedBatch> planned,

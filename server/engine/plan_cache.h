@@ -20,7 +20,7 @@ struct PlannedBatch {
 
 class PlanCache {
  public:
-  // Null also if the registry has changed since.
+  // Null also if the registry has changed since, or a device that it uses has failed.
   std::shared_ptr<const PlannedBatch> Find(absl::string_view signature,
                                            const RegistrySnapshot& registry);
 

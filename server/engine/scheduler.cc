@@ -18,18 +18,23 @@ constexpr double kCheapSeconds = 100e-6;
 
 constexpr Duration kRestAfter = std::chrono::seconds(2);
 
+// Of the memory of the GPU that runs it.
+double GpuBytes(const Plan& plan) { return plan.gpus.empty() ? 0 : plan.gpus.front().peak_bytes; }
+
 }  // namespace
 
-Scheduler::Scheduler(Runner& runner, Devices devices, const BatcherOptions& batching, int threads,
-                     int64_t max_queued, metrics::Counters& counters)
-    : runner_(runner),
-      batching_(batching),
-      threads_(threads),
-      max_queued_(max_queued),
-      counters_(counters) {
-  for (Device* device : devices) groups_.push_back({device, Batcher(batching)});
+Scheduler::Scheduler(Runner& runner, const Devices& devices, const BatcherOptions& batching,
+                     int threads, int64_t max_queued, metrics::Counters& counters)
+    : runner_(runner), batching_(batching), max_queued_(max_queued), counters_(counters) {
+  pools_.emplace_back(nullptr, threads, batching);
+  for (Accelerator* gpu : devices.gpus) pools_.emplace_back(gpu, gpu->threads(), batching);
   // One more than may run, so that someone watches the batchers' deadlines while all are busy.
-  for (int i = 0; i <= threads; ++i) workers_.emplace_back([this] { Work(); });
+  for (int i = 0; i <= threads; ++i) workers_.emplace_back([this] { WorkForCpu(); });
+  for (Pool& pool : pools_) {
+    for (int i = 0; pool.gpu != nullptr && i < pool.most_running; ++i) {
+      workers_.emplace_back([this, &pool] { WorkForGpu(pool); });
+    }
+  }
 }
 
 Scheduler::~Scheduler() {
@@ -37,8 +42,19 @@ Scheduler::~Scheduler() {
     const Lock lock(mutex_);
     stopping_ = true;
   }
-  wake_.notify_all();
+  for (Pool& pool : pools_) pool.wake.notify_all();
   for (std::thread& worker : workers_) worker.join();
+}
+
+// With some to spare: what is in use may not be theirs to free, and the allocator rounds up.
+bool Scheduler::Pool::HasRoomFor(double gpu_bytes) const {
+  return claimed_bytes + gpu_bytes + static_cast<double>(gpu->memory_used()) <=
+         0.75 * static_cast<double>(gpu->memory_limit());
+}
+
+Scheduler::Pool& Scheduler::PoolOf(const Job& job) {
+  if (job.planned_ == nullptr) return cpu();
+  return *std::ranges::find(pools_, job.planned_->plan.home(), &Pool::gpu);
 }
 
 absl::Status Scheduler::CheckRoom() {
@@ -54,13 +70,14 @@ absl::Status Scheduler::PrepareLater(const std::shared_ptr<Job>& job) {
   ++queued_;
   job->rank_ = Rank{Time(), ++sequence_};
   unprepared_.emplace(*job->rank_, Task{{job}});
-  wake_.notify_one();
+  cpu().wake.notify_one();
   return absl::OkStatus();
 }
 
 absl::Status Scheduler::Schedule(const std::shared_ptr<Job>& job, Caller caller) {
   const Plan& plan = job->planned_->plan;
   const Time now = job->ready_;
+  Pool& pool = PoolOf(*job);
   Tasks tasks;
   Tasks* here = caller == Caller::kWorker ? nullptr : &tasks;
   Lock lock(mutex_);
@@ -69,17 +86,16 @@ absl::Status Scheduler::Schedule(const std::shared_ptr<Job>& job, Caller caller)
   // A group must never wait for memory, so its members claim theirs first.
   if (batching_.enabled && plan.small_tensors && plan.ops > 0 && plan.ops < batching_.max_size &&
       job->memory_->TryClaim()) {
-    Group& group = *std::ranges::find(groups_, plan.steps[0].kernel->device, &Group::device);
-    if (!group.batcher.HasRoomFor(plan.ops)) Close(group, Flush::kFull, now, here);
-    group.batcher.Add(
+    if (!pool.batcher.HasRoomFor(plan.ops)) Close(pool, Flush::kFull, now, here);
+    pool.batcher.Add(
         now, {plan.ops, job->predicted_seconds_, job->batch().flush, small_unanswered_++ > 0});
-    group.task.jobs.push_back(job);
+    pool.group.jobs.push_back(job);
+    pool.group.gpu_bytes += GpuBytes(plan);
   } else {
-    for (Group& group : groups_) {
-      if (job->batch().flush && !group.task.jobs.empty())
-        Close(group, Flush::kRequested, now, here);
+    for (Pool& each : pools_) {
+      if (job->batch().flush && !each.group.jobs.empty()) Close(each, Flush::kRequested, now, here);
     }
-    Dispatch({{job}}, now, here);
+    Dispatch(pool, {.jobs = {job}, .gpu_bytes = GpuBytes(plan)}, now, here);
   }
   Settle(lock, now, caller == Caller::kPolling, here);
   return absl::OkStatus();
@@ -92,35 +108,33 @@ bool Scheduler::Poll(bool more_ready) {
 }
 
 bool Scheduler::Settle(Lock& lock, Time now, bool more_ready, Tasks* here) {
-  CloseDue(now, more_ready, here);
+  for (Pool& pool : pools_) CloseIfDue(pool, now, more_ready, here);
   const bool open = NextDeadline() != Time::max();
   lock.unlock();
   // While the caller polls, it watches the deadline, and no worker need wake.
-  if (open && !more_ready) wake_.notify_one();
+  if (open && !more_ready) cpu().wake.notify_one();
   if (here != nullptr) {
     for (const Task& task : *here) Run(task);
   }
   return open && more_ready;
 }
 
-void Scheduler::CloseDue(Time now, bool more_ready, Tasks* here) {
-  for (Group& group : groups_) {
-    if (group.task.jobs.empty()) continue;
-    const std::optional<Flush> reason =
-        draining_ ? Flush::kDrain : group.batcher.Due(now, {more_ready, running_ >= threads_});
-    if (reason) Close(group, *reason, now, here);
-  }
+void Scheduler::CloseIfDue(Pool& pool, Time now, bool more_ready, Tasks* here) {
+  if (pool.group.jobs.empty()) return;
+  const std::optional<Flush> reason =
+      draining_ ? Flush::kDrain : pool.batcher.Due(now, {more_ready, pool.busy()});
+  if (reason) Close(pool, *reason, now, here);
 }
 
-void Scheduler::Close(Group& group, Flush reason, Time now, Tasks* here) {
-  Task task = std::exchange(group.task, {});
-  task.group_size = group.batcher.Close();
+void Scheduler::Close(Pool& pool, Flush reason, Time now, Tasks* here) {
+  Task task = std::exchange(pool.group, {});
+  task.group_size = pool.batcher.Close();
   counters_[reason].Add();
   counters_.group_size.Observe(task.group_size);
-  Dispatch(std::move(task), now, here);
+  Dispatch(pool, std::move(task), now, here);
 }
 
-void Scheduler::Dispatch(Task task, Time now, Tasks* here) {
+void Scheduler::Dispatch(Pool& pool, Task task, Time now, Tasks* here) {
   int priority = std::numeric_limits<int>::min();
   double seconds = 0;
   for (const std::shared_ptr<Job>& job : task.jobs) {
@@ -129,38 +143,58 @@ void Scheduler::Dispatch(Task task, Time now, Tasks* here) {
   }
   const Rank rank = Rank::Of(now, priority, seconds, ++sequence_);
   last_dispatch_ = now;
-  if (here != nullptr && seconds < kCheapSeconds &&
-      (queue_.empty() || rank < queue_.begin()->first) && task.jobs[0]->memory_->TryClaim()) {
+  if (here != nullptr && pool.gpu == nullptr && seconds < kCheapSeconds &&
+      (pool.queue.empty() || rank < pool.queue.begin()->first) &&
+      task.jobs[0]->memory_->TryClaim()) {
     queued_ -= std::ssize(task.jobs);
     here->push_back(std::move(task));
     return;
   }
   if (task.group_size == 0) task.jobs[0]->rank_ = rank;
-  queue_.emplace(rank, std::move(task));
-  wake_.notify_one();
+  pool.queue.emplace(rank, std::move(task));
+  pool.wake.notify_one();
 }
 
 Time Scheduler::NextDeadline() const {
   Time deadline = Time::max();
-  for (const Group& group : groups_) deadline = std::min(deadline, group.batcher.deadline());
+  for (const Pool& pool : pools_) deadline = std::min(deadline, pool.batcher.deadline());
   return deadline;
 }
 
-std::optional<Task> Scheduler::TakeRunnable() {
+std::optional<Task> Scheduler::TakeRunnable(Pool& pool) {
   // Set before trying, so that no release goes unnoticed.
-  short_of_memory_ = !queue_.empty();
-  for (auto next = queue_.begin(); next != queue_.end(); ++next) {
+  pool.short_of_memory = !pool.queue.empty();
+  for (auto next = pool.queue.begin(); next != pool.queue.end(); ++next) {
+    if (pool.gpu != nullptr && pool.running > 0 && !pool.HasRoomFor(next->second.gpu_bytes)) {
+      return std::nullopt;
+    }
     Job& job = *next->second.jobs[0];
     // While running work may yet free what the first task needs, no other takes memory before it.
     // When none runs, unsent replies hold the memory, and their clients must not stall everyone.
-    const bool may_claim = next == queue_.begin() || running_ == 0;
+    const bool may_claim = next == pool.queue.begin() || pool.running == 0;
     if (!(may_claim ? job.memory_->TryClaim() : job.memory_->claimed())) continue;
-    short_of_memory_ = next != queue_.begin();
+    pool.short_of_memory = next != pool.queue.begin();
     job.rank_.reset();
     queued_ -= std::ssize(next->second.jobs);
-    return std::move(queue_.extract(next).mapped());
+    return std::move(pool.queue.extract(next).mapped());
   }
   return std::nullopt;
+}
+
+// A GPU's round trip is often longer than the window, and costs the same however much it carries.
+void Scheduler::JoinWaitingGroups(Pool& pool, Task& task) {
+  while (task.group_size > 0 && !pool.queue.empty()) {
+    Task& next = pool.queue.begin()->second;
+    if (next.group_size == 0 || task.group_size + next.group_size > batching_.max_size ||
+        !pool.HasRoomFor(task.gpu_bytes + next.gpu_bytes)) {
+      return;
+    }
+    task.group_size += next.group_size;
+    task.gpu_bytes += next.gpu_bytes;
+    queued_ -= std::ssize(next.jobs);
+    std::ranges::move(next.jobs, std::back_inserter(task.jobs));
+    pool.queue.erase(pool.queue.begin());
+  }
 }
 
 void Scheduler::Run(const Task& task) {
@@ -169,31 +203,32 @@ void Scheduler::Run(const Task& task) {
   runner_.Run(task);
 }
 
-void Scheduler::Work() {
+void Scheduler::WorkForCpu() {
   pthread_setname_np(pthread_self(), "opmux-worker");
   prctl(PR_SET_TIMERSLACK, 1000);  // The default of 50 us is half a window.
+  Pool& pool = cpu();
   Lock lock(mutex_);
   const auto unlocked = [&](int running, auto action) {
-    running_ += running;
-    if (!queue_.empty() || !unprepared_.empty() || NextDeadline() != Time::max())
-      wake_.notify_one();
+    pool.running += running;
+    if (!pool.queue.empty() || !unprepared_.empty() || NextDeadline() != Time::max())
+      pool.wake.notify_one();
     lock.unlock();
     action();
     lock.lock();
-    running_ -= running;
+    pool.running -= running;
   };
   while (!stopping_) {
     const Time now = Clock::now();
     Tasks tasks;
-    CloseDue(now, /*more_ready=*/false, &tasks);
-    if (tasks.empty() && running_ < threads_) {
+    for (Pool& each : pools_) CloseIfDue(each, now, /*more_ready=*/false, &tasks);
+    if (tasks.empty() && pool.running < pool.most_running) {
       // Preparing comes first, because until then a job's priority is unknown.
       if (!unprepared_.empty()) {
         std::shared_ptr<Job> job = Remove(*unprepared_.begin()->second.jobs[0]);
         unlocked(1, [&] { runner_.Prepare(std::move(job)); });
         continue;
       }
-      if (std::optional<Task> task = TakeRunnable()) {
+      if (std::optional<Task> task = TakeRunnable(pool)) {
         unlocked(1, [&] { Run(*std::exchange(task, std::nullopt)); });
         last_dispatch_ = Clock::now();
         continue;
@@ -203,11 +238,41 @@ void Scheduler::Work() {
       unlocked(0, [&] {
         for (const Task& task : std::exchange(tasks, {})) Run(task);
       });
-    } else if (running_ == 0 && now - kRestAfter >= last_dispatch_) {
+    } else if (pool.running == 0 && now - kRestAfter >= last_dispatch_) {
       last_dispatch_ = Time::max();
       unlocked(0, [&] { runner_.Rest(); });
     } else {
-      wake_.wait_until(lock, std::min(NextDeadline(), now + kRestAfter));
+      pool.wake.wait_until(lock, std::min(NextDeadline(), now + kRestAfter));
+    }
+  }
+}
+
+void Scheduler::WorkForGpu(Pool& pool) {
+  pthread_setname_np(pthread_self(), "opmux-gpu");
+  Time next_trim = Clock::now();
+  Lock lock(mutex_);
+  while (!stopping_) {
+    const Time now = Clock::now();
+    CloseIfDue(pool, now, /*more_ready=*/false, nullptr);
+    if (now >= next_trim) {
+      next_trim = now + kRestAfter / 2;
+      lock.unlock();
+      pool.gpu->Trim(now - kRestAfter);
+      lock.lock();
+    } else if (std::optional<Task> task = TakeRunnable(pool)) {
+      JoinWaitingGroups(pool, *task);
+      const double bytes = task->gpu_bytes;
+      ++pool.running;
+      pool.claimed_bytes += bytes;
+      if (!pool.queue.empty()) pool.wake.notify_one();
+      lock.unlock();
+      Run(*std::exchange(task, std::nullopt));
+      lock.lock();
+      --pool.running;
+      pool.claimed_bytes -= bytes;
+      last_dispatch_ = Clock::now();
+    } else {
+      pool.wake.wait_until(lock, next_trim);
     }
   }
 }
@@ -215,13 +280,13 @@ void Scheduler::Work() {
 std::shared_ptr<Job> Scheduler::Withdraw(Job& job) {
   const Lock lock(mutex_);
   if (!job.rank_) return nullptr;
-  wake_.notify_one();  // It may have held back others while it waited for memory.
+  PoolOf(job).wake.notify_one();  // It may have held back others while it waited for memory.
   return Remove(job);
 }
 
 std::shared_ptr<Job> Scheduler::Remove(Job& job) {
   --queued_;
-  std::map<Rank, Task>& line = job.planned_ == nullptr ? unprepared_ : queue_;
+  std::map<Rank, Task>& line = job.planned_ == nullptr ? unprepared_ : PoolOf(job).queue;
   return std::move(line.extract(*std::exchange(job.rank_, std::nullopt)).mapped().jobs[0]);
 }
 
@@ -232,9 +297,11 @@ void Scheduler::Drain() {
 }
 
 void Scheduler::OnMemoryReleased() {
-  if (!short_of_memory_) return;
-  const Lock lock(mutex_);
-  wake_.notify_one();
+  for (Pool& pool : pools_) {
+    if (!pool.short_of_memory) continue;
+    const Lock lock(mutex_);
+    pool.wake.notify_one();
+  }
 }
 
 int64_t Scheduler::queued() const {
@@ -242,17 +309,11 @@ int64_t Scheduler::queued() const {
   return queued_;
 }
 
-int64_t Scheduler::queued(const Device& device) const {
+int64_t Scheduler::queued(const Accelerator* gpu) const {
   const Lock lock(mutex_);
-  int64_t count = device.kind() == DeviceKind::kCpu ? std::ssize(unprepared_) : 0;
-  const auto add = [&](const Task& task) {
-    for (const std::shared_ptr<Job>& job : task.jobs) {
-      const std::vector<Plan::Step>& steps = job->planned_->plan.steps;
-      count += !steps.empty() && steps[0].kernel->device == &device ? 1 : 0;
-    }
-  };
-  for (const Group& group : groups_) add(group.task);
-  for (const auto& [rank, task] : queue_) add(task);
+  const Pool& pool = *std::ranges::find(pools_, gpu, &Pool::gpu);
+  int64_t count = std::ssize(pool.group.jobs) + (gpu == nullptr ? std::ssize(unprepared_) : 0);
+  for (const auto& [rank, task] : pool.queue) count += std::ssize(task.jobs);
   return count;
 }
 

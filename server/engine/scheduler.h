@@ -1,9 +1,10 @@
-// Decides what runs when and on which thread: it gathers small jobs in the batchers, orders the
-// rest in a queue, and owns the workers. Thread-safe. No callback runs under its lock.
+// Decides what runs when and on which thread. Each device has a batcher that gathers small jobs, a
+// queue, and workers. Thread-safe. No callback runs under its lock.
 #pragma once
 
 #include <atomic>
 #include <condition_variable>
+#include <deque>
 #include <map>
 #include <mutex>
 #include <thread>
@@ -17,7 +18,8 @@ namespace opmux {
 // One job, or a batcher's group.
 struct Task {
   absl::InlinedVector<std::shared_ptr<Job>, 1> jobs;
-  int group_size = 0;  // In ops; 0 if it bypassed the batcher.
+  int group_size = 0;    // In ops; 0 if it bypassed the batcher.
+  double gpu_bytes = 0;  // The most that it takes on the GPU that runs it.
 };
 
 // What the thread that brings a job can do for it.
@@ -37,7 +39,7 @@ class Scheduler {
     virtual void Rest() = 0;                             // Nothing has run for some seconds.
   };
 
-  Scheduler(Runner& runner, Devices devices, const BatcherOptions& batching, int threads,
+  Scheduler(Runner& runner, const Devices& devices, const BatcherOptions& batching, int threads,
             int64_t max_queued, metrics::Counters& counters);
   ~Scheduler();  // No job may remain.
 
@@ -59,46 +61,60 @@ class Scheduler {
 
   // Jobs that wait, in all or for one device. Until it is planned, a job waits for the CPU.
   int64_t queued() const;
-  int64_t queued(const Device& device) const;
+  int64_t queued(const Accelerator* gpu) const;
 
  private:
-  struct Group {
-    Device* device;
+  // One device's share.
+  struct Pool {
+    Pool(Accelerator* device, int threads, const BatcherOptions& batching)
+        : gpu(device), most_running(threads), batcher(batching) {}
+
+    bool busy() const { return running >= (gpu == nullptr ? most_running : 1); }
+    bool HasRoomFor(double gpu_bytes) const;  // Beside the tasks that run.
+
+    Accelerator* const gpu;
+    const int most_running;
+    std::condition_variable wake;
+    std::atomic<bool> short_of_memory = false;
+
+    // Guarded by the scheduler's lock.
     Batcher batcher;
-    Task task;
+    Task group;
+    std::map<Rank, Task> queue;
+    int running = 0;
+    double claimed_bytes = 0;  // Of the GPU's memory, by the tasks that run.
   };
   using Lock = std::unique_lock<std::mutex>;
   using Tasks = absl::InlinedVector<Task, 1>;
 
   // These need the lock. Where `here` is given, it takes tasks that the caller should run itself.
   absl::Status CheckRoom();
-  void Close(Group& group, metrics::Flush reason, Time now, Tasks* here);
-  void CloseDue(Time now, bool more_ready, Tasks* here);
-  void Dispatch(Task task, Time now, Tasks* here);
+  void Close(Pool& pool, metrics::Flush reason, Time now, Tasks* here);
+  void CloseIfDue(Pool& pool, Time now, bool more_ready, Tasks* here);
+  void Dispatch(Pool& pool, Task task, Time now, Tasks* here);
   Time NextDeadline() const;
-  std::optional<Task> TakeRunnable();
+  std::optional<Task> TakeRunnable(Pool& pool);
+  void JoinWaitingGroups(Pool& pool, Task& task);
   std::shared_ptr<Job> Remove(Job& job);
 
+  Pool& cpu() { return pools_.front(); }
+  Pool& PoolOf(const Job& job);
   bool Settle(Lock& lock, Time now, bool more_ready, Tasks* here);
   void Run(const Task& task);
-  void Work();
+  void WorkForCpu();
+  void WorkForGpu(Pool& pool);
 
   Runner& runner_;
   const BatcherOptions batching_;
-  const int threads_;
   const int64_t max_queued_;
   metrics::Counters& counters_;
   std::atomic<int> small_unanswered_ = 0;
-  std::atomic<bool> short_of_memory_ = false;
+  std::deque<Pool> pools_;  // The CPU's comes first.
 
-  mutable std::mutex mutex_;  // Guards the rest.
-  std::condition_variable wake_;
-  std::vector<Group> groups_;
+  mutable std::mutex mutex_;         // Guards the rest.
   std::map<Rank, Task> unprepared_;  // In order of arrival.
-  std::map<Rank, Task> queue_;
-  int64_t queued_ = 0;  // Jobs in those three.
+  int64_t queued_ = 0;               // Jobs there, in groups and in queues.
   uint64_t sequence_ = 0;
-  int running_ = 0;  // Workers.
   Time last_dispatch_ = Time::max();
   bool draining_ = false;
   bool stopping_ = false;

@@ -1,67 +1,12 @@
 // What a call costs: one add of 256 floats beside a bare echo of the same bytes, and the idle
 // daemon. Prints one JSON object. All traffic is on loopback and stops after a fixed count.
-#include <grpcpp/generic/generic_stub.h>
-#include <grpcpp/impl/codegen/proto_utils.h>
-
-#include <algorithm>
-#include <iostream>
-#include <map>
 #include <numeric>
 #include <thread>
 
-#include "absl/strings/str_join.h"
-#include "tests/support/process.h"
+#include "tests/bench/drive.h"
 
 namespace opmux::test {
 namespace {
-
-using Clock = std::chrono::steady_clock;
-
-double SecondsSince(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
-}
-
-double Median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
-}
-
-struct Sample {
-  double median_seconds;
-  double calls_per_second;
-};
-
-// With messages for types, it also serialises each request and parses each reply.
-template <class Request, class Response>
-Sample Drive(const Client& client, const Request& request, int in_flight, int calls,
-             const std::function<bool(const Response&)>& right) {
-  struct Call {
-    grpc::ClientContext context;
-    Response response;
-    grpc::Status status;
-    Clock::time_point start = Clock::now();
-  };
-  const std::string method = "/opmux.v1.DispatchService/ExecuteBatch";
-  grpc::TemplatedGenericStub<Request, Response> stub(client.channel());
-  grpc::CompletionQueue queue;
-  std::vector<double> latencies;
-  const Clock::time_point start = Clock::now();
-  for (int started = 0; std::ssize(latencies) < calls;) {
-    for (; started < std::min<int64_t>(calls, std::ssize(latencies) + in_flight); ++started) {
-      auto* call = new Call;
-      const auto reader = stub.PrepareUnaryCall(&call->context, method, request, &queue);
-      reader->StartCall();
-      reader->Finish(&call->response, &call->status, call);
-    }
-    void* tag = nullptr;
-    bool ok = false;
-    queue.Next(&tag, &ok);
-    const std::unique_ptr<Call> call(static_cast<Call*>(tag));
-    latencies.push_back(SecondsSince(call->start));
-    if (!call->status.ok() || !right(call->response)) throw std::runtime_error("a wrong reply");
-  }
-  return {Median(latencies), calls / SecondsSince(start)};
-}
 
 void Run() {
   std::vector<float> x(256);
@@ -104,23 +49,20 @@ void Run() {
       {"echo_all", raw(Client(echo_all.WordAfter("listening on ")), echoed)}};
 
   // Many short turns, so that a slow spell of the machine falls on every side alike.
-  std::map<std::string, std::vector<double>> samples;
+  Figures samples;
   for (int round = 0; round < 61; ++round) {
     for (const auto& [name, side] : sides)
       samples[name + "_latency"].push_back(side(1, 250).median_seconds);
     for (const auto& [name, side] : sides)
       samples[name + "_rate"].push_back(side(64, 2000).calls_per_second);
   }
-  std::map<std::string, double> figures;
-  for (const auto& [name, values] : samples) figures[name] = Median(values);
-  figures["mean_group_size"] = batching.client().GetStats()->batcher().mean_group_size();
 
   const double busy = batching.CpuSeconds();
   const Clock::time_point start = Clock::now();
   std::this_thread::sleep_for(std::chrono::seconds(5));
-  figures["idle_cores"] = (batching.CpuSeconds() - busy) / SecondsSince(start);
-  figures["idle_bytes"] = static_cast<double>(batching.Memory("VmRSS"));
-  std::cout << "{\"" << absl::StrJoin(figures, ", \"", absl::PairFormatter("\": ")) << "}\n";
+  samples["idle_cores"] = {(batching.CpuSeconds() - busy) / SecondsSince(start)};
+  samples["idle_bytes"] = {static_cast<double>(batching.Memory("VmRSS"))};
+  samples.Print();
 }
 
 }  // namespace

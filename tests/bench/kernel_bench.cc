@@ -60,7 +60,7 @@ class Bench {
     batch_ = Decode();
     for (Batch::Input& input : batch_.inputs) {  // Aligned, as the peers' arrays are.
       Tensor& tensor = input.tensor.value();
-      const Buffer copy = runner_.device().Allocate(tensor.type.bytes());
+      const Buffer copy = runner_.cpu().Allocate(tensor.type.bytes());
       std::copy_n(tensor.buffer.get(), tensor.type.bytes(), copy.get());
       tensor.buffer = copy;
     }
@@ -83,7 +83,7 @@ class Bench {
 
   double Memcpy(const std::string& count) {
     const Tensor& from = batch_.inputs.at(0).tensor.value();
-    if (copy_ == nullptr) copy_ = runner_.device().Allocate(from.type.bytes());
+    if (copy_ == nullptr) copy_ = runner_.cpu().Allocate(from.type.bytes());
     const int64_t share = from.type.bytes() / pool_->threads();
     return Repeat(count, [&] {
       pool_->Run(pool_->threads(), [&](int lane) {

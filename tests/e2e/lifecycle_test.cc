@@ -30,11 +30,13 @@ v1::Step StepOf(const Daemon& daemon, size_t elements) {
 
 TEST(Start, ABadFlagStopsItAndIsNamed) {
   for (const std::string flag :
-       {"--no_such_flag", "--threads=-1", "--threads=many", "--devices=cuda", "--cpu_target=neon",
-        "--memory_budget=lots", "--max_message=4G", "--max_queued=0", "--batch_preset=fast",
-        "--batch_min_size=33", "--batch_window=-1s", "--batch_window=100", "--listen=7470",
-        "--metrics=unix:a", "--socket_mode=0999", "--log_level=loud", "--log_format=xml",
-        "--drain_timeout=-1s", "--flagfile=absent"}) {
+       {"--no_such_flag",       "--threads=-1",           "--threads=many",
+        "--devices=tpu",        "--gpu_memory_budget=1K", "--cpu_target=neon",
+        "--memory_budget=lots", "--max_message=4G",       "--max_queued=0",
+        "--batch_preset=fast",  "--batch_min_size=33",    "--batch_window=-1s",
+        "--batch_window=100",   "--listen=7470",          "--metrics=unix:a",
+        "--socket_mode=0999",   "--log_level=loud",       "--log_format=xml",
+        "--drain_timeout=-1s",  "--flagfile=absent"}) {
     EXPECT_THAT(Refusal({flag}), HasSubstr(flag.substr(2, flag.find('=') - 2)));
   }
   EXPECT_THAT(Refusal({"--listen=0.0.0.0:0"}), HasSubstr("--insecure"));

@@ -72,6 +72,15 @@ Int Power(Int base, Int exponent) {
   return static_cast<int64_t>(half * half * (exponent % 2 == 1 ? static_cast<uint64_t>(base) : 1));
 }
 
+// Section 7.4 of the specification.
+Real OpenClUlps(const std::string& op) {
+  if (op == "erf" || op == "pow") return 16;
+  if (op == "atan2") return 6;
+  if (op.find("tan") != std::string::npos) return 5;
+  if (op.find("sin") != std::string::npos || op.find("cos") != std::string::npos) return 4;
+  return op != "log1p" && (op.starts_with("exp") || op.starts_with("log")) ? 3 : 2;
+}
+
 std::vector<Reference> MakeTable() {
   std::vector<Reference> table;
   const auto add = [&](const char* op, Bound bound, auto formula) -> Reference& {
@@ -169,23 +178,25 @@ std::vector<Reference> MakeTable() {
 
 }  // namespace
 
-Real Reference::Allowed(Dtype dtype, Real exact_result, Real largest_operand) const {
+Real Reference::Allowed(Dtype dtype, Real exact_result, Real largest_operand, bool gpu) const {
   if (!kFloats.contains(dtype)) return 0;
   const Real ulp = Ulp(dtype, exact_result);
   const bool half = kHalves.contains(dtype);
+  const Real activation = ulp * (half ? 1 : gpu ? 32 : 8);
   switch (bound) {
     case kRounded:
       // The reference for f64 is itself rounded, so it cannot settle a near tie.
       return dtype == Dtype::kF64 ? 0.5005L * ulp
                                   : Distance(dtype, RoundTo(dtype, exact_result), exact_result);
     case kMath:
-      return dtype == Dtype::kF32 ? 2 * ulp : ulp;
     case kTanh:
-      return half ? ulp : 2 * ulp;
+      if (half) return ulp;
+      if (gpu) return OpenClUlps(op) * ulp;
+      return dtype == Dtype::kF32 || bound == kTanh ? 2 * ulp : ulp;
     case kSigmoid:
-      return half ? ulp : 8 * ulp;
+      return activation;
     case kActivation:
-      return std::max(half ? ulp : 8 * ulp,
+      return std::max(activation,
                       4 * Epsilon(ComputeDtype(dtype)) * std::max<Real>(1, largest_operand));
     case kOperands:
       return 2 * Epsilon(dtype) * std::max(largest_operand, std::abs(exact_result)) + ulp;

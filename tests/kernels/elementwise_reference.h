@@ -16,8 +16,9 @@ enum class Bound : uint8_t {
 };
 
 struct Reference {
-  // The error that is allowed. For f16 and bf16 it is at most 1 ULP, or that absolute bound.
-  Real Allowed(Dtype dtype, Real exact, Real largest_operand) const;
+  // The error that is allowed. For f16 and bf16 it is at most 1 ULP, or that absolute bound. On
+  // a GPU, activations get 32 ULP and functions what OpenCL 1.2 allows, which is no less than CUDA.
+  Real Allowed(Dtype dtype, Real exact, Real largest_operand, bool gpu = false) const;
 
   std::string op;
   Bound bound;

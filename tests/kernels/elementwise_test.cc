@@ -47,7 +47,7 @@ struct Expectation {
 };
 
 Expectation Expect(const Reference& reference, const std::vector<Values>& operands, Dtype dtype,
-                   Dtype result, const Shape& shape) {
+                   Dtype result, const Shape& shape, bool gpu = false) {
   Expectation expectation = {{result, shape}};
   ForEachIndex(shape, [&](const Shape& index) {
     std::array<Real, 3> in = {};
@@ -64,7 +64,7 @@ Expectation Expect(const Reference& reference, const std::vector<Values>& operan
     if (!kFloats.contains(result)) exact = RoundTo(result, exact);
     expectation.exact.values.push_back(exact);
     expectation.allowed.push_back(
-        reference.Allowed(result, exact, std::max(std::abs(in[0]), std::abs(in[1]))));
+        reference.Allowed(result, exact, std::max(std::abs(in[0]), std::abs(in[1])), gpu));
   });
   return expectation;
 }
@@ -82,7 +82,7 @@ class ElementwiseBase : public KernelTest {
  protected:
   Values Check(const Reference& reference, const std::vector<Values>& operands, Dtype dtype) {
     Values got = runner().Apply(reference.op, operands, reference.attrs);
-    const Expectation expected = Expect(reference, operands, dtype, got.dtype, got.shape);
+    const Expectation expected = Expect(reference, operands, dtype, got.dtype, got.shape, on_gpu());
     if (got.values.empty()) return got;
     size_t last = 0;
     const auto allowed = [&](size_t i) { return expected.allowed[last = i]; };
@@ -99,15 +99,17 @@ class ElementwiseBase : public KernelTest {
 };
 
 OPMUX_ON_EVERY_TARGET(Elementwise, ElementwiseBase);
+OPMUX_ON_TARGETS(CpuElementwise, ElementwiseBase, kCpuTargets);
 
 TEST_P(Elementwise, EveryOpHasKernelsAndEveryElementwiseOneAReference) {
   for (const RegisteredOp* op : runner().registry.snapshot()->List()) {
     const OpDef& def = *op->def;
     for (const Dtype dtype : Members(def.dtypes)) {
-      const KernelDef* kernel = op->FindKernel(DeviceKind::kCpu, dtype);
-      ASSERT_NE(kernel, nullptr) << def.name << " has no SIMD body for " << Name(dtype);
-      EXPECT_EQ(kernel->backend == Backend::kScalar, GetParam() == cpu::Target::kScalar)
-          << def.name;
+      const Backend backend = GetParam().gpu.value_or(
+          GetParam().cpu == cpu::Target::kScalar ? Backend::kScalar : Backend::kSimd);
+      const KernelDef* kernel = op->FindKernel(KindOf(backend), dtype);
+      ASSERT_NE(kernel, nullptr) << def.name << " has no code for " << Name(dtype);
+      EXPECT_EQ(kernel->backend, backend) << def.name;
     }
     if (def.kind == OpKind::kElementwise && def.name != "cast") {
       EXPECT_GT(std::ranges::count(References(), def.name, &Reference::op), 0)
@@ -240,7 +242,7 @@ TEST_P(Elementwise, IntegerFaultsFailAtEveryPosition) {
   }
 }
 
-TEST_P(Elementwise, ApproximationsKeepTheirBoundAndSpecialValues) {
+TEST_P(CpuElementwise, ApproximationsKeepTheirBoundAndSpecialValues) {
   Rng rng(4);
   runner().fast = true;
   for (const Reference& reference : References()) {
@@ -258,7 +260,7 @@ TEST_P(Elementwise, ApproximationsKeepTheirBoundAndSpecialValues) {
   }
 }
 
-TEST_P(Elementwise, ALookupTableGivesTheBitsOfComputing) {
+TEST_P(CpuElementwise, ALookupTableGivesTheBitsOfComputing) {
   Rng rng(5);
   for (const auto& [dtype, threshold] : {std::pair{Dtype::kU8, 1024},
                                          {Dtype::kI8, 1024},

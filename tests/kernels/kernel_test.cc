@@ -1,6 +1,5 @@
 #include "tests/kernels/kernel_test.h"
 
-#include <algorithm>
 #include <iomanip>
 
 #include "absl/strings/str_cat.h"
@@ -8,9 +7,7 @@
 namespace opmux::test {
 
 void KernelTest::SetUp() {
-  if (std::ranges::count(cpu::SupportedTargets(), GetParam()) == 0) {
-    GTEST_SKIP() << "this CPU lacks " << Name(GetParam());
-  }
+  if (const std::optional<std::string> why = GetParam().Absence()) GTEST_SKIP() << *why;
   runner_ = std::make_unique<Runner>(GetParam(), /*threads=*/4);
 }
 

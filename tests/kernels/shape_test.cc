@@ -69,7 +69,8 @@ TEST_P(Shapes, ViewsShareTheirInputsBytes) {
       builder.Input("x", x).Op(view.op, {"x"}, {"y"}, view.attrs);
       const Tensor y = runner().Run(builder.batch)->results.at(0).tensor;
       EXPECT_EQ(y.type, (TensorType{dtype, view.to})) << view.op;
-      EXPECT_EQ(y.buffer.get(), x.buffer.get()) << view.op;
+      EXPECT_EQ(Values::Unpack(y).values, Values::Unpack(x).values) << view.op;
+      EXPECT_TRUE(on_gpu() || y.buffer.get() == x.buffer.get()) << view.op;
     }
   }
 }

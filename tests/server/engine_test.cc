@@ -1,10 +1,10 @@
 // The engine with its threads. Tests hold workers at a gate instead of sleeping.
 #include "server/engine/engine.h"
 
-#include <future>
 #include <semaphore>
 
 #include "absl/strings/str_cat.h"
+#include "tests/server/test_job.h"
 #include "tests/server/test_ops.h"
 #include "tests/support/expect.h"
 #include "tests/support/runner.h"
@@ -17,35 +17,6 @@ using absl::StatusCode;
 using metrics::Event;
 using metrics::Flush;
 using testing::ElementsAre;
-
-class TestJob final : public Job {
- public:
-  explicit TestJob(BatchBuilder builder) : builder_(std::move(builder)) {}
-
-  bool answered() const { return outcome_.wait_for(0s) == std::future_status::ready; }
-  const absl::StatusOr<Outcome>& outcome() const { return outcome_.get(); }
-  Real value() const { return Values::Unpack(outcome().value().results.at(0).tensor).values.at(0); }
-  uint32_t group_size() const { return outcome().value().steps.at(0).group_size; }
-
-  int64_t size = 100;
-
- private:
-  int64_t wire_bytes() const override { return size; }
-  absl::Status Decode(Batch& batch, Reservation& /*memory*/) override {
-    batch = builder_.batch;
-    return absl::OkStatus();
-  }
-  absl::StatusOr<double> ReplyBytes(const Batch& /*batch*/, const Plan& /*plan*/) const override {
-    return 0;
-  }
-  void Reply(absl::StatusOr<Outcome> outcome) override { promise_.set_value(std::move(outcome)); }
-
-  BatchBuilder builder_;
-  std::promise<absl::StatusOr<Outcome>> promise_;  // Throws if it is set twice.
-  std::shared_future<absl::StatusOr<Outcome>> outcome_ = promise_.get_future();
-};
-
-using JobPtr = std::shared_ptr<TestJob>;
 
 class EngineTest : public testing::Test {
  protected:
@@ -73,7 +44,7 @@ class EngineTest : public testing::Test {
   }
 
   void Start(const EngineOptions& options) {
-    engine_.emplace(registry_, std::vector{cpu_.get()}, counters_, options);
+    engine_.emplace(registry_, Devices{cpu_.get()}, counters_, options);
   }
 
   static BatchBuilder One(const std::string& op, float x, int64_t elements = 1, int priority = 0) {
@@ -102,7 +73,7 @@ class EngineTest : public testing::Test {
   static constexpr BatcherOptions kPatient = {.window = 1min, .adaptive = false};
 
   Registry registry_;
-  std::unique_ptr<Device> cpu_ = SetUpCpu(registry_, cpu::SupportedTargets().back(), 2);
+  std::unique_ptr<HostDevice> cpu_ = SetUpCpu(registry_, cpu::SupportedTargets().back(), 2);
   metrics::Counters counters_;
   std::counting_semaphore<> entered_{0};
   std::counting_semaphore<> gate_{0};

@@ -12,7 +12,7 @@ constexpr int64_t kMiB = 1 << 20;
 class MemoryTest : public testing::Test {
  protected:
   Registry registry_;
-  std::unique_ptr<Device> cpu_ = SetUpCpu(registry_, cpu::Target::kScalar, 1);
+  std::unique_ptr<HostDevice> cpu_ = SetUpCpu(registry_, cpu::Target::kScalar, 1);
   BufferPool pool_{*cpu_};
   int releases_ = 0;
   MemoryBudget budget_{10 * kMiB, pool_, [this] { ++releases_; }};

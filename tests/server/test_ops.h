@@ -21,7 +21,7 @@ inline OpDef TestOp(const std::string& name, Version version = {}) {
 // Fills the output with what `body` gives for the first element of the input.
 inline KernelDef TestKernel(const OpDef& op, std::function<float(float, RunContext&)> body = {},
                             Backend backend = Backend::kScalar) {
-  struct Filling final : Kernel {
+  struct Filling final : HostKernel {
     absl::Status Run(const KernelCall& call, RunContext& context) const override {
       const float value = body(*reinterpret_cast<const float*>(call.inputs[0].data), context);
       std::fill_n(reinterpret_cast<float*>(call.outputs[0].data), call.outputs[0].elements(),

@@ -42,9 +42,9 @@ class Fenced {
   std::byte* data_;
 };
 
-class Guard final : public Device {
+class Guard final : public HostDevice {
  public:
-  explicit Guard(std::unique_ptr<Device> inner) : inner_(std::move(inner)) {}
+  explicit Guard(std::unique_ptr<HostDevice> inner) : inner_(std::move(inner)) {}
 
   DeviceKind kind() const override { return inner_->kind(); }
   const std::string& name() const override { return inner_->name(); }
@@ -58,7 +58,7 @@ class Guard final : public Device {
     return inner_->Compile(program);
   }
 
-  LaunchTime Run(const Launch& launch) override {
+  void Run(Launch& launch) override {
     if (dynamic_cast<const ViewKernel*>(launch.kernel) != nullptr) return inner_->Run(launch);
     std::deque<Fenced> fenced;
     std::deque<std::vector<TensorRef>> refs;
@@ -76,24 +76,24 @@ class Guard final : public Device {
       const int64_t scratch = call.HasElements() ? launch.kernel->ScratchBytes(call, threads()) : 0;
       call.scratch = fenced.emplace_back(call.scratch, scratch, 64, false).data();
     }
-    const LaunchTime time =
-        inner_->Run({launch.kernel, launch.backend, absl::MakeSpan(members), /*parallel=*/true});
+    Launch guarded = {launch.kernel, launch.backend, absl::MakeSpan(members), /*parallel=*/true};
+    inner_->Run(guarded);
     const bool intact = std::ranges::all_of(fenced, &Fenced::CopyBack);
     for (size_t i = 0; i < members.size(); ++i) {
       launch.members[i].strategy = members[i].strategy;
       launch.members[i].status =
           intact ? members[i].status : absl::DataLossError("the kernel wrote where it must not");
     }
-    return time;
+    launch.time = guarded.time;
   }
 
  private:
-  std::unique_ptr<Device> inner_;
+  std::unique_ptr<HostDevice> inner_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> GuardDevice(std::unique_ptr<Device> device) {
+std::unique_ptr<HostDevice> GuardDevice(std::unique_ptr<HostDevice> device) {
   return std::make_unique<Guard>(std::move(device));
 }
 

@@ -9,6 +9,6 @@
 
 namespace opmux::test {
 
-std::unique_ptr<Device> GuardDevice(std::unique_ptr<Device> device);
+std::unique_ptr<HostDevice> GuardDevice(std::unique_ptr<HostDevice> device);
 
 }  // namespace opmux::test

@@ -5,8 +5,11 @@
 #include "kernels/core/status.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/cpu/cpu_kernels.h"
+#include "kernels/gpu/gpu_device.h"
+#include "kernels/gpu/gpu_kernels.h"
 #include "kernels/ops/builtin_ops.h"
 #include "tests/support/guard_device.h"
+#include "tests/support/guard_gpu.h"
 
 namespace opmux::test {
 namespace {
@@ -31,21 +34,41 @@ T Require(absl::StatusOr<T> value) {
 
 }  // namespace
 
-std::unique_ptr<Device> SetUpCpu(Registry& registry, cpu::Target target, int threads) {
+std::unique_ptr<HostDevice> SetUpCpu(Registry& registry, cpu::Target target, int threads) {
   const std::vector<OpDef> ops = BuiltinOps();
   Require(registry.Register(ops, cpu::CpuKernels(target, ops)));
   return cpu::MakeCpuDevice(
       target, threads == 1 ? std::make_unique<NoHelpers>() : cpu::MakeThreadPool(threads));
 }
 
-Runner::Runner(cpu::Target target, int threads, bool guarded)
-    : device_(guarded ? GuardDevice(SetUpCpu(registry, target, threads))
-                      : SetUpCpu(registry, target, threads)) {
+std::unique_ptr<Accelerator> SetUpGpu(Registry& registry, std::unique_ptr<gpu::Driver> driver,
+                                      int64_t memory_budget, int number) {
+  const Backend api = driver->info().backend;
+  if (number == 0) Require(registry.Register({}, gpu::GpuKernels(api, BuiltinOps())));
+  return gpu::MakeGpuDevice(std::move(driver),
+                            {absl::StrCat(Name(api), ":", number), memory_budget});
+}
+
+Runner::Runner(Target target, int threads, bool guarded)
+    : cpu_(guarded ? GuardDevice(SetUpCpu(registry, target.cpu, threads))
+                   : SetUpCpu(registry, target.cpu, threads)) {
   pool_.SetRoom(int64_t{2} << 30);
+  if (!target.gpu) return;
+  gpu_ = SetUpGpu(registry, Require(OpenDriver(*target.gpu)));
+  if (guarded) gpu_ = GuardGpu(std::move(gpu_));
+}
+
+Runner::Runner(std::unique_ptr<gpu::Driver> driver) : Runner() {
+  gpu_ = SetUpGpu(registry, std::move(driver));
 }
 
 absl::StatusOr<Plan> Runner::MakePlan(const Batch& batch) {
-  return Plan::Make(batch, registry.snapshot(), {device_.get()}, cache_, {1000, true});
+  constexpr PlanOptions kOptions = {.small_elements = 1000, .share_launches = true};
+  if (gpu_ == nullptr)
+    return Plan::Make(batch, registry.snapshot(), {cpu_.get()}, cache_, kOptions);
+  Batch bound = batch;
+  bound.device = "gpu";
+  return Plan::Make(bound, registry.snapshot(), {cpu_.get(), {gpu_.get()}}, cache_, kOptions);
 }
 
 absl::StatusOr<Outcome> Runner::Run(const Batch& batch, const Plan& plan) {

@@ -1,20 +1,24 @@
 // Plans and runs batches on the calling thread, with the built-in ops and no scheduler.
 #pragma once
 
-#include "kernels/cpu/target.h"
 #include "server/engine/executor.h"
 #include "tests/support/batch_builder.h"
+#include "tests/support/target.h"
 
 namespace opmux::test {
 
 // Registers the built-in ops with their kernels, and makes the device that runs them.
-std::unique_ptr<Device> SetUpCpu(Registry& registry, cpu::Target target, int threads);
+std::unique_ptr<HostDevice> SetUpCpu(Registry& registry, cpu::Target target, int threads);
+
+// Makes the driver's device. Number 0 also registers the built-in ops' kernels for its API.
+std::unique_ptr<Accelerator> SetUpGpu(Registry& registry, std::unique_ptr<gpu::Driver> driver,
+                                      int64_t memory_budget = 0, int number = 0);
 
 class Runner {
  public:
-  // With `guarded`, kernels run under GuardDevice.
-  explicit Runner(cpu::Target target = cpu::SupportedTargets().back(), int threads = 1,
-                  bool guarded = true);
+  // With `guarded`, kernels run under GuardDevice or GuardGpu. On a GPU, batches are bound to it.
+  explicit Runner(Target target = {}, int threads = 1, bool guarded = true);
+  explicit Runner(std::unique_ptr<gpu::Driver> driver);
 
   absl::StatusOr<Plan> MakePlan(const Batch& batch);
   absl::StatusOr<Outcome> Run(const Batch& batch, const Plan& plan);
@@ -33,17 +37,18 @@ class Runner {
                const RawAttrs& attrs = {});
 
   const OpDef& Def(const std::string& op) const;
-  Device& device() { return *device_; }
+  HostDevice& cpu() { return *cpu_; }
 
   Registry registry;
   metrics::Counters counters;
   bool fast = false;  // For Apply.
 
  private:
-  std::unique_ptr<Device> device_;
+  std::unique_ptr<HostDevice> cpu_;
+  std::unique_ptr<Accelerator> gpu_;
   KernelCache cache_{counters};
-  BufferPool pool_{*device_};
-  Executor executor_{pool_, counters, true};
+  BufferPool pool_{*cpu_};
+  Executor executor_{*cpu_, pool_, counters, true};
 };
 
 }  // namespace opmux::test

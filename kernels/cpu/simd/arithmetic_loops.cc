@@ -1,4 +1,5 @@
 // The bodies of arithmetic, comparisons, logic and selection.
+#include "kernels/core/layout.h"
 #include "kernels/cpu/simd/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -170,7 +171,7 @@ void AddArithmetic(BodyTable& add) {
   add("atan2", kFloat, [](auto a, auto b) HWY_ATTR { return sleef::Atan2(a, b); });
   add("pow", kFloat, [](auto a, auto b) HWY_ATTR { return Pow(a, b); });
   add("pow", kInteger, [](auto a, auto b) HWY_ATTR { return IntegerPow(a, b); }).failure =
-      "an integer is raised to a negative power; cast it to a float first";
+      kNegativePower;
   add("clamp", kNumber,
       [](auto x, auto low, auto high) HWY_ATTR { return Minimum(Maximum(x, low), high); });
   add("lerp", kFloat, [](auto a, auto b, auto weight) HWY_ATTR { return Lerp(a, b, weight); });
@@ -184,7 +185,7 @@ void AddDivisions(BodyTable& add) {
       [](auto a, auto b) HWY_ATTR { return WithSignOfDivisor(Fmod(a, b), b); });
 
   const auto integer = [&add](const char* name, auto body) {
-    add(name, kInteger, body).failure = "an integer is divided by zero";
+    add(name, kInteger, body).failure = kDividedByZero;
   };
   integer("trunc_divide", [](auto a, auto b) HWY_ATTR {
     return Divide(a, b, [](auto quotient, auto) HWY_ATTR { return quotient; });

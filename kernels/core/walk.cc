@@ -1,8 +1,8 @@
-#include "kernels/cpu/walk.h"
+#include "kernels/core/walk.h"
 
 #include <cstring>
 
-namespace opmux::cpu {
+namespace opmux {
 namespace {
 
 template <class T>
@@ -54,4 +54,4 @@ void Walk::Scatter(std::byte* tensor, const std::byte* dense, int64_t width, int
   });
 }
 
-}  // namespace opmux::cpu
+}  // namespace opmux

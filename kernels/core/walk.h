@@ -10,7 +10,7 @@
 
 #include "kernels/core/shape.h"
 
-namespace opmux::cpu {
+namespace opmux {
 
 class Walk {
  public:
@@ -86,4 +86,4 @@ void Walk::ForEachRun(int64_t position, int64_t count, Visit visit) const {
   }
 }
 
-}  // namespace opmux::cpu
+}  // namespace opmux

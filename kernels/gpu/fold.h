@@ -1,0 +1,35 @@
+// The one reduction kernel. A thread joins at most 16 terms in a row, its work group joins the
+// threads' states in a tree, and further passes join the groups'. All of it follows from the shape.
+#pragma once
+
+#include <optional>
+
+#include "kernels/gpu/commands.h"
+
+namespace opmux::gpu {
+
+// The texts work on a state s, with the fields a and b. They can read `n`, the number of terms, the
+// parameter `p`, and `shift`.
+struct Fold {
+  Dtype a;
+  Dtype b = Dtype::kI64;
+  std::string empty = "0";     // s.a before any term; s.b starts at 0.
+  std::string take;            // Sets s from the element x, of type X, at position t.
+  std::string join;            // Joins the state o into s.
+  std::string finish = "s.a";  // The result, of a's dtype unless `result` is set.
+  std::optional<Dtype> result;
+
+  double p = 0;
+  std::optional<Array> shift;  // One value for each result.
+
+  // With this there is one result, and no output: it judges s.a and s.b.
+  std::function<absl::Status(int64_t, int64_t)> check;
+};
+
+// Reduces those dimensions of x.
+void RunFold(Commands& commands, const Fold& fold, const Array& x, DimSet dims, const Array& y);
+
+// Likewise, into scratch memory, where the reduced dimensions have size 1.
+Array FoldToScratch(Commands& commands, const Fold& fold, const Array& x, DimSet dims);
+
+}  // namespace opmux::gpu

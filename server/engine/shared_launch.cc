@@ -1,0 +1,171 @@
+#include "server/engine/shared_launch.h"
+
+#include "kernels/core/status.h"
+
+namespace opmux {
+namespace {
+
+// Below this much work, waking another thread costs more than it saves.
+constexpr double kWorthSplittingSeconds = 15e-6;
+
+// Counts one launch under each of its ops. A fused op is charged for the tensors that it was the
+// first to read and those that it wrote, and for time by its predicted share.
+class LaunchTally {
+ public:
+  explicit LaunchTally(const PreparedKernel& kernel)
+      : kernel_(kernel), bytes_(kernel.parts.size()) {}
+
+  void Add(const LaunchMember& member) {
+    ++executions_[static_cast<size_t>(member.strategy)];
+    const KernelCall& call = member.call;
+    elements_ += call.outputs[0].elements();
+    if (kernel_.kind == OpKind::kView) return;
+    const bool fused = kernel_.parts.size() > 1;
+    for (size_t i = 0; i < call.inputs.size(); ++i) {
+      bytes_[fused ? kernel_.readers[i] : 0] += call.inputs[i].type->bytes();
+    }
+    for (size_t i = 0; i < call.outputs.size(); ++i) {
+      bytes_[fused ? kernel_.writers[i] : 0] += call.outputs[i].type->bytes();
+    }
+  }
+
+  void Publish(double seconds, double predicted_seconds) const {
+    int64_t moved = 0;
+    for (size_t i = 0; i < kernel_.parts.size(); ++i) {
+      const PreparedKernel::Part& part = kernel_.parts[i];
+      metrics::OpCounters& counters = *part.counters;
+      for (size_t strategy = 0; strategy < executions_.size(); ++strategy) {
+        if (executions_[strategy] == 0) continue;
+        counters.executions[strategy].Add(executions_[strategy]);
+        if (part.approximate) counters.approximations.Add(executions_[strategy]);
+      }
+      const auto nanoseconds = static_cast<uint64_t>(seconds * part.share * 1e9);
+      counters.nanoseconds.Add(nanoseconds);
+      if (part.approximable && !part.approximate)
+        counters.approximable_nanoseconds.Add(nanoseconds);
+      counters.elements.Add(elements_);
+      counters.bytes.Add(bytes_[i]);
+      moved += bytes_[i];
+      if (elements_ == 0) continue;
+      counters.predicted_seconds_per_element.store(
+          predicted_seconds * part.share / static_cast<double>(elements_),
+          std::memory_order_relaxed);
+    }
+    if (moved > 0 && seconds > 0) kernel_.throughput->Observe(static_cast<double>(moved) / seconds);
+  }
+
+ private:
+  const PreparedKernel& kernel_;
+  std::array<uint64_t, kStrategyNames.size()> executions_ = {};
+  int64_t elements_ = 0;
+  absl::InlinedVector<int64_t, 8> bytes_;
+};
+
+Buffer AllocateOnHost(BufferPool& pool, int64_t bytes, Execution& execution) {
+  if (bytes == 0 || execution.done()) return nullptr;
+  Buffer buffer = pool.Allocate(bytes);
+  if (buffer == nullptr) {
+    execution.Abort(absl::ResourceExhaustedError(
+        absl::StrCat("the system cannot allocate ", FormatBytes(static_cast<double>(bytes)),
+                     "; lower --memory_budget to what it has")));
+  }
+  return buffer;
+}
+
+}  // namespace
+
+SharedLaunch::SharedLaunch(absl::Span<Execution* const> executions)
+    : kernel_(executions[0]->NextKernel()) {
+  const Time now = Clock::now();
+  for (Execution* execution : executions) {
+    execution->Abort(execution->cancellation().Check(now));
+    if (execution->done()) continue;
+    for (const Plan::Step& step : execution->NextLaunch()) entries_.push_back({execution, &step});
+  }
+}
+
+// A failed value gets a buffer too. A fused step may then read its garbage to compute the outputs
+// that do not depend on it, and nothing that does is ever returned.
+void SharedLaunch::Allocate(BufferPool& pool, absl::FunctionRef<void()> make_room) {
+  const bool view = kernel_.kind == OpKind::kView;
+  if (!view && kernel_.gpu != nullptr && kernel_.transfer != Direction::kDownload) {
+    return AllocateOnGpu(make_room);
+  }
+  for (Entry& entry : entries_) {
+    Execution& execution = *entry.execution;
+    for (const int id : entry.step->outputs) {
+      execution.buffer(id) = view ? execution.buffer(entry.step->inputs[0])
+                                  : AllocateOnHost(pool, execution.type(id).bytes(), execution);
+    }
+    entry.scratch = AllocateOnHost(pool, entry.step->scratch_bytes, execution);
+  }
+}
+
+// Side by side, so that they travel in one copy. Failing that, one by one, so that only the batches
+// that find no room fail.
+void SharedLaunch::AllocateOnGpu(absl::FunctionRef<void()> make_room) {
+  std::vector<int64_t> sizes;
+  std::vector<std::pair<Execution*, Buffer*>> owners;
+  for (Entry& entry : entries_) {
+    for (const int id : entry.step->outputs) {
+      sizes.push_back(entry.execution->type(id).bytes());
+      owners.emplace_back(entry.execution, &entry.execution->buffer(id));
+    }
+    if (entry.step->scratch_bytes == 0) continue;
+    sizes.push_back(entry.step->scratch_bytes);
+    owners.emplace_back(entry.execution, &entry.scratch);
+  }
+  std::vector<Buffer> buffers(sizes.size());
+  const bool together = kernel_.gpu->Allocate(sizes, absl::MakeSpan(buffers)).ok();
+  if (!together) make_room();
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    const auto [execution, buffer] = owners[i];
+    if (!together && !execution->done()) {
+      execution->Abort(kernel_.gpu->Allocate({sizes[i]}, {&buffers[i], 1}));
+    }
+    *buffer = std::move(buffers[i]);
+  }
+}
+
+Launch* SharedLaunch::Build(bool parallel_groups) {
+  const auto needless = [](const Entry& entry) {
+    return entry.execution->done() || !entry.execution->PassFaultsOn(*entry.step);
+  };
+  entries_.erase(std::ranges::remove_if(entries_, needless).begin(), entries_.end());
+  if (entries_.empty()) return nullptr;
+  for (Entry& entry : entries_) {
+    predicted_ += entry.predicted = kernel_.cost.Predict(entry.step->work);
+    const auto data = [&](int id) { return entry.execution->buffer(id).get(); };
+    AppendRefs(entry.execution->plan().graph, *entry.step, data, refs_);
+  }
+  members_.resize(entries_.size());
+  const TensorRef* next = refs_.data();
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    members_[i].call = CallOf(*entries_[i].step, next);
+    members_[i].call.scratch = entries_[i].scratch.get();
+    members_[i].cancellation = &entries_[i].execution->cancellation();
+    next = members_[i].call.outputs.end();
+  }
+  launch_ = {kernel_.kernel.get(), kernel_.backend, absl::MakeSpan(members_),
+             predicted_ >= kWorthSplittingSeconds && (members_.size() == 1 || parallel_groups)};
+  return &launch_;
+}
+
+void SharedLaunch::Report(metrics::Counters& counters) {
+  if (members_.empty()) return;
+  const double elapsed = ToSeconds(launch_.time.elapsed);
+  LaunchTally tally(kernel_);
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    const double share = entries_[i].predicted / predicted_;
+    entries_[i].execution->Record(*entries_[i].step, members_[i], elapsed * share);
+    if (!members_[i].status.ok()) continue;
+    tally.Add(members_[i]);
+    kernel_.cost.Observe(entries_[i].step->work, ToSeconds(launch_.time.busy) * share);
+  }
+  tally.Publish(elapsed, predicted_);
+  if (entries_.size() > 1 && !kernel_.transfer) {
+    counters[metrics::Event::kLaunchSaved].Add(entries_.size() - 1);
+  }
+}
+
+}  // namespace opmux

@@ -1,0 +1,47 @@
+// The next steps of some executions, which all have one kernel, as one Launch: from allocating
+// their outputs to counting what they did. One thread at a time uses it.
+#pragma once
+
+#include "server/engine/buffer_pool.h"
+#include "server/engine/execution.h"
+
+namespace opmux {
+
+class SharedLaunch {
+ public:
+  // Leaves out, and aborts, executions that are cancelled.
+  explicit SharedLaunch(absl::Span<Execution* const> executions);
+  SharedLaunch(const SharedLaunch&) = delete;
+  SharedLaunch& operator=(const SharedLaunch&) = delete;
+
+  const PreparedKernel& kernel() const { return kernel_; }
+  double predicted_seconds() const { return predicted_; }
+
+  // An execution that finds no memory is aborted. On a GPU, `make_room` is tried first.
+  void Allocate(BufferPool& pool, absl::FunctionRef<void()> make_room);
+
+  // After Allocate. Null if no step needs to run.
+  Launch* Build(bool parallel_groups);
+
+  // Once the launch has ended: tells the executions, the cost model and the counters.
+  void Report(metrics::Counters& counters);
+
+ private:
+  struct Entry {
+    Execution* execution;
+    const Plan::Step* step;
+    Buffer scratch;
+    double predicted = 0;
+  };
+
+  void AllocateOnGpu(absl::FunctionRef<void()> make_room);
+
+  const PreparedKernel& kernel_;
+  absl::InlinedVector<Entry, 1> entries_;
+  absl::InlinedVector<TensorRef, 8> refs_;
+  absl::InlinedVector<LaunchMember, 1> members_;
+  Launch launch_;
+  double predicted_ = 0;
+};
+
+}  // namespace opmux
