@@ -1,5 +1,5 @@
 # The clients depend on the wire contract alone.
-add_library(opmux_client STATIC cpp/client.cc cpp/request.cc)
+add_library(opmux_client STATIC cpp/client.cc cpp/request.cc cpp/shared_memory.cc cpp/stream.cc)
 target_include_directories(opmux_client PUBLIC cpp)
 target_link_libraries(opmux_client PUBLIC opmux_proto absl::statusor absl::strings)
 

@@ -12,6 +12,9 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# Most of a file's time goes to its headers, in the compiler and in clang-tidy alike.
+set(CMAKE_UNITY_BUILD ON CACHE BOOL "Compile each library as one file")
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
 
 find_program(CCACHE ccache)
@@ -30,6 +33,8 @@ add_compile_options(-ffp-contract=off -fno-math-errno -fno-strict-aliasing
                     -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 # GCC takes every copy of an absl::InlinedVector for a read of uninitialised memory.
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+# And, in a unity build, each source file for a header.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 if(OPMUX_WERROR)
   add_compile_options(-Werror)
 endif()

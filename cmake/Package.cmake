@@ -5,6 +5,7 @@ include(GNUInstallDirs)
 # The path to the single-threaded BLIS stays.
 set_target_properties(opmuxd PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS opmuxd opmux)
+install(FILES kernels/plugin/opmux_plugin.h TYPE INCLUDE)
 install(FILES README.md LICENSE TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 install(FILES proto/opmux/v1/opmux.proto DESTINATION ${CMAKE_INSTALL_DOCDIR}/proto/opmux/v1)

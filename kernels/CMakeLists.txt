@@ -1,5 +1,5 @@
 opmux_library(opmux_core
-  SOURCES core/attrs.cc core/dtype.cc core/element.cc core/geometry.cc core/op_def.cc
+  SOURCES core/attrs.cc core/device.cc core/dtype.cc core/element.cc core/geometry.cc core/op_def.cc
           core/layout.cc core/program.cc core/shape.cc core/shared_library.cc core/status.cc
           core/utilization.cc core/version.cc core/walk.cc
   PUBLIC absl::flat_hash_map absl::inlined_vector absl::statusor absl::str_format absl::strings
@@ -11,10 +11,14 @@ opmux_library(opmux_ops
           ops/op_table.cc ops/reduction_ops.cc ops/shape_ops.cc
   PUBLIC opmux_core)
 
+# Each includes itself once for each instruction set.
+set(simd_sources
+  cpu/simd/activation_loops.cc cpu/simd/arithmetic_loops.cc cpu/simd/convert_loops.cc
+  cpu/simd/fold_loops.cc cpu/simd/math_loops.cc cpu/simd/move_loops.cc cpu/simd/row_loops.cc)
+set_source_files_properties(${simd_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 opmux_library(opmux_cpu
-  SOURCES cpu/simd/activation_loops.cc cpu/simd/arithmetic_loops.cc cpu/simd/convert_loops.cc
-          cpu/simd/fold_loops.cc cpu/simd/math_loops.cc cpu/simd/move_loops.cc
-          cpu/simd/row_loops.cc
+  SOURCES ${simd_sources}
           cpu/block_reader.cc cpu/convert.cc cpu/cpu_device.cc cpu/cpu_kernels.cc
           cpu/cumsum_kernel.cc cpu/fold.cc cpu/formula.cc cpu/gemm.cc cpu/index_kernels.cc
           cpu/interpolate_kernel.cc cpu/lookup_table.cc cpu/loops.cc cpu/matmul_kernels.cc
@@ -38,3 +42,11 @@ opmux_library(opmux_gpu
           gpu/source.cc gpu/staging.cc gpu/topk_kernel.cc
   PUBLIC opmux_core absl::btree)
 target_include_directories(opmux_gpu SYSTEM PRIVATE ${OPENCL_INCLUDE_DIR})
+
+opmux_library(opmux_plugin SOURCES plugin/plugin.cc plugin/plugin_kernel.cc plugin/view.cc
+  PUBLIC opmux_core)
+
+add_library(example_plugin MODULE plugin/example_plugin.c)
+set_target_properties(example_plugin PROPERTIES C_STANDARD 99 PREFIX ""
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+target_link_libraries(example_plugin PRIVATE m)

@@ -13,5 +13,6 @@ generate(${CMAKE_CURRENT_SOURCE_DIR} opmux/v1/opmux.proto)
 generate(${GRPC_PROTO_DIR} grpc/health/v1/health.proto)
 
 add_library(opmux_proto STATIC ${generated})
+set_target_properties(opmux_proto PROPERTIES UNITY_BUILD OFF)
 target_include_directories(opmux_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(opmux_proto PUBLIC protobuf::libprotobuf gRPC::grpc++)

@@ -20,6 +20,14 @@ using opmux::host::ByteSize;
 ABSL_FLAG(std::vector<std::string>, listen, {"127.0.0.1:7470"},
           "Where to serve gRPC: a list of host:port and unix:path.");
 ABSL_FLAG(std::string, metrics, "127.0.0.1:7471", "Where to serve /metrics; empty turns it off.");
+ABSL_FLAG(std::string, memory_socket, "", "The Unix socket that takes clients' shared memory.");
+ABSL_FLAG(int64_t, max_regions, 4096, "The most regions of shared memory, of all clients.");
+ABSL_FLAG(ByteSize, max_shared_memory, {}, "Their most bytes; 0 is the machine's RAM.");
+ABSL_FLAG(std::string, ops_dir, "", "A folder of composite ops, as JSON or text proto.");
+ABSL_FLAG(std::vector<std::string>, plugins, {},
+          "A list of shared libraries with ops and kernels.");
+ABSL_FLAG(absl::Duration, keepalive, absl::Minutes(1),
+          "A client that is silent this long is pinged, and dropped after as long again.");
 ABSL_FLAG(std::string, socket_mode, "0660", "The permissions of Unix sockets, in octal.");
 ABSL_FLAG(bool, insecure, false, "Allows --listen beyond loopback, where anyone may then call.");
 ABSL_FLAG(int, threads, 0, "Threads for kernels; 0 is the CPUs that affinity and cgroups allow.");
@@ -114,11 +122,32 @@ absl::StatusOr<EngineOptions> ReadEngineOptions() {
   return options;
 }
 
+absl::Status ReadSharing(int64_t memory_budget, rpc::ServerOptions& options) {
+  const int64_t regions = absl::GetFlag(FLAGS_max_regions);
+  const int64_t bytes = absl::GetFlag(FLAGS_max_shared_memory).bytes;
+  OPMUX_RETURN_IF_ERROR(CheckRange("--max_regions", regions, 1, 32768));
+  const std::string path = absl::GetFlag(FLAGS_memory_socket);
+  if (path.empty()) return absl::OkStatus();
+  absl::StatusOr<host::Address> address =
+      host::Address::Parse(absl::StartsWith(path, "unix:") ? path : "unix:" + path);
+  if (!address.ok()) return WithContext(address.status(), "--memory_socket");
+  options.memory_socket = *std::move(address);
+  // Each region keeps a connection open, and gRPC needs descriptors too.
+  options.sharing = {std::min(regions, host::RaiseDescriptorLimit() / 2),
+                     bytes > 0 ? bytes : host::Limits::OfMachine().memory_bytes, memory_budget};
+  return absl::OkStatus();
+}
+
 absl::StatusOr<rpc::ServerOptions> ReadServerOptions(int threads) {
   rpc::ServerOptions options = {.max_message = absl::GetFlag(FLAGS_max_message).bytes,
                                 .network_threads = std::clamp(threads / 4, 1, 8)};
   OPMUX_RETURN_IF_ERROR(
       CheckRange("--max_message, in bytes,", options.max_message, 1024, INT32_MAX));
+  const absl::Duration keepalive = absl::GetFlag(FLAGS_keepalive);
+  if (keepalive < absl::Seconds(1) || keepalive > absl::Hours(24)) {
+    return Invalid("--keepalive must be from 1s to 24h");
+  }
+  options.keepalive = absl::ToChronoNanoseconds(keepalive);
   const std::string mode = absl::GetFlag(FLAGS_socket_mode);
   const char* end = mode.data() + mode.size();
   if (mode.empty() || mode.size() > 4 ||
@@ -158,6 +187,12 @@ absl::StatusOr<Flags> Flags::Parse(int argc, char** argv) {
   }
   OPMUX_ASSIGN_OR_RETURN(flags.engine, ReadEngineOptions());
   OPMUX_ASSIGN_OR_RETURN(flags.server, ReadServerOptions(flags.engine.threads));
+  OPMUX_RETURN_IF_ERROR(ReadSharing(flags.engine.memory_budget, flags.server));
+  flags.ops_dir = absl::GetFlag(FLAGS_ops_dir);
+  for (const std::string& entry : absl::GetFlag(FLAGS_plugins)) {
+    const absl::string_view path = absl::StripAsciiWhitespace(entry);
+    if (!path.empty()) flags.plugins.emplace_back(path);
+  }
   if (const std::string text = absl::GetFlag(FLAGS_metrics); !text.empty()) {
     absl::StatusOr<host::Address> address = host::Address::Parse(text);
     if (!address.ok()) return WithContext(address.status(), "--metrics");

@@ -16,6 +16,8 @@ struct Flags {
   EngineOptions engine;
   std::optional<host::Address> metrics;
   DeviceOptions devices;
+  std::string ops_dir;
+  std::vector<std::string> plugins;
   Duration drain_timeout;
 };
 

@@ -8,9 +8,11 @@
 
 #include "absl/strings/str_join.h"
 #include "kernels/core/status.h"
+#include "kernels/plugin/plugin.h"
 #include "server/flags.h"
 #include "server/host/logging.h"
 #include "server/metrics/exporter.h"
+#include "server/rpc/ops_dir.h"
 
 namespace opmux {
 namespace {
@@ -27,6 +29,27 @@ sigset_t BlockStopSignals() {
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   std::signal(SIGPIPE, SIG_IGN);
   return signals;
+}
+
+absl::Status AddPlugin(const std::string& path, Registry& registry) {
+  const std::shared_ptr<const RegistrySnapshot> known = registry.snapshot();
+  OPMUX_ASSIGN_OR_RETURN(plugin::Plugin loaded,
+                         plugin::Load(path, std::bind_front(&RegistrySnapshot::Def, known.get())));
+  return registry.Extend(std::move(loaded.ops), std::move(loaded.kernels));
+}
+
+// Plugins come first, so that definitions can use their ops.
+absl::Status AddOwnOps(const Flags& flags, Registry& registry, Catalog& catalog) {
+  for (const std::string& path : flags.plugins) {
+    const absl::Status status = AddPlugin(path, registry);
+    if (!status.ok()) return WithContext(status, "--plugins: " + path);
+  }
+  if (!flags.ops_dir.empty()) {
+    const absl::Status status = rpc::LoadOpsDir(flags.ops_dir, catalog);
+    if (!status.ok()) return WithContext(status, "--ops_dir");
+  }
+  catalog.Seal();
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::unique_ptr<metrics::Exporter>> StartExporter(const Flags& flags,
@@ -63,6 +86,7 @@ absl::Status Serve(int argc, char** argv) {
   OPMUX_ASSIGN_OR_RETURN(const Hardware hardware,
                          Hardware::Start(flags.devices, flags.engine.threads, registry));
   Engine engine(registry, hardware.devices(), counters, flags.engine);
+  OPMUX_RETURN_IF_ERROR(AddOwnOps(flags, registry, engine.catalog()));
   OPMUX_ASSIGN_OR_RETURN(const auto server,
                          rpc::Server::Start(flags.server, registry, engine, counters));
   OPMUX_ASSIGN_OR_RETURN(const auto exporter, StartExporter(flags, counters, engine));
@@ -74,6 +98,9 @@ absl::Status Serve(int argc, char** argv) {
   if (exporter != nullptr) {
     Log(Severity::kInfo,
         absl::StrCat("metrics on http://", flags.metrics->ToString(exporter->port()), "/metrics"));
+  }
+  if (flags.server.memory_socket) {
+    Log(Severity::kInfo, "shared memory through " + flags.server.memory_socket->path());
   }
   Log(Severity::kInfo,
       absl::StrCat("listening on ", server->addresses().empty()

@@ -23,8 +23,9 @@ include(GoogleTest)
 opmux_test(kernel_tests
   SOURCES kernels/core_test.cc kernels/elementwise_test.cc
           kernels/known_faults_test.cc kernels/network_test.cc kernels/op_rules_test.cc
+          kernels/plugin_test.cc
           kernels/reduction_test.cc kernels/shape_test.cc
-  LIBRARIES opmux_test_fixtures)
+  LIBRARIES opmux_plugin opmux_test_fixtures)
 
 opmux_test(server_tests
   SOURCES server/engine_test.cc server/host_test.cc server/memory_test.cc server/plan_test.cc
@@ -49,13 +50,16 @@ add_dependencies(opmux_test_process opmux opmuxd)
 find_library(ONNX_PROTO_LIBRARY onnx_proto REQUIRED)
 find_path(ONNX_NODE_CASES test_add PATHS /usr/share/libonnx-testdata/data/node REQUIRED)
 opmux_test(e2e_tests
-  SOURCES e2e/calls.cc e2e/cli_test.cc e2e/execute_test.cc e2e/lifecycle_test.cc e2e/load_test.cc
-          e2e/observe_test.cc e2e/onnx_node.cc e2e/onnx_operators.cc e2e/onnx_test.cc
-          e2e/op_reference_test.cc
-  LIBRARIES opmux_cli opmux_test_process opmux_test_support ${ONNX_PROTO_LIBRARY})
+  SOURCES e2e/calls.cc e2e/cli_test.cc e2e/composite_test.cc e2e/execute_test.cc e2e/gpu_test.cc
+          e2e/lifecycle_test.cc e2e/load_test.cc e2e/observe_test.cc e2e/onnx_node.cc
+          e2e/onnx_operators.cc e2e/onnx_test.cc e2e/op_reference_test.cc e2e/own_ops_test.cc
+          e2e/shared_test.cc e2e/stream_test.cc server/wire_test.cc
+  LIBRARIES opmux_cli opmux_rpc opmux_test_process opmux_test_support ${ONNX_PROTO_LIBRARY})
 target_compile_definitions(e2e_tests PRIVATE ONNX_ML ONNX_NAMESPACE=onnx
   ONNX_NODE_CASES="${ONNX_NODE_CASES}" OPMUX_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-add_dependencies(e2e_tests example_batch)
+add_executable(holding_client e2e/holding_client.cc)
+target_link_libraries(holding_client PRIVATE opmux_client)
+add_dependencies(e2e_tests example_batch example_plugin holding_client)
 
 # Tools, which ./dev builds when it needs them.
 add_executable(sweep EXCLUDE_FROM_ALL kernels/sweep.cc)
@@ -69,4 +73,6 @@ add_executable(kernel_bench EXCLUDE_FROM_ALL bench/kernel_bench.cc)
 target_link_libraries(kernel_bench PRIVATE opmux_cli opmux_rpc opmux_test_support)
 add_executable(gpu_bench EXCLUDE_FROM_ALL bench/gpu_bench.cc)
 target_link_libraries(gpu_bench PRIVATE opmux_test_process)
-add_custom_target(benchmarks DEPENDS call_bench echo_server gpu_bench kernel_bench)
+add_executable(data_bench EXCLUDE_FROM_ALL bench/data_bench.cc)
+target_link_libraries(data_bench PRIVATE opmux_cli opmux_test_process)
+add_custom_target(benchmarks DEPENDS call_bench data_bench echo_server gpu_bench kernel_bench)

@@ -104,6 +104,8 @@ std::string FormatStats(const v1::GetStatsResponse& stats) {
                         "batcher: %.1f%% of ops batched, in %d groups of %.1f; %d launches saved\n",
                         100 * batcher.efficiency(), batcher.groups(), batcher.mean_group_size(),
                         batcher.launches_saved());
+  absl::StrAppendFormat(&out, "open: %d streams, %d shared regions\n", stats.open_streams(),
+                        stats.shared_regions());
   AppendOpUse(stats, out);
   if (!stats.recommendations().empty()) out += "\nRecommendations:\n";
   for (const std::string& advice : stats.recommendations())

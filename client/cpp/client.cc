@@ -1,6 +1,7 @@
 #include "opmux/client.h"
 
 #include <grpcpp/create_channel.h>
+#include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/security/credentials.h>
 
 #include <cstdlib>
@@ -25,6 +26,10 @@ std::shared_ptr<grpc::Channel> Connect(const std::string& address) {
   return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
 }
 
+void Apply(const CallOptions& options, grpc::ClientContext& context) {
+  if (options.timeout) context.set_deadline(std::chrono::system_clock::now() + *options.timeout);
+}
+
 }  // namespace
 
 struct Client::Connection {
@@ -37,10 +42,14 @@ struct Client::Connection {
                                                           Response*),
                                 const Request& request, const CallOptions& options) {
     grpc::ClientContext context;
-    if (options.timeout) context.set_deadline(std::chrono::system_clock::now() + *options.timeout);
+    Apply(options, context);
     Response response;
     const grpc::Status status = (stub.*method)(&context, request, &response);
     if (status.ok()) return response;
+    return Translate(status);
+  }
+
+  absl::Status Translate(const grpc::Status& status) const {
     const auto code = static_cast<absl::StatusCode>(status.error_code());
     if (code == absl::StatusCode::kUnavailable && channel->GetState(false) != GRPC_CHANNEL_READY) {
       return absl::UnavailableError(
@@ -67,6 +76,44 @@ const std::shared_ptr<grpc::Channel>& Client::channel() const { return connectio
 absl::StatusOr<v1::ExecuteBatchResponse> Client::Execute(const v1::ExecuteBatchRequest& request,
                                                          const CallOptions& options) const {
   return connection_->Call(connection_->dispatch, &Stub::ExecuteBatch, request, options);
+}
+
+absl::Status Client::Execute(const PreparedBatch& batch, v1::ExecuteBatchResponse& response,
+                             const CallOptions& options) const {
+  grpc::CompletionQueue queue;
+  grpc::ClientContext context;
+  Apply(options, context);
+  grpc::TemplatedGenericStub<grpc::ByteBuffer, v1::ExecuteBatchResponse> stub(channel());
+  const auto call = stub.PrepareUnaryCall(&context, "/opmux.v1.DispatchService/ExecuteBatch",
+                                          grpc::ByteBuffer(&batch.bytes_, 1), &queue);
+  grpc::Status status;
+  call->StartCall();
+  call->Finish(&response, &status, nullptr);
+  void* tag = nullptr;
+  bool ok = false;
+  queue.Next(&tag, &ok);
+  return connection_->Translate(status);
+}
+
+std::unique_ptr<BatchStream> Client::OpenStream(const CallOptions& options) const {
+  std::unique_ptr<BatchStream> stream(new BatchStream);
+  Apply(options, stream->context_);
+  stream->wire_ = connection_->dispatch.ExecuteStream(&stream->context_);
+  return stream;
+}
+
+absl::Status Client::RegisterOp(v1::OpDefinition definition, const CallOptions& options) const {
+  v1::RegisterOpRequest request;
+  *request.mutable_definition() = std::move(definition);
+  return connection_->Call(connection_->dispatch, &Stub::RegisterOp, request, options).status();
+}
+
+absl::Status Client::UnregisterOp(const std::string& name, const std::string& version,
+                                  const CallOptions& options) const {
+  v1::UnregisterOpRequest request;
+  request.set_name(name);
+  request.set_version(version);
+  return connection_->Call(connection_->dispatch, &Stub::UnregisterOp, request, options).status();
 }
 
 absl::StatusOr<v1::Tensor> Client::Run(const std::string& op, std::vector<v1::Tensor> inputs,

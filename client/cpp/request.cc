@@ -6,6 +6,20 @@
 #include "absl/strings/strip.h"
 
 namespace opmux {
+namespace {
+
+v1::Op& Fill(v1::Op& added, const std::string& op, const std::vector<std::string>& inputs,
+             const std::vector<std::string>& outputs, const OpAttrs& attrs) {
+  added.set_op(op);
+  added.mutable_inputs()->Add(inputs.begin(), inputs.end());
+  added.mutable_outputs()->Add(outputs.begin(), outputs.end());
+  for (const auto& [name, attr] : attrs) {
+    (*added.mutable_attrs()->mutable_fields())[name] = attr.value();
+  }
+  return added;
+}
+
+}  // namespace
 
 std::string DtypeName(v1::Dtype dtype) {
   return absl::AsciiStrToLower(absl::StripPrefix(v1::Dtype_Name(dtype), "DTYPE_"));
@@ -30,6 +44,13 @@ v1::Tensor MakeRawTensor(v1::Dtype dtype, const std::vector<int64_t>& shape, std
   return tensor;
 }
 
+v1::Tensor MakeSharedTensor(v1::Dtype dtype, const std::vector<int64_t>& shape,
+                            v1::SharedSpan span) {
+  v1::Tensor tensor = MakeRawTensor(dtype, shape, "");
+  *tensor.mutable_shared() = std::move(span);
+  return tensor;
+}
+
 absl::StatusOr<v1::Tensor> TensorOf(v1::Result result) {
   if (result.has_tensor()) return std::move(*result.mutable_tensor());
   if (result.error().code() == 0) return absl::InternalError("the result is empty");
@@ -51,14 +72,32 @@ void AddInput(v1::ExecuteBatchRequest& request, const std::string& name, v1::Ten
 v1::Op& AddOp(v1::ExecuteBatchRequest& request, const std::string& op,
               const std::vector<std::string>& inputs, const std::vector<std::string>& outputs,
               const OpAttrs& attrs) {
-  v1::Op& added = *request.add_ops();
-  added.set_op(op);
-  added.mutable_inputs()->Add(inputs.begin(), inputs.end());
-  added.mutable_outputs()->Add(outputs.begin(), outputs.end());
-  for (const auto& [name, attr] : attrs) {
-    (*added.mutable_attrs()->mutable_fields())[name] = attr.value();
-  }
-  return added;
+  return Fill(*request.add_ops(), op, inputs, outputs, attrs);
+}
+
+v1::Op& AddOp(v1::OpDefinition& definition, const std::string& op,
+              const std::vector<std::string>& inputs, const std::vector<std::string>& outputs,
+              const OpAttrs& attrs) {
+  return Fill(*definition.add_body(), op, inputs, outputs, attrs);
+}
+
+void AddConstant(v1::OpDefinition& definition, const std::string& name, v1::Tensor tensor) {
+  tensor.set_name(name);
+  *definition.add_constants() = std::move(tensor);
+}
+
+void AddOutput(v1::ExecuteBatchRequest& request, const std::string& name) {
+  request.add_outputs()->set_name(name);
+}
+
+void AddOutput(v1::ExecuteBatchRequest& request, const std::string& name, v1::SharedSpan span) {
+  AddOutput(request, name);
+  *request.mutable_outputs()->rbegin()->mutable_shared() = std::move(span);
+}
+
+void Keep(v1::ExecuteBatchRequest& request, const std::string& name) {
+  AddOutput(request, name);
+  request.mutable_outputs()->rbegin()->set_keep(true);
 }
 
 v1::ExecuteBatchRequest OneOp(const std::string& op, std::vector<v1::Tensor> inputs,

@@ -57,6 +57,10 @@ class Attrs {
     return std::get<std::vector<int64_t>>(Find(name));
   }
 
+  // In the order of their declaration.
+  absl::Span<const AttrDef> defs() const { return defs_; }
+  absl::Span<const AttrValue> values() const { return values_; }
+
  private:
   const AttrValue& Find(absl::string_view name) const;
 

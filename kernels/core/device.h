@@ -93,6 +93,9 @@ class Stream {
   virtual void Wait() = 0;
 };
 
+// Whether it is "", "cpu", "gpu" or the name that some GPU could have.
+absl::Status CheckBinding(absl::string_view binding);
+
 enum class Direction : uint8_t { kUpload, kDownload };
 
 // A GPU: it has memory of its own, and works while the host goes on.

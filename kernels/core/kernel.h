@@ -1,5 +1,7 @@
 // Kernels: the code that runs ops on a device. A kernel is immutable and any number of threads may
 // run it at once. It writes every byte of its outputs, because buffers are reused between clients.
+// Its tensors may be in shared memory, whose bytes a client can change at any time. Only a Program
+// sees an output overlap an input, and then each element lies exactly on its own.
 #pragma once
 
 #include <algorithm>
@@ -96,7 +98,8 @@ constexpr DeviceKind KindOf(Backend backend) {
   return backend == Backend::kOpenCl ? DeviceKind::kOpenCl : DeviceKind::kCpu;
 }
 
-// A registration: `element` for an elementwise op, `kernel` for any other.
+// A registration: `element` makes an elementwise op a part of Programs; `kernel` runs any op by
+// itself.
 struct KernelDef {
   std::string op;
   Version version;

@@ -10,18 +10,6 @@
 namespace opmux {
 namespace {
 
-absl::Status CheckArity(const OpDef& op, size_t given) {
-  const size_t optional = std::ranges::count(op.inputs, true, &ArgDef::optional);
-  const bool variadic = !op.inputs.empty() && op.inputs.back().variadic;
-  if (given >= op.inputs.size() - optional && (variadic || given <= op.inputs.size())) {
-    return absl::OkStatus();
-  }
-  const std::string names = absl::StrJoin(op.inputs, ", ", [](std::string* out, const ArgDef& arg) {
-    absl::StrAppend(out, arg.name, arg.optional ? "?" : "", arg.variadic ? "..." : "");
-  });
-  return Invalid("takes the inputs (", names, "), but was given ", given);
-}
-
 const ArgDef& ArgOf(const OpDef& op, size_t input) {
   return op.inputs[std::min(input, op.inputs.size() - 1)];
 }
@@ -67,6 +55,15 @@ double PriorSeconds(Complexity complexity) {
   return kSeconds[static_cast<size_t>(complexity)];
 }
 
+absl::StatusOr<OutputTypes> BroadcastTo(Dtype dtype, const OpCall& call) {
+  Shape shape = call.shape(0);
+  for (const TensorType* input : call.inputs.subspan(1)) {
+    if (input->shape == shape) continue;
+    OPMUX_ASSIGN_OR_RETURN(shape, Broadcast(shape, input->shape));
+  }
+  return OutputTypes{{dtype, std::move(shape)}};
+}
+
 std::string OpDef::Id() const { return absl::StrCat(name, "@", version.ToString()); }
 
 std::vector<std::string> OpDef::VariantNames() const {
@@ -77,9 +74,25 @@ std::vector<std::string> OpDef::VariantNames() const {
   return names;
 }
 
+absl::Status CheckArity(const OpDef& op, size_t given, size_t outputs) {
+  if (outputs != op.outputs.size()) {
+    return Invalid("it has ", op.outputs.size(), " outputs, but ", outputs, " are named");
+  }
+  const size_t optional = std::ranges::count(op.inputs, true, &ArgDef::optional);
+  const bool variadic = !op.inputs.empty() && op.inputs.back().variadic;
+  if (given >= op.inputs.size() - optional && (variadic || given <= op.inputs.size())) {
+    return absl::OkStatus();
+  }
+  const std::string names = absl::StrJoin(
+      absl::MakeSpan(op.inputs).subspan(0, 16), ", ", [](std::string* out, const ArgDef& arg) {
+        absl::StrAppend(out, arg.name, arg.optional ? "?" : "", arg.variadic ? "..." : "");
+      });
+  return Invalid("takes the inputs (", names, op.inputs.size() > 16 ? ", ..." : "",
+                 "), but was given ", given);
+}
+
 absl::StatusOr<Signature> Infer(const OpDef& op, absl::Span<const TensorType* const> inputs,
                                 const Attrs& attrs) {
-  OPMUX_RETURN_IF_ERROR(CheckArity(op, inputs.size()));
   OPMUX_ASSIGN_OR_RETURN(const Dtype dtype, CommonDtype(op, inputs));
   const OpCall call{inputs, attrs, dtype};
   OPMUX_ASSIGN_OR_RETURN(OutputTypes outputs, op.shape_rule(call));

@@ -45,6 +45,9 @@ struct OpCall {
 using OutputTypes = absl::InlinedVector<TensorType, 2>;
 using ShapeRule = std::function<absl::StatusOr<OutputTypes>(const OpCall&)>;
 
+// The rule of an elementwise op with that result dtype.
+absl::StatusOr<OutputTypes> BroadcastTo(Dtype dtype, const OpCall& call);
+
 struct OpDef {
   // "add@1.0.0".
   std::string Id() const;
@@ -80,7 +83,10 @@ struct Signature {
   double work;
 };
 
-// Checks an application of `op` and finds what it gives. Kernels trust the result.
+absl::Status CheckArity(const OpDef& op, size_t given, size_t outputs);
+
+// Checks an application of `op` that passed CheckArity, and finds what it gives. Kernels trust the
+// result.
 absl::StatusOr<Signature> Infer(const OpDef& op, absl::Span<const TensorType* const> inputs,
                                 const Attrs& attrs);
 

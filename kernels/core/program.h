@@ -20,7 +20,7 @@ struct Program {
   static constexpr size_t kMaxOperands = 3;
 
   // Inputs and instructions together. OpenCL promises a kernel only 128 pointers.
-  static constexpr size_t kMaxValues = 120;
+  static constexpr size_t kMaxValuesOnGpu = 120;
 
   // The op's float attributes follow its inputs as rank-0 operands of the compute dtype.
   struct Instruction {

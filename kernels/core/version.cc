@@ -11,6 +11,13 @@ namespace opmux {
 
 std::string Version::ToString() const { return absl::StrCat(major, ".", minor, ".", patch); }
 
+absl::StatusOr<Version> Version::Parse(absl::string_view text) {
+  if (text.empty()) return Version();
+  const absl::StatusOr<VersionSpec> spec = VersionSpec::Parse(absl::StrCat("=", text));
+  if (spec.ok()) return spec->version();
+  return Invalid("version ", Quote(text), " is malformed; write three numbers, as in \"1.2.0\"");
+}
+
 absl::StatusOr<VersionSpec> VersionSpec::Parse(absl::string_view text) {
   VersionSpec spec;
   if (text.empty()) return spec;

@@ -11,6 +11,9 @@
 namespace opmux {
 
 struct Version {
+  // "1.2.0", or "" for 1.0.0.
+  static absl::StatusOr<Version> Parse(absl::string_view text);
+
   std::string ToString() const;
   auto operator<=>(const Version&) const = default;
 
@@ -26,6 +29,8 @@ class VersionSpec {
   static absl::StatusOr<VersionSpec> Parse(absl::string_view text);
 
   bool Accepts(Version version) const;
+  bool exact() const { return kind_ == Kind::kExact; }
+  Version version() const { return version_; }
 
  private:
   enum class Kind : uint8_t { kLatest, kExact, kCompatible };

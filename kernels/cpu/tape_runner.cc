@@ -13,16 +13,16 @@ constexpr int64_t kStreamingBytes = int64_t{16} << 20;
 
 class TileWriter {
  public:
-  TileWriter(const Tape& tape, absl::Span<std::byte* const> outputs, bool streaming)
-      : tape_(tape), outputs_(outputs), streaming_(streaming) {}
+  TileWriter(const Tape& tape, absl::Span<std::byte* const> outputs, bool buffered, bool streaming)
+      : tape_(tape), outputs_(outputs), buffered_(buffered || streaming), streaming_(streaming) {}
 
   const char* Write(TapeRunner& runner, int64_t position, int64_t count) const {
-    const bool whole = count % kGranule == 0;
+    const bool direct = count % kGranule == 0 && !buffered_;
     for (size_t i = 0; i < outputs_.size(); ++i) {
-      runner.Redirect(i, whole && !streaming_ ? outputs_[i] + position * Width(i) : nullptr);
+      runner.Redirect(i, direct ? outputs_[i] + position * Width(i) : nullptr);
     }
     if (const char* failure = runner.Evaluate(position, count)) return failure;
-    if (whole && !streaming_) return nullptr;
+    if (direct) return nullptr;
     for (size_t i = 0; i < outputs_.size(); ++i) {
       std::byte* to = outputs_[i] + position * Width(i);
       const int64_t bytes = count * Width(i);
@@ -40,8 +40,18 @@ class TileWriter {
 
   const Tape& tape_;
   absl::Span<std::byte* const> outputs_;
+  bool buffered_;
   bool streaming_;
 };
+
+// Whether an instruction would read an input that an earlier one has overwritten in place.
+bool Clobbers(const Tape& tape, int input, int output) {
+  const absl::Span<const Tape::Instruction> all = tape.instructions();
+  const auto* writer = std::ranges::find(all, output, &Tape::Instruction::out);
+  return std::any_of(writer + 1, all.end(), [input](const Tape::Instruction& later) {
+    return std::ranges::count(later.in, input) > 0;
+  });
+}
 
 }  // namespace
 
@@ -90,9 +100,17 @@ const char* TapeRunner::Evaluate(int64_t position, int64_t count) {
 
 absl::Status RunTape(const Tape& tape, absl::Span<const Source> sources,
                      absl::Span<std::byte* const> outputs, int64_t elements, RunContext& context) {
-  const bool streaming = elements * tape.slots()[tape.outputs()[0]].width >= kStreamingBytes;
+  bool streaming = elements * tape.slots()[tape.outputs()[0]].width >= kStreamingBytes;
+  bool buffered = false;
+  for (size_t out = 0; out < outputs.size(); ++out) {
+    for (size_t in = 0; in < sources.size(); ++in) {
+      if (sources[in].data != outputs[out]) continue;
+      streaming = false;  // Its lines are in cache already.
+      buffered |= Clobbers(tape, tape.inputs()[in], tape.outputs()[out]);
+    }
+  }
   const int64_t block = TapeRunner::BlockSize(tape, sources, streaming ? 512 : elements);
-  const TileWriter writer(tape, outputs, streaming);
+  const TileWriter writer(tape, outputs, buffered, streaming);
   std::atomic<const char*> failure = nullptr;
   Tiling(elements, 1).Run(context, [&](int64_t position, int64_t end, int /*lane*/) {
     TapeRunner runner(tape, sources, block);

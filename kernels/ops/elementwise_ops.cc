@@ -1,20 +1,10 @@
 // The table of elementwise ops. docs/adding-an-op.md shows how to add a row.
-#include "kernels/core/status.h"
 #include "kernels/ops/op_table.h"
 
 namespace opmux {
 namespace {
 
 using enum Complexity;
-
-absl::StatusOr<OutputTypes> BroadcastTo(Dtype dtype, const OpCall& call) {
-  Shape shape = call.shape(0);
-  for (const TensorType* input : call.inputs.subspan(1)) {
-    if (input->shape == shape) continue;
-    OPMUX_ASSIGN_OR_RETURN(shape, Broadcast(shape, input->shape));
-  }
-  return OneOutput(dtype, std::move(shape));
-}
 
 absl::StatusOr<OutputTypes> SameDtype(const OpCall& call) { return BroadcastTo(call.dtype, call); }
 absl::StatusOr<OutputTypes> ToBool(const OpCall& call) { return BroadcastTo(Dtype::kBool, call); }

@@ -9,9 +9,6 @@ namespace {
 
 using metrics::Event;
 
-// A larger request is decoded and planned on a worker, so that it holds up no network thread.
-constexpr int64_t kMostBytesInline = 32 << 10;
-
 // Turns an exception into a status, so that no request can end the process.
 absl::Status Guarded(absl::FunctionRef<absl::Status()> action) {
   try {
@@ -25,20 +22,24 @@ absl::Status Guarded(absl::FunctionRef<absl::Status()> action) {
 
 }  // namespace
 
-Engine::Engine(const Registry& registry, Devices devices, metrics::Counters& counters,
+Engine::Engine(Registry& registry, Devices devices, metrics::Counters& counters,
                const EngineOptions& options)
     : registry_(registry),
       devices_(std::move(devices)),
       counters_(counters),
-      plan_options_{options.batching.small_elements, options.batching.enabled},
-      cache_(counters),
       pool_(*devices_.cpu),
       budget_(options.memory_budget, pool_, [this] { scheduler_.OnMemoryReleased(); }),
       executor_(*devices_.cpu, pool_, counters, options.batching.parallel),
+      preparer_(std::in_place,
+                Preparer::Parts{registry, devices_, regions_, pool_, budget_, counters},
+                PlanOptions{options.batching.small_elements, options.batching.enabled}),
       scheduler_(*this, devices_, options.batching, options.threads, options.max_queued, counters) {
 }
 
-Engine::~Engine() { Drain(Time::max()); }
+Engine::~Engine() {
+  Drain(Time::max());
+  preparer_.reset();  // Its composites give memory back, which the scheduler hears of.
+}
 
 void Engine::Submit(std::shared_ptr<Job> job, Caller caller) {
   ++unanswered_;  // Before the check, so that Drain either sees this job or refuses it.
@@ -46,65 +47,21 @@ void Engine::Submit(std::shared_ptr<Job> job, Caller caller) {
     return Finish(*job,
                   absl::UnavailableError("the daemon is shutting down; nothing ran, so try again"));
   }
-  absl::Status status = CountRefusal(job->memory_.emplace(budget_).Hold(job->wire_bytes()));
-  if (status.ok() && job->wire_bytes() <= kMostBytesInline) return PrepareAndSchedule(job, caller);
-  if (status.ok()) status = scheduler_.PrepareLater(job);
-  if (!status.ok()) Finish(*job, std::move(status));
+  if (absl::Status status = preparer_->Accept(*job); !status.ok())
+    return Finish(*job, std::move(status));
+  PrepareAndSchedule(job, caller);
 }
 
 void Engine::PrepareAndSchedule(const std::shared_ptr<Job>& job, Caller caller) {
-  absl::Status status = Guarded([&] { return FindPlan(*job); });
-  if (status.ok()) status = Reserve(*job);
-  if (status.ok()) status = scheduler_.Schedule(job, caller);
-  if (!status.ok()) Finish(*job, std::move(status));
-}
-
-absl::Status Engine::FindPlan(Job& job) {
-  std::shared_ptr<const RegistrySnapshot> registry = registry_.snapshot();
-  thread_local std::string signature;
-  signature.clear();
-  InputData data;
-  const bool cacheable = job.wire_bytes() <= kMostBytesInline && job.Split(signature, data);
-  if (cacheable) job.planned_ = plans_.Find(signature, *registry);
-  if (job.planned_ != nullptr) {
-    job.data_ = std::move(data);
-    counters_[Event::kCacheHit].Add(job.planned_->plan.steps.size());
+  bool prepared = false;
+  absl::Status status = Guarded([&]() -> absl::Status {
+    OPMUX_ASSIGN_OR_RETURN(prepared,
+                           preparer_->Prepare(*job, /*quickly=*/caller != Caller::kWorker));
     return absl::OkStatus();
-  }
-  OPMUX_RETURN_IF_ERROR(DecodeAndPlan(job, std::move(registry)));
-  if (cacheable) {
-    plans_.Add(signature, job.planned_, job.memory_->bytes() + std::ssize(signature) + 1024);
-  }
-  return absl::OkStatus();
-}
-
-absl::Status Engine::DecodeAndPlan(Job& job, std::shared_ptr<const RegistrySnapshot> registry) {
-  OPMUX_RETURN_IF_ERROR(job.cancellation_.Check(Clock::now()));
-  auto planned = std::make_shared<PlannedBatch>();
-  OPMUX_RETURN_IF_ERROR(CountRefusal(job.Decode(planned->batch, *job.memory_)));
-  OPMUX_ASSIGN_OR_RETURN(planned->plan, Plan::Make(planned->batch, std::move(registry), devices_,
-                                                   cache_, plan_options_));
-  OPMUX_ASSIGN_OR_RETURN(planned->reply_bytes, job.ReplyBytes(planned->batch, planned->plan));
-  job.planned_ = std::move(planned);
-  return absl::OkStatus();
-}
-
-absl::Status Engine::Reserve(Job& job) {
-  const Plan& plan = job.planned_->plan;
-  counters_[Event::kOpLookup].Add(job.batch().ops.size());
-  const double answering = plan.result_bytes + job.planned_->reply_bytes;
-  OPMUX_RETURN_IF_ERROR(CountRefusal(job.memory_->Need(std::max(plan.peak_bytes, answering))));
-  job.bytes_after_run_ = job.memory_->bytes() + static_cast<int64_t>(answering);
-  job.predicted_seconds_ = plan.PredictSeconds();
-  job.ready_ = Clock::now();
-  return job.cancellation_.Check(job.ready_);
-}
-
-absl::Status Engine::CountRefusal(absl::Status status) {
-  if (absl::IsResourceExhausted(status) || absl::IsUnavailable(status)) {
-    counters_[Event::kMemoryRefusal].Add();
-  }
-  return status;
+  });
+  if (status.ok())
+    status = prepared ? scheduler_.Schedule(job, caller) : scheduler_.PrepareLater(job);
+  if (!status.ok()) Finish(*job, std::move(status));
 }
 
 void Engine::Run(const Task& task) {
@@ -115,7 +72,8 @@ void Engine::Run(const Task& task) {
     for (const std::shared_ptr<Job>& job : task.jobs) {
       const Plan& plan = job->planned_->plan;
       const Duration queued = start - job->ready_;
-      executions.emplace_back(plan, job->batch(), job->cancellation_, std::move(job->data_))
+      executions
+          .emplace_back(plan, job->planned_->batch, job->cancellation_, std::move(job->bindings_))
           .SetWait(queued, task.group_size);
       counters_.queue_seconds.Observe(ToSeconds(queued));
       counters_[Event::kQueueNanosecond].Add(queued);
@@ -134,6 +92,9 @@ void Engine::Run(const Task& task) {
 }
 
 void Engine::Finish(Job& job, absl::StatusOr<Outcome> outcome) {
+  // Now, so that a client that waits for its region does not wait for an unread reply too.
+  job.bindings_ = {};
+  job.regions_.clear();
   if (outcome.ok()) {
     for (const Outcome::Result& result : outcome->results) {
       const absl::Status& status = result.fault.status;
@@ -162,8 +123,7 @@ bool Engine::Drain(Time deadline) {
 }
 
 void Engine::ClearCaches() {
-  plans_.Clear();
-  cache_.Clear();
+  preparer_->ClearCaches();
   pool_.Clear();
   for (Accelerator* gpu : devices_.gpus) {
     gpu->DropCompiledKernels();
@@ -173,7 +133,9 @@ void Engine::ClearCaches() {
 
 metrics::Gauges Engine::ReadGauges() const {
   metrics::Gauges gauges = {.queued_requests = scheduler_.queued(),
-                            .registered_ops = std::ssize(registry_.snapshot()->List())};
+                            .registered_ops = std::ssize(registry_.snapshot()->List()),
+                            .open_streams = open_streams_,
+                            .shared_regions = regions_.count()};
   const auto add = [&](Accelerator* gpu, int64_t used, int64_t limit) {
     const Device& device = devices_[gpu];
     gauges.devices.push_back({device.name(), device.description(), device.healthy(),

@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "server/engine/executor.h"
+#include "server/engine/preparer.h"
 #include "server/engine/scheduler.h"
 
 namespace opmux {
@@ -22,7 +23,7 @@ struct EngineOptions {
 class Engine final : private Scheduler::Runner {
  public:
   // All that the arguments refer to outlives the engine.
-  Engine(const Registry& registry, Devices devices, metrics::Counters& counters,
+  Engine(Registry& registry, Devices devices, metrics::Counters& counters,
          const EngineOptions& options);
   ~Engine() override;
 
@@ -37,10 +38,17 @@ class Engine final : private Scheduler::Runner {
   // Refuses new jobs, and returns whether all others were answered by the deadline.
   bool Drain(Time deadline);
 
-  // Drops plans, prepared and compiled kernels, measured costs and idle buffers.
+  // Drops plans, cached definitions, prepared and compiled kernels, measured costs and idle
+  // buffers.
   void ClearCaches();
 
   metrics::Gauges ReadGauges() const;
+
+  Regions& regions() { return regions_; }
+  Catalog& catalog() { return preparer_->catalog(); }
+
+  // It must be destroyed before the engine is.
+  std::unique_ptr<StreamState> OpenStream() { return std::make_unique<StreamState>(open_streams_); }
 
  private:
   void Prepare(std::shared_ptr<Job> job) override { PrepareAndSchedule(job, Caller::kWorker); }
@@ -48,21 +56,17 @@ class Engine final : private Scheduler::Runner {
   void Rest() override { pool_.Clear(); }
 
   void PrepareAndSchedule(const std::shared_ptr<Job>& job, Caller caller);
-  absl::Status FindPlan(Job& job);
-  absl::Status DecodeAndPlan(Job& job, std::shared_ptr<const RegistrySnapshot> registry);
-  absl::Status Reserve(Job& job);
-  absl::Status CountRefusal(absl::Status status);
   void Finish(Job& job, absl::StatusOr<Outcome> outcome);
 
   const Registry& registry_;
   const Devices devices_;
   metrics::Counters& counters_;
-  const PlanOptions plan_options_;
-  KernelCache cache_;
-  PlanCache plans_;
+  Regions regions_;
   BufferPool pool_;
   MemoryBudget budget_;
   Executor executor_;
+  std::optional<Preparer> preparer_;
+  std::atomic<int64_t> open_streams_ = 0;
 
   std::atomic<bool> draining_ = false;
   std::atomic<int64_t> unanswered_ = 0;

@@ -7,24 +7,76 @@
 namespace opmux {
 
 Execution::Execution(const Plan& plan, const Batch& batch, const Cancellation& cancellation,
-                     InputData data)
+                     Bindings bindings)
     : plan_(plan),
       cancellation_(cancellation),
       explain_(batch.explain),
+      bindings_(std::move(bindings)),
       values_(plan.graph.values.size()),
       faults_(plan.graph.faults) {
-  for (size_t id = 0; id < values_.size(); ++id) {
+  absl::InlinedVector<Payload::Place, 3>& inputs = bindings_.payload.inputs;
+  for (size_t id = 0; id < batch.inputs.size(); ++id) {
+    if (!batch.inputs[id].tensor.ok()) continue;
+    const Buffer& own = batch.inputs[id].tensor->buffer;
+    values_[id].buffer = own != nullptr || id >= inputs.size() ? own : std::move(inputs[id].data);
+  }
+  for (size_t id = batch.inputs.size(); id < values_.size(); ++id) {
     const Graph::Value& value = plan.graph.values[id];
-    values_[id].fault = value.fault;
-    if (value.fault != kNone || value.producer != kNone) continue;
-    if (id < data.size() && data[id] != nullptr) {
-      values_[id].buffer = std::move(data[id]);
-    } else if (id < batch.inputs.size()) {
-      values_[id].buffer = batch.inputs[id].tensor->buffer;
-    } else {
-      values_[id].buffer = Borrow(value.constant.data());
+    if (value.constant != nullptr) {
+      if (value.gpu == nullptr) values_[id].buffer = value.constant->host().buffer;
+    } else if (value.kept != kNone) {
+      values_[id].buffer = std::move(bindings_.kept[value.kept]);
+    } else if (value.attribute) {
+      values_[id].buffer = Borrow(&*value.attribute);
     }
   }
+  for (int i = 0; i < std::ssize(bindings_.payload.outputs); ++i) {
+    const Plan::Delivery& delivery = plan.deliveries[i];
+    if (delivery.step == kNone || std::ranges::binary_search(bindings_.detours, i)) continue;
+    values_[delivery.root].buffer = bindings_.payload.outputs[i].data;
+  }
+}
+
+void Execution::Begin(BufferPool& pool) {
+  if (plan_.snapshots.empty() && plan_.gpus.empty()) return;
+  Abort(cancellation_.Check(Clock::now()));
+  for (const int input : plan_.snapshots) {
+    Buffer copy = Allocate(type(input).bytes(), pool);
+    if (copy != nullptr) std::copy_n(buffer(input).get(), type(input).bytes(), copy.get());
+    buffer(input) = std::move(copy);
+  }
+  for (size_t id = 0; id < values_.size() && status_.ok(); ++id) {
+    const Graph::Value& value = plan_.graph.values[id];
+    if (value.constant == nullptr || value.gpu == nullptr) continue;
+    absl::StatusOr<Buffer> copy = value.constant->On(*value.gpu);
+    Abort(copy.status());
+    if (copy.ok()) values_[id].buffer = *std::move(copy);
+  }
+}
+
+void Execution::End() {
+  for (size_t i = 0; i < bindings_.payload.outputs.size() && status_.ok(); ++i) {
+    const Graph::Output& output = plan_.graph.outputs[i];
+    const Value& value = values_[output.value];
+    std::byte* span = bindings_.payload.outputs[i].data.get();
+    if (output.destination != Destination::kShared || output.fault != kNone ||
+        value.fault != kNone || value.buffer.get() == span) {
+      continue;
+    }
+    Abort(cancellation_.Check(Clock::now()));
+    if (status_.ok()) std::copy_n(value.buffer.get(), type(output.value).bytes(), span);
+  }
+}
+
+Buffer Execution::Allocate(int64_t bytes, BufferPool& pool) {
+  if (bytes == 0 || !status_.ok()) return nullptr;
+  Buffer made = pool.Allocate(bytes);
+  if (made == nullptr) {
+    Abort(absl::ResourceExhaustedError(absl::StrCat("the system cannot allocate ",
+                                                    FormatBytes(static_cast<double>(bytes)),
+                                                    "; lower --memory_budget to what it has")));
+  }
+  return made;
 }
 
 void Execution::SetWait(Duration queued, int group_size) {
@@ -54,6 +106,7 @@ bool Execution::PassFaultsOn(const Plan::Step& step) {
 }
 
 void Execution::Record(const Plan::Step& step, const LaunchMember& member, double seconds) {
+  const Graph& graph = plan_.graph;
   // A step that ran on what an earlier one failed to give has that one's fault.
   if (step.kernel->gpu != nullptr && !PassFaultsOn(step)) return;
   if (absl::IsCancelled(member.status) || absl::IsDeadlineExceeded(member.status) ||
@@ -61,11 +114,14 @@ void Execution::Record(const Plan::Step& step, const LaunchMember& member, doubl
     Abort(member.status);
   } else if (!member.status.ok()) {
     for (const int id : step.outputs) values_[id].fault = static_cast<int>(faults_.size());
-    faults_.push_back(plan_.graph.FaultOf(step.nodes[0], member.status));
+    faults_.push_back(step.nodes[0] == kNone
+                          ? Fault{member.status}
+                          : graph.FaultAt(graph.nodes[step.nodes[0]].site, member.status));
   }
   if (!explain_ || step.kernel->transfer) return;
   Outcome::Step& report = steps_.emplace_back();
-  report.op_indexes.assign(step.nodes.begin(), step.nodes.end());
+  for (const int node : step.nodes)
+    report.op_indexes.push_back(graph.OpIndex(graph.nodes[node].site));
   for (const PreparedKernel::Part& part : step.kernel->parts) {
     report.ops.push_back(part.op->def->Id());
     report.approximate |= part.approximate;
@@ -92,15 +148,21 @@ void Execution::FinishLaunch(absl::FunctionRef<void(Buffer, int64_t)> retire) {
 
 absl::StatusOr<Outcome> Execution::TakeOutcome() {
   OPMUX_RETURN_IF_ERROR(status_);
-  Outcome outcome = {.steps = std::move(steps_), .warnings = plan_.graph.warnings};
-  outcome.results.reserve(plan_.graph.outputs.size());
-  for (const int id : plan_.graph.outputs) {
-    const Graph::Value& value = plan_.graph.values[id];
-    if (values_[id].fault == kNone) {
-      outcome.results.push_back({value.name, {}, {value.type, values_[id].buffer}});
+  const Graph& graph = plan_.graph;
+  Outcome outcome = {{}, std::move(steps_), graph.warnings, graph.versions};
+  outcome.results.resize(graph.outputs.size());
+  for (Outcome::Result* result = outcome.results.data();
+       const Graph::Output& output : graph.outputs) {
+    result->name = output.name;
+    result->destination = output.destination;
+    if (const int fault = output.fault != kNone ? output.fault : values_[output.value].fault;
+        fault != kNone) {
+      result->fault = faults_[fault];
     } else {
-      outcome.results.push_back({value.name, faults_[values_[id].fault]});
+      result->tensor.type = type(output.value);
+      if (output.destination != Destination::kShared) result->tensor.buffer = buffer(output.value);
     }
+    ++result;
   }
   return outcome;
 }

@@ -4,15 +4,30 @@
 
 #include <vector>
 
+#include "server/engine/buffer_pool.h"
 #include "server/engine/plan.h"
 
 namespace opmux {
 
+// What one run of a plan works on.
+struct Bindings {
+  Payload payload;
+  std::vector<Buffer> kept;  // For each of the graph's kept_reads.
+  std::vector<int> detours;  // As FindDetours gives them.
+};
+
 class Execution {
  public:
-  // The plan and the cancellation outlive it.
+  // The plan and the cancellation outlive it, and so does the shared memory that it is bound to.
   Execution(const Plan& plan, const Batch& batch, const Cancellation& cancellation,
-            InputData data = {});
+            Bindings bindings = {});
+
+  // Before its first launch and after its last: the copies that are no steps.
+  void Begin(BufferPool& pool);
+  void End();
+
+  // Null if `bytes` is 0 or there is no memory, which aborts.
+  Buffer Allocate(int64_t bytes, BufferPool& pool);
 
   // For `explain`.
   void SetWait(Duration queued, int group_size);
@@ -51,6 +66,7 @@ class Execution {
   const Plan& plan_;
   const Cancellation& cancellation_;
   const bool explain_;
+  Bindings bindings_;
   absl::InlinedVector<Value, 8> values_;
   std::vector<Fault> faults_;
   size_t next_ = 0;

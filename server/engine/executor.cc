@@ -60,7 +60,7 @@ class Executor::Backlog {
 void Executor::Run(absl::Span<Execution> executions) const {
   std::map<Accelerator*, Backlog> backlogs;
   absl::InlinedVector<Execution*, 8> active;
-  for (Execution& execution : executions) active.push_back(&execution);
+  for (Execution& execution : executions) active.emplace_back(&execution)->Begin(pool_);
   const auto downloads = [](const Execution* execution) {
     return execution->NextKernel().transfer == Direction::kDownload;
   };
@@ -84,6 +84,7 @@ void Executor::Run(absl::Span<Execution> executions) const {
     }
   }
   for (auto& [gpu, backlog] : backlogs) backlog.Settle();
+  for (Execution& execution : executions) execution.End();
 }
 
 void Executor::RunOnCpu(absl::Span<Execution* const> executions) const {

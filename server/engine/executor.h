@@ -1,7 +1,6 @@
 // Runs executions to their end from the calling thread, and measures them. Thread-safe.
 #pragma once
 
-#include "server/engine/buffer_pool.h"
 #include "server/engine/execution.h"
 #include "server/metrics/counters.h"
 

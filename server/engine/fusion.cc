@@ -47,8 +47,7 @@ class Fuser {
   };
 
   static bool Fusable(const Graph::Node& node) {
-    return node.def().kind == OpKind::kElementwise &&
-           !node.def().fallible_dtypes.contains(node.dtype);
+    return node.kind() == OpKind::kElementwise && !node.def().fallible_dtypes.contains(node.dtype);
   }
 
   // Calls visit(producer, fusable) for the inputs of a live node.
@@ -80,9 +79,9 @@ class Fuser {
     return node;
   }
 
-  static bool FitsAProgram(size_t inputs, size_t instructions) {
+  static bool FitsAProgram(const Graph::Node& node, size_t inputs, size_t instructions) {
     return inputs <= Program::kMaxInputs && instructions <= Program::kMaxInstructions &&
-           inputs + instructions <= Program::kMaxValues;
+           (node.gpu == nullptr || inputs + instructions <= Program::kMaxValuesOnGpu);
   }
 
   // A connected set that is too large for one Program is cut in the order of the request.
@@ -92,8 +91,8 @@ class Fuser {
     ForEachEdge(node, [&](int from, bool) {
       if (state_[from].cluster == root.open_cluster) --inputs;
     });
-    if (root.open_cluster == kNone ||
-        !FitsAProgram(root.open_inputs + inputs, clusters_[root.open_cluster].size() + 1)) {
+    if (root.open_cluster == kNone || !FitsAProgram(graph_.nodes[node], root.open_inputs + inputs,
+                                                    clusters_[root.open_cluster].size() + 1)) {
       root.open_cluster = static_cast<int>(clusters_.size());
       root.open_inputs = 0;
       inputs = graph_.nodes[node].inputs.size();

@@ -2,204 +2,231 @@
 
 #include <algorithm>
 
-#include "absl/container/flat_hash_map.h"
-#include "kernels/core/element.h"
+#include "absl/strings/match.h"
 #include "kernels/core/status.h"
+#include "server/engine/expander.h"
+#include "server/engine/stream_state.h"
 
 namespace opmux {
 namespace {
 
-absl::Status CheckLength(absl::string_view name) {
-  if (name.size() <= kMaxNameBytes) return absl::OkStatus();
-  return Invalid("the name ", Quote(name), " is longer than ", kMaxNameBytes, " bytes");
-}
-
+// Resolves the batch's names.
 class Builder {
  public:
-  Builder(const Batch& batch, const RegistrySnapshot& registry, const Devices& devices,
-          bool offload)
-      : batch_(batch), registry_(registry), devices_(devices), offload_(offload) {}
+  Builder(const Batch& batch, const Graph::Context& context)
+      : batch_(batch), context_(context), expander_(graph_, context) {}
 
   absl::StatusOr<Graph> Build() && {
-    ids_.reserve(batch_.inputs.size() + batch_.ops.size());
+    names_.reserve(batch_.inputs.size() + batch_.ops.size());
     graph_.values.reserve(batch_.inputs.size() + batch_.ops.size());
-    graph_.nodes.resize(batch_.ops.size());
+    graph_.nodes.reserve(batch_.ops.size());
     for (const Batch::Input& input : batch_.inputs) OPMUX_RETURN_IF_ERROR(AddInput(input));
     for (int index = 0; index < std::ssize(batch_.ops); ++index) {
       if (absl::Status status = AddOp(index); !status.ok()) {
         return WithContext(status, absl::StrCat("op ", index));
       }
     }
-    OPMUX_RETURN_IF_ERROR(ChooseOutputs());
+    for (const Batch::Output& output : batch_.outputs) OPMUX_RETURN_IF_ERROR(AddOutput(output));
+    if (batch_.outputs.empty()) OPMUX_RETURN_IF_ERROR(AddUnreadOutputs());
     MarkLive();
+    std::ranges::sort(graph_.versions);
+    const auto repeats = std::ranges::unique(graph_.versions);
+    graph_.versions.erase(repeats.begin(), repeats.end());
     return std::move(graph_);
   }
 
  private:
-  int NewValue(Graph::Value value) {
-    graph_.values.push_back(std::move(value));
-    return static_cast<int>(graph_.values.size()) - 1;
+  struct Name {
+    int value;
+    bool read = false;
+  };
+
+  absl::Status Define(absl::string_view name, int value) {
+    if (name.empty()) return Invalid("a tensor has an empty name");
+    OPMUX_RETURN_IF_ERROR(CheckNameLength(name));
+    if (names_.try_emplace(name, Name{value}).second) return absl::OkStatus();
+    return Invalid("the name ", Quote(name), " is defined twice; each tensor needs its own");
   }
 
-  int NewFault(Fault fault) {
-    graph_.faults.push_back(std::move(fault));
-    return static_cast<int>(graph_.faults.size()) - 1;
-  }
-
-  absl::StatusOr<int> Define(Graph::Value value) {
-    if (value.name.empty()) return Invalid("a tensor has an empty name");
-    OPMUX_RETURN_IF_ERROR(CheckLength(value.name));
-    if (!ids_.try_emplace(value.name, graph_.values.size()).second) {
-      return Invalid("the name ", Quote(value.name),
-                     " is defined twice; each tensor needs its own");
+  // kNone if there is none.
+  int Find(absl::string_view name) {
+    if (const auto found = names_.find(name); found != names_.end()) {
+      found->second.read = true;
+      return found->second.value;
     }
-    return NewValue(std::move(value));
+    if (context_.stream == nullptr) return kNone;
+    const auto [entry, added] = kept_.try_emplace(name, kNone);
+    if (!added) return entry->second;
+    if (const KeptTensor* kept = context_.stream->Find(name)) {
+      Graph::Value value = {.type = kept->tensor.type,
+                            .gpu = kept->gpu,
+                            .kept = static_cast<int>(graph_.kept_reads.size())};
+      if (kept->gpu != nullptr && !kept->gpu->healthy()) {
+        value.fault = expander_.NewFault({absl::FailedPreconditionError(absl::StrCat(
+            "the kept tensor ", Quote(name), " was lost when ", kept->gpu->name(), " failed"))});
+      }
+      entry->second = expander_.NewValue(std::move(value));
+    }
+    graph_.kept_reads.push_back({name, entry->second});
+    return entry->second;
   }
+
+  const char* NorKept() const { return context_.stream == nullptr ? "" : ", nor kept"; }
 
   absl::Status AddInput(const Batch::Input& input) {
-    if (input.tensor.ok()) return Define({input.name, input.tensor->type}).status();
+    if (input.tensor.ok()) return Define(input.name, expander_.NewValue({input.tensor->type}));
     const std::string context = absl::StrCat("input ", Quote(input.name));
-    const int fault = NewFault({WithContext(input.tensor.status(), context)});
-    return Define({.name = input.name, .fault = fault}).status();
+    const int fault = expander_.NewFault({WithContext(input.tensor.status(), context)});
+    return Define(input.name, expander_.NewValue({.fault = fault}));
   }
 
   absl::Status AddOp(int index) {
     const Batch::Op& op = batch_.ops[index];
-    Graph::Node& node = graph_.nodes[index];
-    OPMUX_RETURN_IF_ERROR(CheckLength(op.name));
+    OPMUX_RETURN_IF_ERROR(CheckNameLength(op.name));
     if (op.outputs.empty()) return Invalid("it names no output");
-    int fault = kNone;
+    Graph::Node node = {.site = {.index = index}};
     absl::Status undefined;
     for (const absl::string_view name : op.inputs) {
-      OPMUX_RETURN_IF_ERROR(CheckLength(name));
-      const auto found = ids_.find(name);
-      if (found == ids_.end()) {
-        undefined.Update(Invalid("its input ", Quote(name),
-                                 " is neither an input of the batch nor an earlier op's output"));
-        continue;
+      OPMUX_RETURN_IF_ERROR(CheckNameLength(name));
+      if (const int id = Find(name); id != kNone) {
+        node.inputs.push_back(id);
+      } else if (undefined.ok()) {
+        undefined =
+            Invalid("its input ", Quote(name),
+                    " is neither an input of the batch nor an earlier op's output", NorKept());
       }
-      node.inputs.push_back(found->second);
-      graph_.values[found->second].read = true;
-      if (fault == kNone) fault = graph_.values[found->second].fault;
     }
-    OutputTypes types;
-    if (fault == kNone) {
-      const absl::Status status = Resolve(op, undefined, node, types);
-      if (!status.ok()) fault = NewFault(graph_.FaultOf(index, status));
+    Ids outputs;
+    if (const absl::Status status = Resolve(op, undefined, node); status.ok()) {
+      outputs = expander_.Apply(std::move(node), op.device.empty() ? batch_.device : op.device);
+    } else {
+      int fault = expander_.FaultAmong(node.inputs);
+      if (fault == kNone) fault = expander_.NewFault(graph_.FaultAt(node.site, status));
+      outputs = expander_.Spoiled(fault, op.outputs.size());
     }
-    types.resize(op.outputs.size());
-    for (size_t i = 0; i < op.outputs.size(); ++i) {
-      OPMUX_ASSIGN_OR_RETURN(const int id,
-                             Define({op.outputs[i], std::move(types[i]), index, fault, node.gpu}));
-      node.outputs.push_back(id);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      OPMUX_RETURN_IF_ERROR(Define(op.outputs[i], outputs[i]));
     }
     return absl::OkStatus();
   }
 
-  absl::Status Resolve(const Batch::Op& op, const absl::Status& undefined, Graph::Node& node,
-                       OutputTypes& types) {
-    OPMUX_ASSIGN_OR_RETURN(node.op, registry_.Resolve(op.name, op.version));
+  absl::Status Resolve(const Batch::Op& op, const absl::Status& undefined, Graph::Node& node) {
+    OPMUX_ASSIGN_OR_RETURN(node.op, context_.scope.Resolve(op.name, op.version));
+    const OpDef& def = *(node.site.def = &node.def());
+    if (node.op->composite != nullptr && !absl::StartsWith(op.version, "=")) {
+      graph_.versions.emplace_back(def.name, def.version.ToString());
+    }
     OPMUX_RETURN_IF_ERROR(undefined);
-    const OpDef& def = node.def();
-    if (op.outputs.size() != def.outputs.size()) {
-      return Invalid("it has ", def.outputs.size(), " outputs, but ", op.outputs.size(),
-                     " are named");
-    }
-    OPMUX_ASSIGN_OR_RETURN(node.attrs, Attrs::Bind(def.attrs, op.attrs));
-    absl::InlinedVector<const TensorType*, 4> inputs;
-    for (const int id : node.inputs) inputs.push_back(&graph_.values[id].type);
-    OPMUX_ASSIGN_OR_RETURN(Signature signature, Infer(def, inputs, node.attrs));
-    OPMUX_ASSIGN_OR_RETURN(node.gpu,
-                           Place(op.device.empty() ? batch_.device : op.device, node, signature));
-    node.device = &devices_[node.gpu];
-    node.kernel = node.op->FindKernel(node.device->kind(), signature.dtype);
-    if (node.kernel == nullptr) {
-      return absl::UnimplementedError(absl::StrCat(node.device->name(), " has no kernel for dtype ",
-                                                   Name(signature.dtype),
-                                                   "; cast, or use another device"));
-    }
-    node.dtype = signature.dtype;
-    node.work = signature.work;
-    types = std::move(signature.outputs);
-    if (def.kind == OpKind::kElementwise) AddConstants(node);
+    OPMUX_RETURN_IF_ERROR(CheckArity(def, op.inputs.size(), op.outputs.size()));
+    OPMUX_ASSIGN_OR_RETURN(node.own_attrs, Attrs::Bind(def.attrs, op.attrs));
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Accelerator*> Place(absl::string_view binding, const Graph::Node& node,
-                                     const Signature& signature) const {
-    if (!binding.empty()) return PlaceBound(binding, devices_);
-    if (devices_.gpus.empty()) return nullptr;
-    absl::InlinedVector<Residence, 4> inputs;
-    for (const int id : node.inputs) {
-      inputs.push_back({graph_.values[id].gpu, graph_.values[id].type.bytes()});
-    }
-    return PlaceUnbound(*node.op, signature, inputs,
-                        absl::MakeSpan(devices_.gpus).first(offload_ ? devices_.gpus.size() : 0));
+  static absl::Status CheckSpan(const Batch::Output& output, const TensorType& type) {
+    OPMUX_RETURN_IF_ERROR(output.fault);
+    OPMUX_RETURN_IF_ERROR(CheckAlignment(output.misalignment, type.dtype));
+    if (static_cast<uint64_t>(type.bytes()) <= output.room) return absl::OkStatus();
+    return Invalid("shape ", ToString(type.shape), " of ", opmux::Name(type.dtype), " takes ",
+                   type.bytes(), " bytes, but its span has room for ", output.room);
   }
 
-  void AddConstants(Graph::Node& node) {
-    for (const AttrDef& attr : node.def().attrs) {
-      if (attr.type != AttrType::kFloat) continue;
-      Graph::Value value = {.type = {ComputeDtype(node.dtype)}};
-      StoreDouble(value.type.dtype, node.attrs.Float(attr.name), value.constant.data());
-      node.inputs.push_back(NewValue(std::move(value)));
+  absl::Status AddOutput(const Batch::Output& output) {
+    const int id = Find(output.name);
+    if (id == kNone) {
+      return Invalid("the output ", Quote(output.name), " is neither an input nor an op's output",
+                     NorKept());
     }
-  }
-
-  absl::Status ChooseOutputs() {
-    for (const absl::string_view name : batch_.outputs) {
-      const auto found = ids_.find(name);
-      if (found == ids_.end()) {
-        return Invalid("the output ", Quote(name), " is neither an input nor an op's output");
+    if (output.destination == Destination::kKept && context_.stream == nullptr) {
+      return Invalid("output ", Quote(output.name), ": keep needs ExecuteStream");
+    }
+    Graph::Value& value = graph_.values[id];
+    int fault = value.fault;
+    if (fault == kNone && output.destination == Destination::kShared) {
+      if (const absl::Status status = CheckSpan(output, value.type); !status.ok()) {
+        fault =
+            expander_.NewFault({WithContext(status, absl::StrCat("output ", Quote(output.name)))});
       }
-      graph_.outputs.push_back(found->second);
     }
-    for (int id = 0; batch_.outputs.empty() && id < std::ssize(graph_.values); ++id) {
-      const Graph::Value& value = graph_.values[id];
-      if (value.producer != kNone && !value.read) graph_.outputs.push_back(id);
+    value.requested |= fault == kNone;
+    graph_.outputs.push_back({output.name, id, output.destination, fault});
+    return absl::OkStatus();
+  }
+
+  absl::Status AddUnreadOutputs() {
+    for (const Batch::Op& op : batch_.ops) {
+      for (const absl::string_view name : op.outputs) {
+        if (!names_.at(name).read) OPMUX_RETURN_IF_ERROR(AddOutput({name}));
+      }
     }
-    for (const int id : graph_.outputs) graph_.values[id].requested = true;
     return absl::OkStatus();
   }
 
   void MarkLive() {
     const auto need = [this](int id) {
-      const Graph::Value& value = graph_.values[id];
-      if (value.producer != kNone && value.fault == kNone) graph_.nodes[value.producer].live = true;
+      const int producer = graph_.values[id].producer;
+      if (producer != kNone) graph_.nodes[producer].live = true;
     };
-    std::ranges::for_each(graph_.outputs, need);
+    for (const Graph::Output& output : graph_.outputs) {
+      if (output.fault == kNone) need(output.value);
+    }
     for (size_t index = graph_.nodes.size(); index-- > 0;) {
       const Graph::Node& node = graph_.nodes[index];
       if (!node.live) continue;
       std::ranges::for_each(node.inputs, need);
-      if (node.def().deprecation.empty()) continue;
-      std::string warning =
-          absl::StrCat(node.def().Id(), " is deprecated: ", node.def().deprecation);
-      if (std::ranges::count(graph_.warnings, warning) == 0) {
-        graph_.warnings.push_back(std::move(warning));
-      }
+      expander_.Warn(node.def());
     }
   }
 
   const Batch& batch_;
-  const RegistrySnapshot& registry_;
-  const Devices& devices_;
-  bool offload_;
+  const Graph::Context& context_;
   Graph graph_;
-  absl::flat_hash_map<absl::string_view, int> ids_;
+  Expander expander_;
+  absl::flat_hash_map<absl::string_view, Name> names_;
+  absl::flat_hash_map<absl::string_view, int> kept_;
 };
 
 }  // namespace
 
-absl::StatusOr<Graph> Graph::Build(const Batch& batch, const RegistrySnapshot& registry,
-                                   const Devices& devices, bool offload) {
-  return Builder(batch, registry, devices, offload).Build();
+absl::StatusOr<Graph> Graph::Build(const Batch& batch, const Context& context) {
+  if (absl::Status status = ExtentOf(batch, context.scope).Check(); !status.ok()) {
+    return WithContext(status, "the batch");
+  }
+  return Builder(batch, context).Build();
 }
 
-Fault Graph::FaultOf(int node, const absl::Status& status) const {
-  std::string context = absl::StrCat("op ", node);
-  if (nodes[node].op != nullptr) absl::StrAppend(&context, " (", nodes[node].def().name, ")");
-  return {WithContext(status, context), node};
+Extent Graph::ExtentOf(const Batch& batch, const OpScope& scope) {
+  Extent extent;
+  for (const Batch::Op& op : batch.ops) {
+    const Composite* composite = nullptr;
+    if (absl::StrContains(op.name, '.')) {
+      const absl::StatusOr<const RegisteredOp*> found = scope.Resolve(op.name, op.version);
+      if (found.ok()) composite = (*found)->composite.get();
+    }
+    extent.Add(composite == nullptr ? Extent{1} : composite->extent);
+  }
+  return extent;
+}
+
+int Graph::OpIndex(Site site) const {
+  while (site.call != kNone) site = calls[site.call];
+  return site.index;
+}
+
+Fault Graph::FaultAt(Site site, const absl::Status& status) const {
+  const auto describe = [](Site each) {
+    return each.def == nullptr ? absl::StrCat("op ", each.index)
+                               : absl::StrCat("op ", each.index, " (", each.def->name, ")");
+  };
+  std::string context = describe(site);
+  // Of a deep nest it names the ends, so that a small request cannot have a huge reply.
+  constexpr size_t kLongest = 200;
+  while (site.call != kNone) {
+    site = calls[site.call];
+    if (site.call == kNone || context.size() < kLongest) {
+      context = absl::StrCat(describe(site), ": ", context);
+    }
+  }
+  return {WithContext(status, context), site.index};
 }
 
 }  // namespace opmux

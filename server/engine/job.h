@@ -5,8 +5,10 @@
 #include <memory>
 #include <optional>
 
-#include "server/engine/memory_budget.h"
+#include "server/engine/execution.h"
 #include "server/engine/plan_cache.h"
+#include "server/engine/regions.h"
+#include "server/engine/stream_state.h"
 
 namespace opmux {
 
@@ -37,12 +39,18 @@ class Job {
   // The size of the request as it arrived.
   virtual int64_t wire_bytes() const = 0;
 
-  // Gives the inputs' bytes, and a signature that is equal only for requests that decode alike
-  // but for those. False if it cannot.
-  virtual bool Split(std::string& /*signature*/, InputData& /*data*/) const { return false; }
+  // Moves the tensors' elements and spans into `payload`, and gives a signature that is equal only
+  // for requests that decode alike. It stays valid; an empty one matches none. Called once.
+  virtual absl::StatusOr<absl::string_view> Split(Payload& /*payload*/, BufferPool& /*pool*/) {
+    return "";
+  }
 
-  // Holds what decoding will allocate in `memory` first.
-  virtual absl::Status Decode(Batch& batch, Reservation& memory) = 0;
+  // Holds what decoding will allocate in `memory` first. It may be called again.
+  virtual absl::Status Decode(const Payload& payload, const Regions& regions, Batch& batch,
+                              Reservation& memory) = 0;
+
+  // The stream that it belongs to, if any. No other job of that runs meanwhile.
+  virtual const StreamState* stream() const { return nullptr; }
 
   // The memory that answering will take beyond the results, or why no answer could be sent.
   virtual absl::StatusOr<double> ReplyBytes(const Batch& batch, const Plan& plan) const = 0;
@@ -53,17 +61,24 @@ class Job {
   Cancellation& cancellation() { return cancellation_; }
 
  protected:
-  // Of a job that has run.
-  const Batch& batch() const { return planned_->batch; }
+  // Null unless planning succeeded.
+  const PlannedBatch* planned() const { return planned_.get(); }
+
+  // Of a stream's job that has run: the memory for what it keeps.
+  Reservation& lasting() { return *lasting_; }
 
  private:
   friend class Engine;
+  friend class Preparer;
   friend class Scheduler;
 
   Cancellation cancellation_;
   std::optional<Reservation> memory_;
+  std::optional<Reservation> lasting_;
+  std::optional<absl::string_view> signature_;
   std::shared_ptr<const PlannedBatch> planned_;
-  InputData data_;
+  Regions::Held regions_;
+  Bindings bindings_;
   Time ready_;  // When planning ended.
   double predicted_seconds_ = 0;
   int64_t bytes_after_run_ = 0;

@@ -72,7 +72,7 @@ absl::StatusOr<std::shared_ptr<const PreparedKernel>> KernelCache::Prepare(const
   for (const int node : nodes) prior += prior_of(node);
   auto prepared = std::make_shared<PreparedKernel>(prior);
   const Graph::Node& first = graph.nodes[nodes.front()];
-  prepared->kind = first.def().kind;
+  prepared->kind = first.kind();
   prepared->device = first.device;
   prepared->gpu = first.gpu;
   prepared->backend = first.kernel->backend;

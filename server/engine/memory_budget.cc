@@ -19,10 +19,19 @@ int64_t MemoryBudget::used() const {
 
 absl::Status Reservation::Admit(int64_t more, double need) const {
   const auto limit = static_cast<double>(budget_.limit_);
-  if (const double total = static_cast<double>(bytes_ + more) + need; total > limit) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("the batch needs ", FormatBytes(total), ", but the memory budget is ",
-                     FormatBytes(limit), "; split it, or raise --memory_budget"));
+  const auto lasting = static_cast<double>(budget_.lasting_);
+  if (term_ == kLasting && lasting + static_cast<double>(more) > 0.75 * limit) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "kept tensors and composites would take ", FormatBytes(lasting + static_cast<double>(more)),
+        ", but may have three quarters of the memory budget of ", FormatBytes(limit),
+        "; release some, or raise --memory_budget"));
+  }
+  if (const double total = static_cast<double>(bytes_ + more) + need;
+      term_ == kRequest && total > limit - lasting) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "the batch needs ", FormatBytes(total), ", but the memory budget is ", FormatBytes(limit),
+        lasting > 0 ? ", of which kept tensors and composites take " + FormatBytes(lasting) : "",
+        "; split it, or raise --memory_budget"));
   }
   const int64_t largest = std::max(static_cast<int64_t>(need), budget_.needs_.rbegin()->first);
   if (std::max(budget_.used_, budget_.waiting_ + largest) + more > budget_.limit_) {
@@ -35,6 +44,7 @@ absl::Status Reservation::Admit(int64_t more, double need) const {
 void Reservation::Change(int64_t bytes) {
   bytes_ += bytes;
   if (!claimed_) budget_.waiting_ += bytes;
+  if (term_ == kLasting) budget_.lasting_ += bytes;
   budget_.used_ += bytes;
   budget_.pool_.SetRoom(budget_.limit_ - budget_.used_);
 }
@@ -52,6 +62,13 @@ void Reservation::Drop(int64_t bytes) {
     Change(-bytes);
   }
   budget_.on_release_();
+}
+
+std::shared_ptr<Reservation> Reservation::Split(int64_t bytes) {
+  auto part = std::make_shared<Reservation>(budget_, kLasting);
+  part->bytes_ = bytes;
+  bytes_ -= bytes;
+  return part;
 }
 
 absl::Status Reservation::Need(double bytes) {
@@ -79,7 +96,7 @@ bool Reservation::TryClaim() {
 }
 
 void Reservation::Shrink(int64_t bytes) {
-  if (claimed_ && bytes >= bytes_) return;
+  if ((claimed_ || term_ == kLasting) && bytes >= bytes_) return;
   {
     const std::lock_guard lock(budget_.mutex_);
     StopWaiting();

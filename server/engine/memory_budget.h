@@ -32,6 +32,7 @@ class MemoryBudget {
 
   mutable std::mutex mutex_;  // Guards the rest.
   int64_t used_ = 0;
+  int64_t lasting_ = 0;  // The part held by kept tensors and composites.
   int64_t waiting_ = 0;  // The part held by requests that have not claimed.
   absl::btree_map<int64_t, int> needs_ = {{0, 1}};  // How many of those need each amount.
 };
@@ -39,7 +40,11 @@ class MemoryBudget {
 // One request's share, given back on destruction. One thread at a time uses it.
 class Reservation {
  public:
-  explicit Reservation(MemoryBudget& budget) : budget_(budget) {}
+  // A lasting one is for what outlives requests. It only holds, so no request waits for its memory,
+  // and all such together get at most three quarters of the budget.
+  enum Term : uint8_t { kRequest, kLasting };
+
+  explicit Reservation(MemoryBudget& budget, Term term = kRequest) : budget_(budget), term_(term) {}
   Reservation(const Reservation&) = delete;
   Reservation& operator=(const Reservation&) = delete;
   ~Reservation() { Shrink(0); }
@@ -51,6 +56,9 @@ class Reservation {
 
   // Takes back part of a Hold.
   void Drop(int64_t bytes);
+
+  // Moves part of a lasting one into another.
+  std::shared_ptr<Reservation> Split(int64_t bytes);
 
   // True from the first time that it succeeds.
   bool TryClaim();
@@ -68,6 +76,7 @@ class Reservation {
   void StopWaiting();
 
   MemoryBudget& budget_;
+  const Term term_;
   int64_t bytes_ = 0;
   int64_t need_ = 0;
   bool claimed_ = false;

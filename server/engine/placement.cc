@@ -1,7 +1,5 @@
 #include "server/engine/placement.h"
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/strip.h"
 #include "kernels/core/status.h"
 
 namespace opmux {
@@ -12,12 +10,6 @@ namespace {
 constexpr double kSecondsPerMovedByte = 8 / 12e9;
 constexpr double kRoundTripSeconds = 200e-6;
 
-bool NamesGpu(absl::string_view binding) {
-  uint32_t index = 0;
-  return (absl::ConsumePrefix(&binding, "cuda:") || absl::ConsumePrefix(&binding, "opencl:")) &&
-         absl::SimpleAtoi(binding, &index);
-}
-
 }  // namespace
 
 absl::StatusOr<Accelerator*> PlaceBound(absl::string_view binding, const Devices& devices) {
@@ -25,10 +17,7 @@ absl::StatusOr<Accelerator*> PlaceBound(absl::string_view binding, const Devices
   for (Accelerator* gpu : devices.gpus) {
     if ((binding == "gpu" || binding == gpu->name()) && gpu->healthy()) return gpu;
   }
-  if (binding != "gpu" && !NamesGpu(binding)) {
-    return Invalid("device ", Quote(binding),
-                   R"( is malformed; use "", "cpu", "gpu", "cuda:0" or "opencl:0")");
-  }
+  OPMUX_RETURN_IF_ERROR(CheckBinding(binding));
   std::string present = devices.cpu->name();
   for (const Accelerator* gpu : devices.gpus) {
     absl::StrAppend(&present, ", ", gpu->name(), gpu->healthy() ? "" : " (failed)");

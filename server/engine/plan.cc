@@ -15,29 +15,27 @@ using Table = absl::InlinedVector<T, 8>;
 uint8_t VariantOf(const Graph::Node& node) {
   for (const AttrDef& attr : node.def().attrs) {
     if (attr.choices.empty()) continue;
-    return std::ranges::find(attr.choices, node.attrs.String(attr.name)) - attr.choices.begin();
+    return std::ranges::find(attr.choices, node.attrs().String(attr.name)) - attr.choices.begin();
   }
   return 0;
 }
 
 class Planner {
  public:
-  Planner(Plan& plan, KernelCache& cache, const PlanOptions& options, bool fast)
-      : plan_(plan), graph_(plan.graph), cache_(cache), options_(options), fast_(fast) {}
+  Planner(Plan& plan, const Batch& batch, KernelCache& cache, const PlanOptions& options)
+      : plan_(plan), graph_(plan.graph), batch_(batch), cache_(cache), options_(options) {}
 
-  absl::Status Run() {
+  absl::Status Run(const Devices& devices) {
     Clusters clusters = Fuse(graph_);
     FindStoredValues(clusters);
     plan_.steps.reserve(clusters.size());
     for (Cluster& cluster : clusters) OPMUX_RETURN_IF_ERROR(AddStep(std::move(cluster)));
-    for (int& id : graph_.outputs) {
-      if (graph_.values[id].fault == kNone) id = Bring(id, nullptr, graph_.values[id].producer);
-    }
+    for (Graph::Output& output : graph_.outputs) Route(output, devices);
     const auto place = [](const Plan::Step& step) {
       return std::tuple(step.launch, step.nodes[0], step.outputs[0]);
     };
     if (!std::ranges::is_sorted(plan_.steps, {}, place)) std::ranges::sort(plan_.steps, {}, place);
-    MeasureMemory(plan_);
+    PlanMemory(batch_, plan_);
     return absl::OkStatus();
   }
 
@@ -85,7 +83,7 @@ class Planner {
                                           .result = graph_.values[result].type.dtype,
                                           .variant = VariantOf(node)};
       instruction.approximate =
-          fast_ && instruction.kernel->HasApproximation(node.dtype, instruction.variant);
+          batch_.fast && instruction.kernel->HasApproximation(node.dtype, instruction.variant);
       for (const int id : node.inputs) {
         instruction.operands[instruction.operand_count++] = number(id);
       }
@@ -102,14 +100,14 @@ class Planner {
   absl::Status AddStep(Cluster cluster) {
     Plan::Step step = {.nodes = std::move(cluster)};
     const Graph::Node& first = graph_.nodes[step.nodes[0]];
-    const bool elementwise = first.def().kind == OpKind::kElementwise;
+    const bool elementwise = first.kind() == OpKind::kElementwise;
     if (elementwise) {
       const Program program = ProgramOf(step);
       OPMUX_ASSIGN_OR_RETURN(step.kernel, cache_.Get(graph_, step.nodes, &program));
     } else {
       step.inputs = first.inputs;
       step.outputs = first.outputs;
-      step.attrs = &first.attrs;
+      step.attrs = &first.attrs();
       OPMUX_ASSIGN_OR_RETURN(step.kernel, cache_.Get(graph_, step.nodes, nullptr));
     }
     for (int& id : step.inputs) id = Bring(id, first.gpu, step.nodes[0]);
@@ -142,6 +140,23 @@ class Planner {
     plan_.steps.push_back(std::move(step));
   }
 
+  // What is kept stays where it is, but an input goes to the device that the batch is bound to.
+  void Route(Graph::Output& output, const Devices& devices) {
+    if (output.fault != kNone) return;
+    absl::StatusOr<Accelerator*> to = nullptr;
+    if (output.destination == Destination::kKept) {
+      const bool moves = output.value < std::ssize(batch_.inputs) && !batch_.device.empty();
+      to = moves ? PlaceBound(batch_.device, devices) : graph_.values[output.value].gpu;
+    }
+    if (to.ok()) {
+      output.value = Bring(output.value, *to, graph_.values[output.value].producer);
+      return;
+    }
+    output.fault = static_cast<int>(graph_.faults.size());
+    graph_.faults.push_back(
+        {WithContext(to.status(), absl::StrCat("output ", Quote(output.name)))});
+  }
+
   // The value's copy on `gpu`, or on the host; it adds the transfers that this takes.
   int Bring(int id, Accelerator* gpu, int node) {
     Accelerator* from = graph_.values[id].gpu;
@@ -149,8 +164,10 @@ class Planner {
     if (const auto found = copies_.find({id, gpu}); found != copies_.end()) return found->second;
     const int source = gpu == nullptr ? id : Bring(id, nullptr, node);
     const int copy = copies_[{id, gpu}] = static_cast<int>(graph_.values.size());
-    graph_.values.push_back({graph_.values[id].name, graph_.values[id].type, node, kNone, gpu});
+    const Constant* constant = graph_.values[id].constant;
+    graph_.values.push_back({graph_.values[id].type, node, kNone, gpu, constant});
     values_.emplace_back();
+    if (constant != nullptr) return copy;  // It is there already, or goes up once for all batches.
     const int64_t bytes = graph_.values[id].type.bytes();
     Plan::Step step = {.kernel = gpu != nullptr ? cache_.GetTransfer(*gpu, Direction::kUpload)
                                                 : cache_.GetTransfer(*from, Direction::kDownload),
@@ -166,9 +183,9 @@ class Planner {
 
   Plan& plan_;
   Graph& graph_;
+  const Batch& batch_;
   KernelCache& cache_;
   const PlanOptions& options_;
-  bool fast_;
   Table<ValueState> values_;
   int launches_ = 0;
   absl::flat_hash_map<const PreparedKernel*, int> open_launches_;
@@ -176,7 +193,8 @@ class Planner {
 };
 
 absl::Status CheckGpuMemory(const Plan& plan) {
-  for (const auto& [gpu, bytes] : plan.gpus) {
+  for (const auto& [gpu, peak, resident] : plan.gpus) {
+    const double bytes = peak + resident;
     const auto limit = static_cast<double>(gpu->memory_limit());
     if (bytes <= limit) continue;
     return absl::ResourceExhaustedError(absl::StrCat(
@@ -188,24 +206,25 @@ absl::Status CheckGpuMemory(const Plan& plan) {
 
 }  // namespace
 
-absl::StatusOr<Plan> Plan::Make(const Batch& batch,
-                                std::shared_ptr<const RegistrySnapshot> registry,
-                                const Devices& devices, KernelCache& cache,
-                                const PlanOptions& options) {
+absl::StatusOr<Plan> Plan::Make(const Batch& batch, OpScope scope, const Devices& devices,
+                                KernelCache& cache, const PlanOptions& options,
+                                const StreamState* stream) {
   const auto make = [&](bool offload) -> absl::StatusOr<Plan> {
-    Plan plan = {registry};
-    OPMUX_ASSIGN_OR_RETURN(plan.graph, Graph::Build(batch, *registry, devices, offload));
-    OPMUX_RETURN_IF_ERROR(Planner(plan, cache, options, batch.fast).Run());
+    Plan plan;
+    OPMUX_ASSIGN_OR_RETURN(plan.graph, Graph::Build(batch, {scope, devices, stream, offload}));
+    OPMUX_RETURN_IF_ERROR(Planner(plan, batch, cache, options).Run(devices));
     OPMUX_RETURN_IF_ERROR(CheckGpuMemory(plan));
     return plan;
   };
   absl::StatusOr<Plan> plan = make(/*offload=*/true);
-  if (absl::IsResourceExhausted(plan.status())) return make(/*offload=*/false);
+  if (absl::IsResourceExhausted(plan.status())) plan = make(/*offload=*/false);
+  if (plan.ok()) plan->scope = std::move(scope);
   return plan;
 }
 
-double Plan::PredictSeconds() const {
-  double seconds = 0;
+double Plan::PredictSeconds(double detoured_bytes) const {
+  constexpr double kSecondsPerCopiedByte = 0.2e-9;
+  double seconds = (copied_bytes + detoured_bytes) * kSecondsPerCopiedByte;
   for (const Step& step : steps) seconds += step.kernel->cost.Predict(step.work);
   return seconds;
 }

@@ -18,7 +18,7 @@ struct PlanOptions {
 struct Plan {
   struct Step {
     std::shared_ptr<const PreparedKernel> kernel;
-    Ids nodes;  // For a transfer, the one that it serves.
+    Ids nodes;  // For a transfer, the one that it serves, or kNone.
     Ids inputs;
     Ids outputs;
     const Attrs* attrs = nullptr;
@@ -29,24 +29,40 @@ struct Plan {
   struct GpuUse {
     Accelerator* gpu;
     double peak_bytes = 0;
+    double resident_bytes = 0;  // Of constants and kept tensors.
+  };
+  // How an output gets where it is wanted.
+  struct Delivery {
+    int root = kNone;  // The value whose memory it has: itself, or what it is a view of.
+    int step = kNone;  // That writes it straight into its shared span, if one can.
+  };
+  // How long an input in shared memory must stay as it is.
+  struct Reading {
+    int launch = kNone;     // The last that reads it.
+    int sole_step = kNone;  // In that launch, unless several read it.
   };
   static constexpr int kKept = std::numeric_limits<int>::max();
 
-  static absl::StatusOr<Plan> Make(const Batch& batch,
-                                   std::shared_ptr<const RegistrySnapshot> registry,
-                                   const Devices& devices, KernelCache& cache,
-                                   const PlanOptions& options);
+  static absl::StatusOr<Plan> Make(const Batch& batch, OpScope scope, const Devices& devices,
+                                   KernelCache& cache, const PlanOptions& options,
+                                   const StreamState* stream = nullptr);
 
-  // From the latest measurements.
-  double PredictSeconds() const;
+  // From the latest measurements, with that many more bytes to copy.
+  double PredictSeconds(double detoured_bytes = 0) const;
 
   // The GPU whose workers run it, or null for the CPU's.
   Accelerator* home() const { return gpus.empty() ? nullptr : gpus.front().gpu; }
 
-  std::shared_ptr<const RegistrySnapshot> registry;
+  OpScope scope;
   Graph graph;
   std::vector<Step> steps;
-  absl::InlinedVector<int, 8> last_launch;  // That needs each value, or kKept.
+  absl::InlinedVector<int, 8> last_launch;      // That needs each value, or kKept.
+  absl::InlinedVector<Delivery, 1> deliveries;  // For each output.
+  std::vector<Reading> readings;                // For each input, if an output is shared.
+
+  // Inputs in shared memory that are outputs too. They are copied before anything runs.
+  std::vector<int> snapshots;
+  double copied_bytes = 0;  // For those, and for outputs that no step writes in place.
 
   int ops = 0;                // That will run.
   bool small_tensors = true;  // Of all that they read and write.

@@ -4,29 +4,45 @@ namespace opmux {
 
 std::shared_ptr<const PlannedBatch> PlanCache::Find(absl::string_view signature,
                                                     const RegistrySnapshot& registry) {
+  const size_t hash = index_.hash_function()(signature);
   const std::lock_guard lock(mutex_);
-  const auto found = entries_.find(signature);
-  if (found == entries_.end() || found->second->plan.registry.get() != &registry) return nullptr;
+  const auto found = index_.find(signature, hash);
+  if (found == index_.end()) return nullptr;
+  const Plan& plan = found->second->planned->plan;
   const auto healthy = [](const Plan::GpuUse& use) { return use.gpu->healthy(); };
-  return std::ranges::all_of(found->second->plan.gpus, healthy) ? found->second : nullptr;
+  if (&plan.scope.registry() != &registry || !std::ranges::all_of(plan.gpus, healthy))
+    return nullptr;
+  entries_.splice(entries_.begin(), entries_, found->second);
+  return found->second->planned;
 }
 
 void PlanCache::Add(absl::string_view signature, std::shared_ptr<const PlannedBatch> planned,
-                    int64_t bytes) {
-  if (bytes > kCapacityBytes) return;
+                    int64_t bytes, uint64_t epoch) {
+  if (bytes > capacity_) return;
+  Entries made = {{std::string(signature), std::move(planned), bytes}};
+  Entries removed;
   const std::lock_guard lock(mutex_);
-  // Starting afresh costs each client one planning, and needs no bookkeeping on a hit.
-  if (bytes_ + bytes > kCapacityBytes) {
-    entries_.clear();
-    bytes_ = 0;
-  }
+  if (epoch != epoch_) return;
+  if (const auto stale = index_.find(signature); stale != index_.end())
+    Remove(stale->second, removed);
+  while (bytes_ + bytes > capacity_) Remove(std::prev(entries_.end()), removed);
+  entries_.splice(entries_.begin(), made);
+  index_.emplace(entries_.front().signature, entries_.begin());
   bytes_ += bytes;
-  entries_.insert_or_assign(std::string(signature), std::move(planned));
+}
+
+void PlanCache::Remove(Entries::iterator entry, Entries& removed) {
+  index_.erase(entry->signature);
+  bytes_ -= entry->bytes;
+  removed.splice(removed.end(), entries_, entry);
 }
 
 void PlanCache::Clear() {
+  Entries removed;
   const std::lock_guard lock(mutex_);
-  entries_.clear();
+  ++epoch_;
+  removed.swap(entries_);
+  index_.clear();
   bytes_ = 0;
 }
 

@@ -1,11 +1,12 @@
-// Finds when each value of a plan can be freed, and the most memory that it takes at once.
+// Finds where each value of a plan lives and when it can be freed, and the most memory that the
+// plan takes at once.
 #pragma once
 
 #include "server/engine/plan.h"
 
 namespace opmux {
 
-// Sets last_launch, peak_bytes, result_bytes and gpus, for steps that are in their final order.
-void MeasureMemory(Plan& plan);
+// Completes a plan whose steps are in their final order.
+void PlanMemory(const Batch& batch, Plan& plan);
 
 }  // namespace opmux

@@ -87,13 +87,14 @@ absl::Status Scheduler::Schedule(const std::shared_ptr<Job>& job, Caller caller)
   if (batching_.enabled && plan.small_tensors && plan.ops > 0 && plan.ops < batching_.max_size &&
       job->memory_->TryClaim()) {
     if (!pool.batcher.HasRoomFor(plan.ops)) Close(pool, Flush::kFull, now, here);
-    pool.batcher.Add(
-        now, {plan.ops, job->predicted_seconds_, job->batch().flush, small_unanswered_++ > 0});
+    pool.batcher.Add(now, {plan.ops, job->predicted_seconds_, job->planned_->batch.flush,
+                           small_unanswered_++ > 0});
     pool.group.jobs.push_back(job);
     pool.group.gpu_bytes += GpuBytes(plan);
   } else {
     for (Pool& each : pools_) {
-      if (job->batch().flush && !each.group.jobs.empty()) Close(each, Flush::kRequested, now, here);
+      if (job->planned_->batch.flush && !each.group.jobs.empty())
+        Close(each, Flush::kRequested, now, here);
     }
     Dispatch(pool, {.jobs = {job}, .gpu_bytes = GpuBytes(plan)}, now, here);
   }
@@ -138,7 +139,7 @@ void Scheduler::Dispatch(Pool& pool, Task task, Time now, Tasks* here) {
   int priority = std::numeric_limits<int>::min();
   double seconds = 0;
   for (const std::shared_ptr<Job>& job : task.jobs) {
-    priority = std::max(priority, job->batch().priority);
+    priority = std::max(priority, job->planned_->batch.priority);
     seconds += job->predicted_seconds_;
   }
   const Rank rank = Rank::Of(now, priority, seconds, ++sequence_);

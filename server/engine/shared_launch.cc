@@ -1,7 +1,5 @@
 #include "server/engine/shared_launch.h"
 
-#include "kernels/core/status.h"
-
 namespace opmux {
 namespace {
 
@@ -61,17 +59,6 @@ class LaunchTally {
   absl::InlinedVector<int64_t, 8> bytes_;
 };
 
-Buffer AllocateOnHost(BufferPool& pool, int64_t bytes, Execution& execution) {
-  if (bytes == 0 || execution.done()) return nullptr;
-  Buffer buffer = pool.Allocate(bytes);
-  if (buffer == nullptr) {
-    execution.Abort(absl::ResourceExhaustedError(
-        absl::StrCat("the system cannot allocate ", FormatBytes(static_cast<double>(bytes)),
-                     "; lower --memory_budget to what it has")));
-  }
-  return buffer;
-}
-
 }  // namespace
 
 SharedLaunch::SharedLaunch(absl::Span<Execution* const> executions)
@@ -94,10 +81,11 @@ void SharedLaunch::Allocate(BufferPool& pool, absl::FunctionRef<void()> make_roo
   for (Entry& entry : entries_) {
     Execution& execution = *entry.execution;
     for (const int id : entry.step->outputs) {
-      execution.buffer(id) = view ? execution.buffer(entry.step->inputs[0])
-                                  : AllocateOnHost(pool, execution.type(id).bytes(), execution);
+      Buffer& buffer = execution.buffer(id);  // It may be a client's span already.
+      if (view) buffer = execution.buffer(entry.step->inputs[0]);
+      if (buffer == nullptr) buffer = execution.Allocate(execution.type(id).bytes(), pool);
     }
-    entry.scratch = AllocateOnHost(pool, entry.step->scratch_bytes, execution);
+    entry.scratch = execution.Allocate(entry.step->scratch_bytes, pool);
   }
 }
 

@@ -2,7 +2,6 @@
 // their outputs to counting what they did. One thread at a time uses it.
 #pragma once
 
-#include "server/engine/buffer_pool.h"
 #include "server/engine/execution.h"
 
 namespace opmux {

@@ -1,6 +1,7 @@
 #include "server/host/limits.h"
 
 #include <sched.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -59,6 +60,15 @@ Limits Limits::WithinCgroups(const path& root) const {
     for (const path& part : path(fields[2]).relative_path()) Lower(limits, group /= part);
   }
   return limits;
+}
+
+int64_t RaiseDescriptorLimit() {
+  rlimit limit = {};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  const rlimit raised = {std::max(limit.rlim_cur, std::min<rlim_t>(limit.rlim_max, 1 << 20)),
+                         limit.rlim_max};
+  return static_cast<int64_t>(setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised.rlim_cur
+                                                                     : limit.rlim_cur);
 }
 
 }  // namespace opmux::host

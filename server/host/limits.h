@@ -17,4 +17,7 @@ struct Limits {
   int64_t memory_bytes;
 };
 
+// Lets the process open as many files as it may ask for, and returns that number.
+int64_t RaiseDescriptorLimit();
+
 }  // namespace opmux::host

@@ -82,6 +82,8 @@ enum class Event : uint8_t {
   kOpLookup,
   kCacheHit,
   kCacheMiss,
+  kPlanHit,
+  kPlanMiss,
   kBatchedOp,
   kUnbatchedOp,
   kLaunchSaved,
@@ -151,6 +153,8 @@ struct Gauges {
   std::vector<Device> devices;
   int64_t queued_requests = 0;
   int64_t registered_ops = 0;
+  int64_t open_streams = 0;
+  int64_t shared_regions = 0;
 };
 
 }  // namespace opmux::metrics

@@ -89,6 +89,9 @@ void AddRequests(const Counters& counters, Scrape& scrape) {
   const Family cache = scrape.Counter("opmux_kernel_cache_total", "Look-ups of a step's kernel.");
   cache.Add(counters[Event::kCacheHit].total(), {{"result", "hit"}});
   cache.Add(counters[Event::kCacheMiss].total(), {{"result", "miss"}});
+  const Family plans = scrape.Counter("opmux_plan_cache_total", "Look-ups of a batch's plan.");
+  plans.Add(counters[Event::kPlanHit].total(), {{"result", "hit"}});
+  plans.Add(counters[Event::kPlanMiss].total(), {{"result", "miss"}});
   scrape.Distribution("opmux_batch_group_size", "Ops in each of the batcher's groups.")
       .Add(counters.group_size);
   const Family flushes = scrape.Counter("opmux_batch_flushes_total", "Groups, by why they closed.");
@@ -129,6 +132,9 @@ void AddGauges(const Gauges& gauges, Scrape& scrape) {
   scrape.Gauge("opmux_queued_requests", "Batches accepted and not yet running.")
       .Add(gauges.queued_requests);
   scrape.Gauge("opmux_registered_ops", "Op versions in the registry.").Add(gauges.registered_ops);
+  scrape.Gauge("opmux_open_streams", "ExecuteStream calls that are open.").Add(gauges.open_streams);
+  scrape.Gauge("opmux_shared_regions", "Regions of shared memory that clients can name.")
+      .Add(gauges.shared_regions);
   scrape.Gauge("opmux_build_info", "Always 1.").Add(1, {{"version", OPMUX_VERSION}});
   const auto by_device = [&](const char* name, const char* help, auto member) {
     const Family family = scrape.Gauge(name, help);

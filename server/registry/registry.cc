@@ -17,7 +17,8 @@ uint64_t NextGeneration() {
 Version VersionOf(const std::shared_ptr<const RegisteredOp>& op) { return op->def->version; }
 
 absl::Status NotRegistered(absl::string_view name, Version version) {
-  return absl::NotFoundError(absl::StrCat(name, "@", version.ToString(), " is not registered"));
+  return absl::NotFoundError(
+      absl::StrCat(Quote(name), " at ", version.ToString(), " is not registered"));
 }
 
 absl::Status CheckOp(const OpDef& op) {
@@ -36,7 +37,8 @@ absl::Status CheckOp(const OpDef& op) {
 
 absl::Status CheckKernel(const RegisteredOp& op, const KernelDef& kernel) {
   const std::string what = absl::StrCat("the ", Name(kernel.backend), " kernel for ", op.def->Id());
-  if (op.def->kind == OpKind::kElementwise ? kernel.element == nullptr : kernel.kernel == nullptr) {
+  if (kernel.kernel == nullptr &&
+      (op.def->kind != OpKind::kElementwise || kernel.element == nullptr)) {
     return Invalid(what, " has no code of the op's kind");
   }
   if (kernel.dtypes.empty() || (kernel.dtypes & op.def->dtypes) != kernel.dtypes) {
@@ -74,11 +76,17 @@ absl::StatusOr<const RegisteredOp*> RegistrySnapshot::Resolve(absl::string_view 
   for (size_t i = versions.size(); i-- > 0;) {
     if (spec.Accepts(VersionOf(versions[i]))) return versions[i].get();
   }
-  const std::string known = absl::StrJoin(versions, ", ", [](std::string* out, const auto& op) {
+  const auto newest = absl::MakeSpan(versions).last(std::min<size_t>(versions.size(), 16));
+  const std::string known = absl::StrJoin(newest, ", ", [](std::string* out, const auto& op) {
     out->append(VersionOf(op).ToString());
   });
   return absl::NotFoundError(
       absl::StrCat("no version of ", name, " matches ", Quote(version), "; it has ", known));
+}
+
+const OpDef* RegistrySnapshot::Def(absl::string_view name, Version version) const {
+  const absl::StatusOr<const RegisteredOp*> op = Resolve(name, "=" + version.ToString());
+  return op.ok() ? (*op)->def.get() : nullptr;
 }
 
 std::vector<const RegisteredOp*> RegistrySnapshot::List(absl::string_view name) const {
@@ -102,13 +110,17 @@ std::shared_ptr<const RegisteredOp>* RegistrySnapshot::Find(absl::string_view na
 
 absl::Status RegistrySnapshot::Add(OpDef op) {
   OPMUX_RETURN_IF_ERROR(CheckOp(op));
-  if (Find(op.name, op.version) != nullptr) {
-    return absl::AlreadyExistsError(absl::StrCat(op.Id(), " exists; register a new version"));
-  }
-  Versions& versions = ops_[op.name];
   auto registered = std::make_shared<RegisteredOp>();
   registered->def = std::make_shared<OpDef>(std::move(op));
-  versions.push_back(std::move(registered));
+  return Add(std::move(registered));
+}
+
+absl::Status RegistrySnapshot::Add(std::shared_ptr<const RegisteredOp> op) {
+  if (Find(op->def->name, op->def->version) != nullptr) {
+    return absl::AlreadyExistsError(absl::StrCat(op->def->Id(), " exists; register a new version"));
+  }
+  Versions& versions = ops_[op->def->name];
+  versions.push_back(std::move(op));
   std::ranges::sort(versions, {}, VersionOf);
   return absl::OkStatus();
 }
@@ -121,6 +133,16 @@ absl::Status RegistrySnapshot::Add(KernelDef kernel) {
   changed->kernels.push_back(std::move(kernel));
   *op = std::move(changed);
   return absl::OkStatus();
+}
+
+void RegistrySnapshot::Widen(const KernelDef& kernel) {
+  std::shared_ptr<const RegisteredOp>* op = Find(kernel.op, kernel.version);
+  if (op == nullptr) return;
+  auto def = std::make_shared<OpDef>(*(*op)->def);
+  def->dtypes = def->dtypes | kernel.dtypes;
+  auto changed = std::make_shared<RegisteredOp>(**op);
+  changed->def = std::move(def);
+  *op = std::move(changed);
 }
 
 absl::Status RegistrySnapshot::Remove(absl::string_view name, Version version) {
@@ -146,6 +168,31 @@ absl::Status Registry::Unregister(absl::string_view name, Version version) {
   return Change([&](RegistrySnapshot& next) { return next.Remove(name, version); });
 }
 
+absl::Status Registry::RegisterComposite(std::shared_ptr<const RegisteredOp> op) {
+  return Change([&](RegistrySnapshot& next) { return next.Add(std::move(op)); });
+}
+
+absl::Status Registry::Extend(std::vector<OpDef> ops, std::vector<KernelDef> kernels) {
+  return Change([&](RegistrySnapshot& next) {
+    for (OpDef& op : ops) OPMUX_RETURN_IF_ERROR(next.Add(std::move(op)));
+    for (KernelDef& kernel : kernels) {
+      next.Widen(kernel);
+      OPMUX_RETURN_IF_ERROR(next.Add(std::move(kernel)));
+    }
+    return absl::OkStatus();
+  });
+}
+
+void Registry::UnregisterComposites() {
+  Change([](RegistrySnapshot& next) {
+    for (auto& [name, versions] : next.ops_) {
+      std::erase_if(versions, [](const auto& op) { return op->composite != nullptr; });
+    }
+    absl::erase_if(next.ops_, [](const auto& entry) { return entry.second.empty(); });
+    return absl::OkStatus();
+  }).IgnoreError();
+}
+
 absl::Status Registry::Change(absl::FunctionRef<absl::Status(RegistrySnapshot&)> edit) {
   const std::lock_guard lock(mutex_);
   auto next = std::make_shared<RegistrySnapshot>(*current_);
@@ -157,13 +204,14 @@ absl::Status Registry::Change(absl::FunctionRef<absl::Status(RegistrySnapshot&)>
 
 std::shared_ptr<const RegistrySnapshot> Registry::snapshot() const {
   thread_local uint64_t seen = 0;
-  thread_local std::shared_ptr<const RegistrySnapshot> cached;
-  if (seen != generation_) {
-    const std::lock_guard lock(mutex_);
-    cached = current_;
-    seen = generation_;
+  thread_local std::weak_ptr<const RegistrySnapshot> cached;  // An idle thread keeps no op alive.
+  if (seen == generation_) {
+    if (std::shared_ptr<const RegistrySnapshot> current = cached.lock()) return current;
   }
-  return cached;
+  const std::lock_guard lock(mutex_);
+  cached = current_;
+  seen = generation_;
+  return current_;
 }
 
 }  // namespace opmux

@@ -14,13 +14,16 @@
 
 namespace opmux {
 
-// One version of an op, with the kernels for that version.
+struct Composite;
+
+// One version of an op, with the kernels for that version, or with its body.
 struct RegisteredOp : std::enable_shared_from_this<RegisteredOp> {
   // That of the best backend, or null.
   const KernelDef* FindKernel(DeviceKind device, Dtype dtype) const;
 
   std::shared_ptr<const OpDef> def;
   std::vector<KernelDef> kernels;
+  std::shared_ptr<const Composite> composite;
 };
 
 class RegistrySnapshot {
@@ -28,6 +31,9 @@ class RegistrySnapshot {
   // `version` is as for VersionSpec.
   absl::StatusOr<const RegisteredOp*> Resolve(absl::string_view name,
                                               absl::string_view version) const;
+
+  // Of exactly that version, or null.
+  const OpDef* Def(absl::string_view name, Version version) const;
 
   // By name, then version. An empty name lists all.
   std::vector<const RegisteredOp*> List(absl::string_view name = "") const;
@@ -37,7 +43,9 @@ class RegistrySnapshot {
   using Versions = std::vector<std::shared_ptr<const RegisteredOp>>;  // Rising, never empty.
 
   absl::Status Add(OpDef op);
+  absl::Status Add(std::shared_ptr<const RegisteredOp> op);
   absl::Status Add(KernelDef kernel);
+  void Widen(const KernelDef& kernel);
   absl::Status Remove(absl::string_view name, Version version);
   std::shared_ptr<const RegisteredOp>* Find(absl::string_view name, Version version);
 
@@ -52,8 +60,14 @@ class Registry {
   // `ops` or for an op that is already registered.
   absl::Status Register(std::vector<OpDef> ops, std::vector<KernelDef> kernels = {});
 
+  absl::Status RegisterComposite(std::shared_ptr<const RegisteredOp> op);
+
+  // As Register, but an op also comes to take the dtypes of each kernel that is added for it.
+  absl::Status Extend(std::vector<OpDef> ops, std::vector<KernelDef> kernels);
+
   // Removes its kernels too.
   absl::Status Unregister(absl::string_view name, Version version);
+  void UnregisterComposites();
 
   // Takes a lock only on a thread's first call after a change.
   std::shared_ptr<const RegistrySnapshot> snapshot() const;

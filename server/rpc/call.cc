@@ -19,6 +19,9 @@ void Call::Deliver(void* tag, bool ok) {
       }
       call->last_events_ = 1;  // The server is shutting down, and no other tag will come.
       break;
+    case Kind::kRead:
+      call->OnRead(ok);
+      break;
     case Kind::kWritten:
       return call->OnWritten(ok);
     case Kind::kFinished:

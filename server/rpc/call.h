@@ -48,9 +48,15 @@ class Call {
   // A client has called. Offers a successor, and leads to exactly one use of finish_tag.
   virtual void OnStart() = 0;
 
+  virtual void OnRead(bool /*ok*/) {}
   virtual void OnWritten(bool /*ok*/) {}
   virtual void OnCancelled() {}
 
+  // On the queue's thread. A read may end after the call has finished.
+  void* read_tag() {
+    ++last_events_;
+    return &read_;
+  }
   void* write_tag() { return &written_; }
   void* finish_tag() { return &finished_; }
   const std::shared_ptr<Call>& self() const { return self_; }
@@ -58,7 +64,7 @@ class Call {
   Queue& queue_;
 
  private:
-  enum class Kind : uint8_t { kStarted, kWritten, kFinished, kDone };
+  enum class Kind : uint8_t { kStarted, kRead, kWritten, kFinished, kDone };
   struct Tag {
     Call* call;
     Kind kind;
@@ -70,10 +76,11 @@ class Call {
   // Before the context, so that the count falls only when that is gone.
   std::unique_ptr<std::atomic<int>, Uncount> counted_;
   Tag started_ = {this, Kind::kStarted};
+  Tag read_ = {this, Kind::kRead};
   Tag written_ = {this, Kind::kWritten};
   Tag finished_ = {this, Kind::kFinished};
   Tag done_ = {this, Kind::kDone};
-  int last_events_ = 2;  // kFinished and kDone, which come in either order.
+  int last_events_ = 2;  // kFinished, kDone and any kRead, which come in any order.
   std::shared_ptr<Call> self_;
 
  protected:
@@ -96,10 +103,11 @@ class UnaryCall : public Call {
   // On any thread.
   void Finish(const absl::StatusOr<grpc::ByteBuffer>& reply);
 
+  const Requester& requester_;
+
  private:
   void Request(void* tag) final;
 
-  const Requester& requester_;
   Responder responder_{&context_};
 };
 

@@ -1,5 +1,8 @@
 #include "server/rpc/decode.h"
 
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+
 #include <algorithm>
 
 #include "kernels/core/element.h"
@@ -8,18 +11,6 @@
 
 namespace opmux::rpc {
 namespace {
-
-using Owner = std::shared_ptr<const v1::ExecuteBatchRequest>;
-
-absl::Status Unsupported(absl::string_view what, absl::string_view instead) {
-  return absl::UnimplementedError(absl::StrCat("this daemon has no ", what, "; ", instead));
-}
-
-absl::Status CheckInput(const v1::Tensor& input) {
-  if (input.has_shared()) return Unsupported("shared memory", "send the elements in data");
-  if (input.shape_size() <= kMaxRank) return absl::OkStatus();
-  return WithContext(CheckShape(input.shape()), absl::StrCat("input ", Quote(input.name())));
-}
 
 absl::StatusOr<Buffer> FromList(const v1::Tensor& wire, const TensorType& type) {
   const bool floats = kFloats.contains(type.dtype);
@@ -47,7 +38,14 @@ absl::StatusOr<Buffer> FromList(const v1::Tensor& wire, const TensorType& type) 
   return Buffer(storage, storage->data());
 }
 
-absl::StatusOr<Tensor> DecodeTensor(const v1::Tensor& wire, const Owner& owner) {
+absl::Status CheckSize(const TensorType& type, uint64_t size, const char* where) {
+  if (size == static_cast<uint64_t>(type.bytes())) return absl::OkStatus();
+  return Invalid("shape ", ToString(type.shape), " of ", Name(type.dtype), " takes ", type.bytes(),
+                 " bytes, but ", where, " holds ", size);
+}
+
+// It has a buffer only if its elements were typed out. Otherwise they are at `place`.
+absl::StatusOr<Tensor> DecodeTensor(const v1::Tensor& wire, const Payload::Place& place) {
   const std::optional<Dtype> dtype = FromWire(wire.dtype());
   if (!dtype) {
     return Invalid("its dtype is ", wire.dtype() == 0 ? "unset" : "unknown", "; use one of ",
@@ -55,19 +53,36 @@ absl::StatusOr<Tensor> DecodeTensor(const v1::Tensor& wire, const Owner& owner) 
   }
   Tensor tensor = {{*dtype, {wire.shape().begin(), wire.shape().end()}}};
   OPMUX_RETURN_IF_ERROR(CheckShape(tensor.type.shape));
-  const std::array used = {!wire.data().empty(), !wire.floats().empty(), !wire.ints().empty()};
+  const std::array used = {place.data_size > 0, !wire.floats().empty(), !wire.ints().empty(),
+                           place.shared};
   if (std::ranges::count(used, true) > 1) {
-    return Invalid("its elements must be in only one of data, floats and ints");
+    return Invalid("its elements must be in only one of data, floats, ints and shared");
   }
   if (!wire.floats().empty() || !wire.ints().empty()) {
     OPMUX_ASSIGN_OR_RETURN(tensor.buffer, FromList(wire, tensor.type));
-  } else if (std::ssize(wire.data()) == tensor.type.bytes()) {
-    // Parsing copied the bytes into a string, which is aligned for every dtype.
-    tensor.buffer = Buffer(owner, Borrow(wire.data().data()).get());
+  } else if (place.shared) {
+    OPMUX_RETURN_IF_ERROR(place.fault);
+    OPMUX_RETURN_IF_ERROR(CheckSize(tensor.type, place.size, "its span"));
+    OPMUX_RETURN_IF_ERROR(CheckAlignment(place.offset, *dtype));
   } else {
-    return Invalid("shape ", ToString(tensor.type.shape), " of ", Name(*dtype), " takes ",
-                   tensor.type.bytes(), " bytes, but data holds ", wire.data().size());
+    OPMUX_RETURN_IF_ERROR(CheckSize(tensor.type, place.data_size, "data"));
   }
+  return tensor;
+}
+
+// For a message that was not split.
+absl::StatusOr<Tensor> DecodeWhole(const v1::Tensor& wire, const Regions& regions) {
+  Payload::Place place = {.data_size = wire.data().size(),
+                          .shared = wire.has_shared(),
+                          .size = wire.shared().size(),
+                          .region = wire.shared().region(),
+                          .offset = wire.shared().offset()};
+  Regions::Held held;
+  regions.Attach({&place, 1}, /*writing=*/false, held);
+  OPMUX_ASSIGN_OR_RETURN(Tensor tensor, DecodeTensor(wire, place));
+  if (tensor.buffer != nullptr) return tensor;
+  // Parsing copied `data` into a string, which is aligned for every dtype.
+  tensor.buffer = place.shared ? Buffer(held[0], place.data.get()) : Borrow(wire.data().data());
   return tensor;
 }
 
@@ -98,36 +113,94 @@ void DecodeOp(const v1::Op& wire, Batch::Op& op) {
   std::ranges::sort(op.attrs, {}, &RawAttr::name);
 }
 
+Batch::Output DecodeOutput(const v1::Output& wire, const Payload::Place* span) {
+  if (span == nullptr || !span->shared) {
+    return {wire.name(), wire.keep() ? Destination::kKept : Destination::kReply};
+  }
+  return {wire.name(), Destination::kShared, span->fault, span->size,
+          static_cast<int>(span->offset % 8)};
+}
+
+std::string Fingerprint(const v1::OpDefinition& wire) {
+  v1::OpDefinition outline;
+  *outline.mutable_inputs() = wire.inputs();
+  *outline.mutable_outputs() = wire.outputs();
+  *outline.mutable_body() = wire.body();
+  outline.set_doc(wire.doc());
+  outline.set_deprecation(wire.deprecation());
+  for (const v1::Tensor& constant : wire.constants()) {
+    outline.add_constants()->set_name(constant.name());
+  }
+  std::string bytes;
+  google::protobuf::io::StringOutputStream stream(&bytes);
+  google::protobuf::io::CodedOutputStream coded(&stream);
+  coded.SetSerializationDeterministic(true);
+  outline.SerializeToCodedStream(&coded);
+  coded.Trim();
+  return bytes;
+}
+
 }  // namespace
 
-absl::Status Decode(const Owner& request, Batch& batch) {
-  if (!request->definitions().empty()) {
-    return Unsupported("composite ops", "send the ops of the definition's body");
+absl::Status Decode(const v1::ExecuteBatchRequest& request, const Payload& payload,
+                    const Regions& regions, Batch& batch) {
+  if (!v1::Accuracy_IsValid(request.accuracy())) {
+    return absl::UnimplementedError(
+        absl::StrCat("this daemon has no accuracy ", request.accuracy(), "; upgrade it"));
   }
-  if (!v1::Accuracy_IsValid(request->accuracy())) {
-    return Unsupported(absl::StrCat("accuracy ", request->accuracy()), "upgrade it");
+  batch.inputs.reserve(request.inputs_size());
+  for (size_t i = 0; const v1::Tensor& input : request.inputs()) {
+    if (input.shape_size() > kMaxRank) {
+      return WithContext(CheckShape(input.shape()), absl::StrCat("input ", Quote(input.name())));
+    }
+    batch.inputs.push_back({input.name(),
+                            payload.inputs.empty() ? DecodeWhole(input, regions)
+                                                   : DecodeTensor(input, payload.inputs[i++]),
+                            input.has_shared()});
   }
-  batch.inputs.reserve(request->inputs_size());
-  for (const v1::Tensor& input : request->inputs()) {
-    OPMUX_RETURN_IF_ERROR(CheckInput(input));
-    batch.inputs.push_back({input.name(), DecodeTensor(input, request)});
+  batch.ops.reserve(request.ops_size());
+  for (const v1::Op& op : request.ops()) DecodeOp(op, batch.ops.emplace_back());
+  batch.outputs.reserve(request.outputs_size());
+  for (const v1::Output& output : request.outputs()) {
+    const size_t i = batch.outputs.size();
+    batch.outputs.push_back(
+        DecodeOutput(output, i < payload.outputs.size() ? &payload.outputs[i] : nullptr));
   }
-  batch.ops.reserve(request->ops_size());
-  for (const v1::Op& op : request->ops()) DecodeOp(op, batch.ops.emplace_back());
-  for (const v1::Output& output : request->outputs()) {
-    if (output.has_shared()) return Unsupported("shared memory", "take the result in the response");
-    if (output.keep())
-      return Invalid("output ", Quote(output.name()), ": keep needs ExecuteStream");
-    batch.outputs.emplace_back(output.name());
+  for (const v1::OpDefinition& definition : request.definitions()) {
+    OPMUX_ASSIGN_OR_RETURN(batch.definitions.emplace_back(), Decode(definition, regions));
+    batch.one_off |= std::ranges::any_of(definition.constants(), &v1::Tensor::has_shared);
   }
-  batch.text = request;
-  batch.readable = request->readable();
-  batch.device = request->device();
-  batch.priority = request->priority();
-  batch.fast = request->accuracy() == v1::ACCURACY_FAST;
-  batch.explain = request->explain();
-  batch.flush = request->flush();
+  batch.readable = request.readable();
+  batch.device = request.device();
+  batch.priority = request.priority();
+  batch.fast = request.accuracy() == v1::ACCURACY_FAST;
+  batch.explain = request.explain();
+  batch.flush = request.flush();
   return absl::OkStatus();
+}
+
+absl::StatusOr<Definition> Decode(const v1::OpDefinition& wire, const Regions& regions) {
+  const absl::StatusOr<Version> version = Version::Parse(wire.version());
+  if (!version.ok()) {
+    return WithContext(version.status(), absl::StrCat("the definition of ", Quote(wire.name())));
+  }
+  Definition definition = {.name = wire.name(),
+                           .version = *version,
+                           .inputs = {wire.inputs().begin(), wire.inputs().end()},
+                           .outputs = {wire.outputs().begin(), wire.outputs().end()},
+                           .doc = wire.doc(),
+                           .deprecation = wire.deprecation(),
+                           .fingerprint = Fingerprint(wire)};
+  for (const v1::Op& op : wire.body()) DecodeOp(op, definition.body.emplace_back());
+  for (const v1::Tensor& constant : wire.constants()) {
+    absl::StatusOr<Tensor> tensor = DecodeWhole(constant, regions);
+    if (!tensor.ok()) {
+      return WithContext(tensor.status(),
+                         absl::StrCat(definition.Id(), ": constant ", Quote(constant.name())));
+    }
+    definition.constants.emplace_back(constant.name(), *std::move(tensor));
+  }
+  return definition;
 }
 
 }  // namespace opmux::rpc

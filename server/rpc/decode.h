@@ -1,14 +1,15 @@
-// Turns a parsed request into the engine's Batch.
+// From parsed messages to what the engine takes. The results borrow the messages' text.
 #pragma once
 
-#include <memory>
-
 #include "opmux/v1/opmux.pb.h"
-#include "server/engine/batch.h"
+#include "server/engine/regions.h"
 
 namespace opmux::rpc {
 
-// The batch shares the request's text and bytes.
-absl::Status Decode(const std::shared_ptr<const v1::ExecuteBatchRequest>& request, Batch& batch);
+// With an empty `payload`, the request holds its inputs' elements itself.
+absl::Status Decode(const v1::ExecuteBatchRequest& request, const Payload& payload,
+                    const Regions& regions, Batch& batch);
+
+absl::StatusOr<Definition> Decode(const v1::OpDefinition& wire, const Regions& regions);
 
 }  // namespace opmux::rpc

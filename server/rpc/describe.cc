@@ -116,6 +116,8 @@ v1::GetStatsResponse DescribeStats(const metrics::Stats& stats) {
   for (std::string& advice : metrics::Recommend(stats)) {
     response.add_recommendations(std::move(advice));
   }
+  response.set_open_streams(stats.gauges.open_streams);
+  response.set_shared_regions(stats.gauges.shared_regions);
   response.set_daemon_version(OPMUX_VERSION);
   return response;
 }

@@ -3,8 +3,7 @@
 
 #include <memory>
 
-#include "server/engine/engine.h"
-#include "server/rpc/call.h"
+#include "server/rpc/batch_job.h"
 
 namespace grpc {
 class Service;
@@ -15,14 +14,16 @@ namespace opmux::rpc {
 class DispatchService {
  public:
   // What the arguments refer to outlives the service.
-  static std::unique_ptr<DispatchService> Make(const Registry& registry, Engine& engine,
-                                               metrics::Counters& counters, int64_t max_message);
+  static std::unique_ptr<DispatchService> Make(const Registry& registry, const Daemon& daemon);
 
   virtual ~DispatchService() = default;
   virtual grpc::Service& service() = 0;
 
   // Waits for calls on `queue`.
   virtual void Serve(Queue& queue) = 0;
+
+  // Streams end with UNAVAILABLE, once their running batches are answered.
+  virtual void EndStreams() = 0;
 };
 
 }  // namespace opmux::rpc

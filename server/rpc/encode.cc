@@ -48,6 +48,15 @@ class SliceWriter {
         new Buffer(buffer));
   }
 
+  // Makes all so far the contents of a field.
+  void Wrap(int field) {
+    Flush();
+    size_t length = 0;
+    for (const grpc::Slice& slice : slices_) length += slice.size();
+    Header(field, length);
+    slices_.emplace(slices_.begin(), std::exchange(text_, ""));
+  }
+
   grpc::ByteBuffer Finish() && {
     Flush();
     return {slices_.data(), slices_.size()};
@@ -80,8 +89,9 @@ std::string SpellOut(const Tensor& tensor) {
 
 void WriteTensor(const Outcome::Result& result, bool readable, SliceWriter& out) {
   const Tensor& tensor = result.tensor;
-  const std::string numbers = readable ? SpellOut(tensor) : "";
-  const size_t bytes = readable ? 0 : tensor.type.bytes();
+  const bool here = result.destination == Destination::kReply;
+  const std::string numbers = here && readable ? SpellOut(tensor) : "";
+  const size_t bytes = here && !readable ? tensor.type.bytes() : 0;
   size_t shape_size = 0;
   for (const int64_t size : tensor.type.shape) shape_size += CodedOutputStream::VarintSize64(size);
   constexpr size_t kDtypeSize = 2;
@@ -104,13 +114,16 @@ void WriteTensor(const Outcome::Result& result, bool readable, SliceWriter& out)
   out.Copy({reinterpret_cast<const char*>(tensor.buffer.get()), bytes});
 }
 
+void SetError(const Fault& fault, v1::Error& error) {
+  error.set_code(fault.status.raw_code());
+  error.set_message(std::string(fault.status.message()));
+  if (fault.op_index) error.set_op_index(*fault.op_index);
+}
+
 void WriteError(const Outcome::Result& result, SliceWriter& out) {
   v1::Result wire;
   wire.set_name(std::string(result.name));
-  v1::Error& error = *wire.mutable_error();
-  error.set_code(result.fault.status.raw_code());
-  error.set_message(std::string(result.fault.status.message()));
-  if (result.fault.op_index) error.set_op_index(*result.fault.op_index);
+  SetError(result.fault, *wire.mutable_error());
   out.Header(v1::ExecuteBatchResponse::kResultsFieldNumber, wire.ByteSizeLong());
   out.Copy(wire);
 }
@@ -129,6 +142,7 @@ void WriteNotes(const Outcome& outcome, SliceWriter& out) {
     wire.set_run_seconds(step.run_seconds);
   }
   notes.mutable_warnings()->Add(outcome.warnings.begin(), outcome.warnings.end());
+  for (const auto& [name, version] : outcome.versions) (*notes.mutable_versions())[name] = version;
   out.Copy(notes);
 }
 
@@ -139,10 +153,14 @@ ReplySize ReplySize::Of(const Plan& plan, bool readable, bool explain) {
   constexpr double kCopies = 3;
   constexpr double kPerEntry = 512;
   ReplySize size = {.most_memory = explain ? kPerEntry * plan.ops : 0};
-  for (const int id : plan.graph.outputs) {
-    const Graph::Value& value = plan.graph.values[id];
-    size.most_memory += kPerEntry + kCopies * 2 * static_cast<double>(value.name.size());
-    if (value.fault != kNone) continue;
+  for (const Graph::Output& output : plan.graph.outputs) {
+    size.most_memory += kPerEntry + kCopies * 2 * static_cast<double>(output.name.size());
+    if (output.fault != kNone) {
+      const absl::string_view message = plan.graph.faults[output.fault].status.message();
+      size.most_memory += (kCopies + 1) * static_cast<double>(message.size());
+    }
+    if (output.fault != kNone || output.destination != Destination::kReply) continue;
+    const Graph::Value& value = plan.graph.values[output.value];
     const auto elements = static_cast<double>(value.type.elements());
     const auto bytes = static_cast<double>(value.type.bytes());
     if (readable) {
@@ -156,12 +174,23 @@ ReplySize ReplySize::Of(const Plan& plan, bool readable, bool explain) {
   return size;
 }
 
-grpc::ByteBuffer Encode(const Outcome& outcome, bool readable) {
+grpc::ByteBuffer Encode(const Outcome& outcome, bool readable, Envelope envelope) {
   SliceWriter out;
   for (const Outcome::Result& result : outcome.results) {
     result.fault.status.ok() ? WriteTensor(result, readable, out) : WriteError(result, out);
   }
-  if (!outcome.steps.empty() || !outcome.warnings.empty()) WriteNotes(outcome, out);
+  if (!outcome.steps.empty() || !outcome.warnings.empty() || !outcome.versions.empty()) {
+    WriteNotes(outcome, out);
+  }
+  if (envelope == Envelope::kStream) out.Wrap(v1::ExecuteStreamResponse::kBatchFieldNumber);
+  return std::move(out).Finish();
+}
+
+grpc::ByteBuffer EncodeStreamError(const absl::Status& status) {
+  v1::ExecuteStreamResponse response;
+  SetError({status}, *response.mutable_error());
+  SliceWriter out;
+  out.Copy(response);
   return std::move(out).Finish();
 }
 

@@ -5,6 +5,7 @@
 #include <grpcpp/support/byte_buffer.h>
 
 #include "server/engine/plan.h"
+#include "server/rpc/wire_split.h"
 
 namespace opmux::rpc {
 
@@ -15,6 +16,9 @@ struct ReplySize {
   double most_memory = 0;  // That Encode takes.
 };
 
-grpc::ByteBuffer Encode(const Outcome& outcome, bool readable);
+grpc::ByteBuffer Encode(const Outcome& outcome, bool readable, Envelope envelope);
+
+// An ExecuteStreamResponse for a batch that failed as a whole.
+grpc::ByteBuffer EncodeStreamError(const absl::Status& status);
 
 }  // namespace opmux::rpc

@@ -1,19 +1,12 @@
-// ExecuteBatch: each call is a Job for the engine.
+// The unary methods whose work is a job of the engine.
 #pragma once
 
-#include "server/engine/engine.h"
-#include "server/rpc/call.h"
+#include "server/rpc/batch_job.h"
 
 namespace opmux::rpc {
 
-struct ExecuteMethod {
-  // Waits for calls on `queue`. The method outlives them.
-  void Serve(Queue& queue) const;
-
-  UnaryCall::Requester requester;
-  Engine& engine;
-  metrics::Counters& counters;
-  int64_t max_message;
-};
+// Each waits for calls on `queue`. The daemon and the requester outlive them.
+void ServeExecuteBatch(Queue& queue, const Daemon& daemon, const UnaryCall::Requester& requester);
+void ServeRegisterOp(Queue& queue, const Daemon& daemon, const UnaryCall::Requester& requester);
 
 }  // namespace opmux::rpc

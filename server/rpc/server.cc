@@ -20,6 +20,7 @@
 #include "server/host/logging.h"
 #include "server/rpc/dispatch_service.h"
 #include "server/rpc/health.h"
+#include "server/rpc/memory_socket.h"
 
 namespace opmux::rpc {
 namespace {
@@ -37,9 +38,9 @@ void RedirectLibraryLogs() {
       });
 }
 
-void Configure(grpc::ServerBuilder& builder, int64_t max_message) {
-  builder.SetMaxReceiveMessageSize(static_cast<int>(max_message));
-  builder.SetMaxSendMessageSize(-1);  // ExecuteCall checks, with a better message.
+void Configure(grpc::ServerBuilder& builder, const ServerOptions& options) {
+  builder.SetMaxReceiveMessageSize(static_cast<int>(options.max_message));
+  builder.SetMaxSendMessageSize(-1);  // BatchJob checks, with a better message.
   // Otherwise a second daemon would share the port in silence.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   // gRPC buffers every call that a connection opens, before the memory budget sees it.
@@ -47,9 +48,11 @@ void Configure(grpc::ServerBuilder& builder, int64_t max_message) {
   // It also inflates a compressed message before it checks the size.
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
-  // A client that has frozen or vanished is dropped, and its unsent replies freed.
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 60000);
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 60000);
+  // A client that has frozen or vanished is dropped, and its tensors and unsent replies freed.
+  const auto keepalive = static_cast<int>(options.keepalive / std::chrono::milliseconds(1));
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, keepalive);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, keepalive);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
   builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
 }
@@ -77,7 +80,7 @@ class GrpcServer final : public Server {
              metrics::Counters& counters)
       : options_(std::move(options)),
         engine_(engine),
-        dispatch_(DispatchService::Make(registry, engine, counters, options_.max_message)) {}
+        dispatch_(DispatchService::Make(registry, {engine, counters, options_.max_message})) {}
 
   absl::Status Start() {
     for (const host::Address& address : options_.listen) OPMUX_RETURN_IF_ERROR(address.CheckFree());
@@ -86,7 +89,7 @@ class GrpcServer final : public Server {
     absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
-    Configure(builder, options_.max_message);
+    Configure(builder, options_);
     std::vector<int> ports(options_.listen.size());
     for (size_t i = 0; i < ports.size(); ++i) {
       addresses_.push_back(options_.listen[i].ToString());
@@ -100,6 +103,7 @@ class GrpcServer final : public Server {
     // A socket file gets its mode from the umask; chmod would leave it open for a moment.
     const mode_t old_mask = umask(~options_.socket_mode & 0777);
     server_ = builder.BuildAndStart();
+    const absl::Status sharing = StartMemorySocket();
     umask(old_mask);
     if (server_ == nullptr) {
       return absl::UnavailableError(absl::StrCat(
@@ -111,7 +115,7 @@ class GrpcServer final : public Server {
       health_->Serve(queue);
       threads_.emplace_back(ServeQueue, std::ref(queue), std::ref(engine_));
     }
-    return absl::OkStatus();
+    return sharing;
   }
 
   ~GrpcServer() override {
@@ -128,14 +132,25 @@ class GrpcServer final : public Server {
 
   bool Drain(Time deadline) override {
     health_->StopServing();
+    dispatch_->EndStreams();
     const bool drained = engine_.Drain(deadline) && WaitForNone(&Queue::unsent, deadline);
     for (const host::Address& address : options_.listen) {
       if (address.is_unix()) unlink(address.path().c_str());
     }
+    if (memory_socket_ != nullptr) unlink(options_.memory_socket->path().c_str());
     return drained;
   }
 
  private:
+  absl::Status StartMemorySocket() {
+    if (!options_.memory_socket || server_ == nullptr) return absl::OkStatus();
+    auto started =
+        MemorySocket::Start(*options_.memory_socket, options_.sharing, engine_.regions());
+    if (!started.ok()) return WithContext(started.status(), "--memory_socket");
+    memory_socket_ = *std::move(started);
+    return absl::OkStatus();
+  }
+
   bool WaitForNone(std::atomic<int> Queue::* count, Time deadline) const {
     for (const Queue& queue : queues_) {
       while (queue.*count > 0) {
@@ -152,6 +167,7 @@ class GrpcServer final : public Server {
   const std::unique_ptr<Health> health_ = Health::Make();
   std::deque<Queue> queues_;
   std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<MemorySocket> memory_socket_;
   std::vector<std::thread> threads_;
   std::vector<std::string> addresses_;
 };

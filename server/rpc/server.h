@@ -7,11 +7,15 @@
 
 #include "server/engine/engine.h"
 #include "server/host/address.h"
+#include "server/rpc/mapping.h"
 
 namespace opmux::rpc {
 
 struct ServerOptions {
   std::vector<host::Address> listen;
+  std::optional<host::Address> memory_socket;
+  SharingLimits sharing;
+  Duration keepalive = std::chrono::minutes(1);
   int socket_mode = 0660;
   int64_t max_message = int64_t{256} << 20;
   int network_threads = 1;
@@ -30,8 +34,8 @@ class Server {
   // With the ports that were chosen.
   virtual const std::vector<std::string>& addresses() const = 0;
 
-  // Reports NOT_SERVING, refuses new work, and returns whether all accepted work was answered, and
-  // the answers sent, by the deadline. Then it removes its socket files.
+  // Reports NOT_SERVING, ends streams, refuses new work, and returns whether all accepted work was
+  // answered, and the answers sent, by the deadline. Then it removes its socket files.
   virtual bool Drain(Time deadline) = 0;
 };
 

@@ -1,5 +1,5 @@
-// Separates a serialised ExecuteBatchRequest into its tensors' `data` and all the rest, without
-// parsing it. Two requests with the same rest parse alike but for that data.
+// Separates a serialised request into its Payload and all the rest, without parsing it. This is the
+// one copy of an inline tensor: from gRPC's slices to the buffer that kernels read.
 #pragma once
 
 #include <grpcpp/support/byte_buffer.h>
@@ -7,11 +7,30 @@
 #include <string>
 
 #include "server/engine/batch.h"
+#include "server/engine/buffer_pool.h"
 
 namespace opmux::rpc {
 
-// Appends the rest to `signature`, and an aligned copy of each input's data, or null, to `data`.
-// False for bytes that only a full parse can judge.
-bool Split(const grpc::ByteBuffer& request, std::string& signature, InputData& data);
+enum class Envelope : uint8_t { kBatch, kStream };  // ExecuteBatchRequest or ExecuteStreamRequest.
+
+struct Skeleton {
+  // The request, with the `data` and `shared` of its inputs and outputs emptied.
+  grpc::ByteBuffer Message() const;
+
+  // That, and then all else about the payload that a plan depends on.
+  std::string signature;
+  size_t message_size = 0;
+};
+
+absl::StatusOr<Skeleton> Split(grpc::ByteBuffer& request, Envelope envelope, BufferPool& pool,
+                               Payload& payload);
+
+// What a stream must know of a request that it does not decode. Quick enough for a network thread.
+struct Glance {
+  static Glance At(const grpc::ByteBuffer& stream_request);
+
+  bool resumes = false;
+  bool mutates = false;  // As for a Batch, or the request is too broken to tell.
+};
 
 }  // namespace opmux::rpc

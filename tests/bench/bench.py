@@ -5,67 +5,21 @@ import functools
 import json
 import statistics
 import subprocess
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import onnxruntime
 import torch
 from cases import Case, cases
-from harness import BIN, THREADS, Array, Kernels, aligned, op, race, timer_of
+from gpu import gpu_section
+from harness import BIN, THREADS, Array, Calls, Kernels, check_agreement, op, race, timer_of
+from report import Row, at_least, at_most, show, table, targets
+from work import CHAIN, chain, chain_inputs, long_chain, small_adds
 
 SIZES = {"4K": 64, "256K": 512, "16M": 4096}
-Row = tuple[str, ...]
 
 # The error that opmux allows itself, in ULP. gelu's bound is absolute, and the rest are not in ULP.
 BOUNDS = {"exp": 2, "log": 2, "sin": 2, "tanh": 2, "sigmoid": 8}
-
-CHAIN = [
-    op("mul", ["x", "y"], "a"),
-    op("add", ["a", "z"], "b"),
-    op("mul", ["b", "half"], "c"),
-    op("sub", ["c", "one"], "d"),
-    op("sigmoid", ["d"], "e"),
-    op("mul", ["e", "x"], "f"),
-    op("relu", ["y"], "g"),
-    op("add", ["f", "g"]),
-]
-
-
-def chain(x: torch.Tensor, y: torch.Tensor, z: torch.Tensor) -> torch.Tensor:
-    return torch.sigmoid((x * y + z) * 0.5 - 1) * x + torch.relu(y)
-
-
-def chain_inputs(elements: int) -> dict[str, Array]:
-    rng = np.random.default_rng(0)
-    arrays = {name: aligned(rng.standard_normal(elements, np.float32)) for name in "xyz"}
-    return arrays | {"half": np.array(0.5, np.float32), "one": np.array(1, np.float32)}
-
-
-def show(seconds: float) -> str:
-    return f"{seconds * 1e6:.3g} µs" if seconds < 999e-6 else f"{seconds * 1e3:,.4g} ms"
-
-
-def at_least(ratio: float, target: float) -> Row:
-    return f"{ratio:.2f}×", f"at least {target:g}×", "yes" if ratio >= target else "**no**"
-
-
-def at_most(ratio: float, target: float) -> Row:
-    return f"{ratio:.2f}×", f"at most {target:g}×", "yes" if ratio <= target else "**no**"
-
-
-def table(title: str, header: str, rows: Iterable[Row]) -> None:
-    print(f"\n### {title}\n\n| {header} |\n{'|---' * (header.count('|') + 1)}|")
-    for row in rows:
-        print("|", " | ".join(row), "|", flush=True)
-
-
-def targets(title: str, rows: Iterable[Row]) -> None:
-    table(title, "Work | opmux | Beside | Ratio | Target | Met", rows)
-
-
-def check_agreement(label: str, ours: Array, theirs: Array) -> None:
-    scale = float(np.abs(ours).max())
-    np.testing.assert_allclose(ours, theirs, rtol=2e-3, atol=1e-5 * scale, err_msg=label)
 
 
 def misses_bound(case: Case, got: Array) -> bool:
@@ -210,6 +164,47 @@ def chain_rows() -> Iterator[Row]:
                 yield size, show(times[""]), f"{name} {show(times[name])}", *ratio
 
 
+def data_rows() -> Iterator[Row]:
+    x = chain_inputs(2**22)["x"]
+    with Calls("shared") as shared, Calls("inline") as inline, Calls("echo") as echo:
+        sides = {"shared": shared, "inline": inline, "echo": echo}
+        for name, side in sides.items():
+            side.load({"x": x}, [op("relu", ["x"])])
+            check_agreement(name, side.result(), x if side is echo else np.maximum(x, 0))
+        times = race({name: side.timer() for name, side in sides.items()}, 9)
+    yield (
+        "relu on 16 MiB in shared memory",
+        show(times["shared"]),
+        f"inline {show(times['inline'])}",
+        *at_least(times["inline"] / times["shared"], 20),
+    )
+    yield (
+        "relu on 16 MiB inline",
+        show(times["inline"]),
+        f"protobuf echo {show(times['echo'])}",
+        *at_most(times["inline"] / times["echo"], 0.8),
+    )
+    with Calls("shared") as shared:
+        for work, target in ((small_adds("cpu"), 1.5), (long_chain(2**24, "cpu"), 12)):
+            times = work.race(shared, {"unprepared": shared.timer("build")}, rounds=15)
+            yield (
+                f"{work.label} in shared memory",
+                show(times[""]),
+                f"eager {show(times['eager'])}",
+                *at_least(times["eager"] / times[""], target),
+            )
+            if len(work.ops) > len(CHAIN):
+                ratio = f"{times['eager'] / times['unprepared']:.2f}×"
+                yield (
+                    "The same, serialised afresh",
+                    show(times["unprepared"]),
+                    "that",
+                    ratio,
+                    "",
+                    "",
+                )
+
+
 def scaling_rows() -> Iterator[Row]:
     def elements(kernels: Kernels, scale: int) -> str:
         kernels.load(chain_inputs(scale * 2**24), CHAIN)
@@ -260,12 +255,17 @@ def kernels_section(only: list[str]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--ops", nargs="+", default=[], help="narrow the kernels section")
+    parser.add_argument(
+        "--gpu", choices=["cuda", "opencl"], default="opencl", help="the API to use"
+    )
     sections: dict[str, Callable[[], None]] = {
         "calls": lambda: targets("A call with one add of 256 floats", call_rows()),
         "simd": lambda: targets("Kernel time on 256K floats", simd_rows()),
         "kernels": lambda: kernels_section(arguments.ops),
         "bandwidth": lambda: targets("Bytes moved at 16M elements", bandwidth_rows()),
         "chain": lambda: targets("sigmoid((x\\*y + z)\\*0.5 - 1)\\*x + relu(y)", chain_rows()),
+        "data": lambda: targets("Tensors that do not travel, call included", data_rows()),
+        "gpu": lambda: gpu_section(BIN, arguments.gpu),
         "scaling": lambda: targets("Ten times the work", scaling_rows()),
     }
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; all by default")

@@ -1,4 +1,4 @@
-"""Drives the C++ kernel benchmark, and times opmux and its peers by one method."""
+"""Drives the C++ benchmarks, and times opmux and its peers by one method."""
 
 import json
 import os
@@ -8,13 +8,14 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 THREADS = len(os.sched_getaffinity(0))
 BIN = Path(__file__).resolve().parents[2] / "build" / "bin"
 
+B = TypeVar("B", bound="Bench")
 Array = np.ndarray[Any, Any]
 Op = dict[str, Any]
 Timer = Callable[[int], float]
@@ -34,20 +35,20 @@ def aligned(values: Array) -> Array:
     return copy
 
 
-class Kernels:
-    """One kernel_bench process."""
+class Bench:
+    """A process that answers the commands of commands.h."""
 
-    def __init__(self, target: str = "auto") -> None:
+    def __init__(self, arguments: Sequence[str | Path]) -> None:
         self._folder = tempfile.TemporaryDirectory()
         self._process = subprocess.Popen(
-            [BIN / "kernel_bench", target, str(THREADS)],
+            arguments,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd=self._folder.name,
             text=True,
         )
 
-    def __enter__(self) -> "Kernels":
+    def __enter__(self: B) -> B:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -64,10 +65,7 @@ class Kernels:
             np.save(Path(self._folder.name, name), values)
         request = {
             "inputs": [{"name": f"{name}.npy"} for name in inputs],
-            "ops": [
-                each | {"inputs": [f"{n}.npy" if n in inputs else n for n in each["inputs"]]}
-                for each in ops
-            ],
+            "ops": list(ops),
             "accuracy": int(fast),
         }
         self.ask("load", json.dumps(request))
@@ -85,11 +83,27 @@ class Kernels:
         return lambda count: self.ask(command, count)
 
 
-def timer_of(action: Callable[[], object]) -> Timer:
+class Kernels(Bench):
+    """Runs batches without a call."""
+
+    def __init__(self, target: str = "auto") -> None:
+        super().__init__([BIN / "kernel_bench", target, str(THREADS)])
+
+
+class Calls(Bench):
+    """Sends batches to a daemon of its own, from the C++ client."""
+
+    def __init__(self, mode: str, *flags: str, programs: Path = BIN) -> None:
+        super().__init__([programs / "data_bench", mode, *flags])
+
+
+def timer_of(action: Callable[[], object], finish: Callable[[], None] | None = None) -> Timer:
     def run(count: int) -> float:
         start = time.perf_counter()
         for _ in range(count):
             action()
+        if finish:
+            finish()
         return time.perf_counter() - start
 
     return run
@@ -118,3 +132,8 @@ def race(timers: Mapping[str, Timer], rounds: int = 5) -> dict[str, float]:
             ]
             best[name] = min(best.get(name, np.inf), statistics.median(samples))
     return best
+
+
+def check_agreement(label: str, ours: Array, theirs: Array) -> None:
+    scale = float(np.abs(ours).max())
+    np.testing.assert_allclose(ours, theirs, rtol=2e-3, atol=1e-5 * scale, err_msg=label)

@@ -1,21 +1,14 @@
 // Times batches in this process, through the daemon's planner, executor and kernels but without a
-// call. Its arguments are a CPU target and a thread count. Each line of input is a command, and is
-// answered with one number:
+// call. Its arguments are a CPU target and a thread count. Beside the commands of commands.h it
+// has:
 //
-//   load JSON     takes an ExecuteBatchRequest; an input that is named *.npy is read from that file
-//   run N         runs its plan N times, and gives the seconds
-//   whole N       likewise, with decoding and planning each time
-//   save FILE     writes its first result as .npy
+//   whole N       as run, with decoding and planning each time
 //   memcpy N      copies its first input N times on all threads, and gives the seconds
-#include <google/protobuf/util/json_util.h>
-
-#include <iostream>
-
-#include "client/cli/npy.h"
 #include "kernels/cpu/thread_pool.h"
 #include "opmux/request.h"
 #include "server/rpc/decode.h"
 #include "server/rpc/wire_dtype.h"
+#include "tests/bench/commands.h"
 #include "tests/support/runner.h"
 
 namespace opmux::test {
@@ -36,27 +29,15 @@ class Bench {
   }
 
  private:
-  static double Repeat(const std::string& count, absl::FunctionRef<void()> action) {
-    const Time start = Clock::now();
-    for (int left = std::stoi(count); left > 0; --left) action();
-    return ToSeconds(Clock::now() - start);
-  }
-
   Batch Decode() const {
     Batch batch;
-    if (!rpc::Decode(request_, batch).ok()) throw std::runtime_error("a bad request");
+    if (!rpc::Decode(request_, {}, Regions(), batch).ok())
+      throw std::runtime_error("a bad request");
     return batch;
   }
 
   double Load(const std::string& json) {
-    request_ = std::make_shared<v1::ExecuteBatchRequest>();
-    if (!google::protobuf::util::JsonStringToMessage(json, request_.get()).ok()) {
-      throw std::runtime_error("bad JSON");
-    }
-    for (v1::Tensor& input : *request_->mutable_inputs()) {
-      const std::string name = input.name();
-      if (name.ends_with(".npy")) (input = cli::ReadNpy(name).value()).set_name(name);
-    }
+    request_ = LoadRequest(json);
     batch_ = Decode();
     for (Batch::Input& input : batch_.inputs) {  // Aligned, as the peers' arrays are.
       Tensor& tensor = input.tensor.value();
@@ -74,11 +55,9 @@ class Bench {
     if (!result.fault.status.ok()) throw std::runtime_error(result.fault.status.ToString());
     const TensorType& type = result.tensor.type;
     const auto* bytes = reinterpret_cast<const char*>(result.tensor.buffer.get());
-    const v1::Tensor tensor =
-        MakeRawTensor(rpc::ToWire(type.dtype), {type.shape.begin(), type.shape.end()},
-                      {bytes, bytes + type.bytes()});
-    if (!cli::WriteNpy(path, tensor).ok()) throw std::runtime_error("cannot write " + path);
-    return 0;
+    return SaveTensor(path,
+                      MakeRawTensor(rpc::ToWire(type.dtype), {type.shape.begin(), type.shape.end()},
+                                    {bytes, bytes + type.bytes()}));
   }
 
   double Memcpy(const std::string& count) {
@@ -94,7 +73,7 @@ class Bench {
 
   Runner runner_;
   std::unique_ptr<cpu::ThreadPool> pool_;
-  std::shared_ptr<v1::ExecuteBatchRequest> request_;
+  v1::ExecuteBatchRequest request_;
   Batch batch_;
   Plan plan_;
   Buffer copy_;
@@ -107,7 +86,5 @@ class Bench {
 int main(int argc, char** argv) {
   if (argc != 3) return 2;
   opmux::test::Bench bench(opmux::cpu::ParseTarget(argv[1]).value(), std::stoi(argv[2]));
-  for (std::string command, argument; std::cin >> command && std::getline(std::cin, argument);) {
-    std::cout << bench.Do(command, argument.erase(0, 1)) << "\n" << std::flush;
-  }
+  opmux::test::AnswerCommands(bench);
 }

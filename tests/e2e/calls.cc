@@ -61,4 +61,28 @@ v1::GetStatsResponse::Device CpuOf(const Client& client) {
   return client.GetStats().value().devices(0);
 }
 
+absl::StatusOr<std::vector<float>> Floats(const absl::StatusOr<v1::ExecuteBatchResponse>& response,
+                                          int result) {
+  if (!response.ok()) return response.status();
+  const absl::StatusOr<v1::Tensor> tensor = TensorOf(response->results().at(result));
+  return tensor.ok() ? ValuesOf<float>(*tensor) : tensor.status();
+}
+
+bool ComesToRest(const Client& client) {
+  return Eventually([&] {
+    const v1::GetStatsResponse stats = client.GetStats().value();
+    uint64_t held = stats.open_streams() + stats.shared_regions();
+    for (const auto& device : stats.devices()) held += device.memory_used_bytes();
+    return held == 0;
+  });
+}
+
+double MetricValue(const std::string& metrics, const std::string& series) {
+  const size_t at = metrics.find("\n" + series + " ");
+  return at == std::string::npos ? -1 : std::stod(metrics.substr(at + series.size() + 2));
+}
+
+SharingDaemon::SharingDaemon(Arguments flags)
+    : Daemon((flags.push_back("--memory_socket=" + File("memory")), flags)) {}
+
 }  // namespace opmux::test

@@ -1,4 +1,4 @@
-// Ways to call a daemon that the client library does not offer.
+// Ways to call and watch a daemon that the client library does not offer.
 #pragma once
 
 #include <grpcpp/generic/generic_stub.h>
@@ -6,7 +6,7 @@
 #include <deque>
 #include <string>
 
-#include "opmux/client.h"
+#include "tests/support/process.h"
 
 namespace opmux::test {
 
@@ -47,5 +47,24 @@ absl::StatusOr<v1::ExecuteBatchResponse> SendBytes(const Client& client, const s
 v1::ExecuteBatchRequest LongWork(int products);
 
 v1::GetStatsResponse::Device CpuOf(const Client& client);
+
+// A result's elements, or its or the batch's error.
+absl::StatusOr<std::vector<float>> Floats(const absl::StatusOr<v1::ExecuteBatchResponse>& response,
+                                          int result = 0);
+
+// Whether the daemon comes to hold no memory, stream or region.
+bool ComesToRest(const Client& client);
+
+// From the text of /metrics.
+double MetricValue(const std::string& metrics, const std::string& series);
+
+// A daemon with a memory socket.
+class SharingDaemon : private TempDir, public Daemon {
+ public:
+  explicit SharingDaemon(Arguments flags = {});
+
+  std::string socket() const { return File("memory"); }
+  SharedMemory Share(size_t bytes) const { return SharedMemory::Create(bytes, socket()).value(); }
+};
 
 }  // namespace opmux::test

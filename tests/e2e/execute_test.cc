@@ -165,25 +165,21 @@ TEST_F(Execute, FixedLimitsAndMisplacedFieldsFailTheBatch) {
   request = OneOp("neg", {MakeTensor<float>({1}, std::vector<int64_t>(9, 1))});
   EXPECT_TRUE(IsInvalid(client_.Execute(request), "rank 9"));
   request = Negate();
-  request.add_outputs()->set_keep(true);
+  Keep(request, "y");
   EXPECT_TRUE(IsInvalid(client_.Execute(request), "keep needs ExecuteStream"));
 }
 
 TEST_F(Execute, WhatThisDaemonLacksIsUnimplemented) {
-  std::vector requests(6, Negate());
-  requests[0].add_definitions();
-  requests[1].mutable_inputs(0)->mutable_shared();
-  requests[2].add_outputs()->mutable_shared();
-  requests[3].set_accuracy(static_cast<v1::Accuracy>(7));
-  requests[4].GetReflection()->MutableUnknownFields(&requests[4])->AddVarint(77, 1);
-  v1::Op* op = requests[5].mutable_ops(0);
-  op->GetReflection()->MutableUnknownFields(op)->AddLengthDelimited(77, "new");
+  std::vector requests(4, Negate());
+  const auto add_field = [](google::protobuf::Message* message) {
+    message->GetReflection()->MutableUnknownFields(message)->AddLengthDelimited(77, "new");
+  };
+  requests[0].set_accuracy(static_cast<v1::Accuracy>(7));
+  add_field(&requests[1]);
+  add_field(requests[2].mutable_ops(0));
+  add_field(requests[3].mutable_inputs(0)->mutable_shared());
   for (const v1::ExecuteBatchRequest& request : requests) {
     EXPECT_TRUE(Fails(client_.Execute(request), StatusCode::kUnimplemented, "this daemon"));
-  }
-  for (const std::string method : {"ExecuteStream", "RegisterOp", "UnregisterOp"}) {
-    EXPECT_TRUE(Fails(SendBytes(client_, "", "/opmux.v1.DispatchService/" + method),
-                      StatusCode::kUnimplemented, "this daemon"));
   }
 }
 

@@ -45,7 +45,7 @@ TEST_F(RegistryTest, RefusesDuplicatesAndKernelsForUnknownOpsAndThenChangesNothi
   EXPECT_TRUE(registry_.snapshot()->List("new").empty());
   EXPECT_TRUE(Fails(registry_.Register({}, {TestKernel(TestOp("g"))}), StatusCode::kNotFound));
   EXPECT_TRUE(
-      Fails(registry_.Register({}, {TestKernel(TestOp("f"))}), StatusCode::kNotFound, "f@1.0.0"));
+      Fails(registry_.Register({}, {TestKernel(TestOp("f"))}), StatusCode::kNotFound, "\"f\" at 1.0.0"));
   KernelDef kernel = TestKernel(TestOp("a"));
   EXPECT_TRUE(Fails(registry_.Register({}, {kernel, kernel}), StatusCode::kAlreadyExists));
   kernel.dtypes = kIntegers;

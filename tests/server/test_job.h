@@ -21,7 +21,8 @@ class TestJob final : public Job {
 
  private:
   int64_t wire_bytes() const override { return size; }
-  absl::Status Decode(Batch& batch, Reservation& /*memory*/) override {
+  absl::Status Decode(const Payload& /*payload*/, const Regions& /*regions*/, Batch& batch,
+                      Reservation& /*memory*/) override {
     batch = builder_.batch;
     return absl::OkStatus();
   }

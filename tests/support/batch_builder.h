@@ -36,7 +36,7 @@ class BatchBuilder {
     return *this;
   }
   BatchBuilder& Outputs(const Names& names) {
-    for (const std::string& name : names) batch.outputs.push_back(Keep(name));
+    for (const std::string& name : names) batch.outputs.push_back({Keep(name)});
     return *this;
   }
 

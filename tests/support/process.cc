@@ -90,6 +90,11 @@ int64_t Process::Memory(const std::string& field) const {
   return std::stoll(status.substr(status.find(field + ":") + field.size() + 1)) * 1024;
 }
 
+int64_t Process::Descriptors() const {
+  return std::distance(std::filesystem::directory_iterator("/proc/" + std::to_string(pid_) + "/fd"),
+                       {});
+}
+
 double Process::CpuSeconds() const {
   clockid_t clock = 0;
   timespec time = {};

@@ -43,6 +43,7 @@ class Process {
   // Of /proc/pid/status, such as "VmRSS", in bytes.
   int64_t Memory(const std::string& field) const;
   double CpuSeconds() const;
+  int64_t Descriptors() const;
 
  private:
   TempDir dir_;

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <grpcpp/channel.h>
+#include <grpcpp/support/slice.h>
 
 #include <chrono>
 #include <memory>
@@ -16,6 +17,8 @@
 
 #include "absl/status/statusor.h"
 #include "opmux/request.h"
+#include "opmux/shared_memory.h"
+#include "opmux/stream.h"
 
 namespace opmux {
 
@@ -26,6 +29,18 @@ struct CallOptions {
   std::optional<std::chrono::nanoseconds> timeout;
 };
 
+// A batch that is serialised once, for a loop whose tensors are in shared memory.
+class PreparedBatch {
+ public:
+  explicit PreparedBatch(const v1::ExecuteBatchRequest& request)
+      : bytes_(request.SerializeAsString()) {}
+
+ private:
+  friend class Client;
+
+  grpc::Slice bytes_;
+};
+
 class Client {
  public:
   // "host:port" or "unix:path".
@@ -34,6 +49,17 @@ class Client {
   // An error means that the batch failed as a whole. Each result has a status too: see TensorOf.
   absl::StatusOr<v1::ExecuteBatchResponse> Execute(const v1::ExecuteBatchRequest& request,
                                                    const CallOptions& options = {}) const;
+
+  // `response` may be on an arena, which makes a reply with many results quicker to read.
+  absl::Status Execute(const PreparedBatch& batch, v1::ExecuteBatchResponse& response,
+                       const CallOptions& options = {}) const;
+
+  // The timeout is for the whole stream.
+  std::unique_ptr<BatchStream> OpenStream(const CallOptions& options = {}) const;
+
+  absl::Status RegisterOp(v1::OpDefinition definition, const CallOptions& options = {}) const;
+  absl::Status UnregisterOp(const std::string& name, const std::string& version = "1.0.0",
+                            const CallOptions& options = {}) const;
 
   // A batch of one op that has one output.
   absl::StatusOr<v1::Tensor> Run(const std::string& op, std::vector<v1::Tensor> inputs,

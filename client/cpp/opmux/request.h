@@ -40,6 +40,9 @@ constexpr v1::Dtype DtypeOf() {
 // For any dtype. `data` is little-endian and row-major.
 v1::Tensor MakeRawTensor(v1::Dtype dtype, const std::vector<int64_t>& shape, std::string data);
 
+v1::Tensor MakeSharedTensor(v1::Dtype dtype, const std::vector<int64_t>& shape,
+                            v1::SharedSpan span);
+
 template <class T>
 v1::Tensor MakeTensor(const std::vector<T>& values, const std::vector<int64_t>& shape) {
   const auto* bytes = reinterpret_cast<const char*>(values.data());
@@ -105,6 +108,18 @@ void AddInput(v1::ExecuteBatchRequest& request, const std::string& name, v1::Ten
 v1::Op& AddOp(v1::ExecuteBatchRequest& request, const std::string& op,
               const std::vector<std::string>& inputs, const std::vector<std::string>& outputs,
               const OpAttrs& attrs = {});
+
+// Likewise, to the body of a composite.
+v1::Op& AddOp(v1::OpDefinition& definition, const std::string& op,
+              const std::vector<std::string>& inputs, const std::vector<std::string>& outputs,
+              const OpAttrs& attrs = {});
+
+void AddConstant(v1::OpDefinition& definition, const std::string& name, v1::Tensor tensor);
+
+// Asks for a tensor in the response, in shared memory, or kept on the stream under its name.
+void AddOutput(v1::ExecuteBatchRequest& request, const std::string& name);
+void AddOutput(v1::ExecuteBatchRequest& request, const std::string& name, v1::SharedSpan span);
+void Keep(v1::ExecuteBatchRequest& request, const std::string& name);
 
 // A batch of one op. Its inputs are named "x0", "x1" and so on.
 v1::ExecuteBatchRequest OneOp(const std::string& op, std::vector<v1::Tensor> inputs,

@@ -1,0 +1,98 @@
+// Ops that are made of other ops. All here is immutable once it is made, and thread-safe.
+#pragma once
+
+#include <mutex>
+
+#include "kernels/core/device.h"
+#include "server/registry/op_scope.h"
+
+namespace opmux {
+
+inline constexpr size_t kMaxBatchEntries = 65536;  // Of inputs, of ops and of outputs.
+inline constexpr size_t kMaxNameBytes = 256;
+
+absl::Status CheckNameLength(absl::string_view name);
+
+// An op applied to named tensors, as a batch or a definition gives it.
+struct NamedOp {
+  absl::string_view name;
+  absl::InlinedVector<absl::string_view, 3> inputs;
+  absl::InlinedVector<absl::string_view, 1> outputs;
+  std::vector<RawAttr> attrs;
+  absl::string_view version;
+  absl::string_view device;
+};
+
+// A composite op as a client or a file gives it. It borrows its text.
+struct Definition {
+  std::string Id() const;
+
+  absl::string_view name;
+  Version version;
+  std::vector<absl::string_view> inputs;
+  std::vector<absl::string_view> outputs;
+  std::vector<NamedOp> body;
+  std::vector<std::pair<absl::string_view, Tensor>> constants;
+  absl::string_view doc;
+  absl::string_view deprecation;
+
+  // Equal only for definitions that are alike but for their constants' elements.
+  std::string fingerprint;
+};
+
+// A tensor that is held once on the host, and once on each GPU that has used it.
+class Constant {
+ public:
+  explicit Constant(Tensor tensor) : host_(std::move(tensor)) {}
+
+  const Tensor& host() const { return host_; }
+
+  // The first call for a GPU uploads it.
+  absl::StatusOr<Buffer> On(Accelerator& gpu) const;
+
+ private:
+  const Tensor host_;
+
+  mutable std::mutex mutex_;
+  mutable absl::flat_hash_map<Accelerator*, Buffer> copies_;  // Guarded by mutex_.
+};
+
+// How much a batch grows by expanding ops.
+struct Extent {
+  void Add(const Extent& other) { *this = {ops + other.ops, words + other.words}; }
+  absl::Status Check() const;
+
+  int64_t ops = 0;
+  int64_t words = 0;  // Their operands, and the entries of their attributes' lists.
+};
+
+// Its values are numbered: the inputs, then the constants, then the outputs of each op in turn.
+struct Composite {
+  struct Op {
+    std::shared_ptr<const RegisteredOp> op;
+    Attrs attrs;
+    std::string device;
+    std::vector<int> inputs;
+  };
+
+  bool Matches(const Definition& definition) const;
+
+  std::vector<std::unique_ptr<const Constant>> constants;
+  std::vector<Op> body;
+  std::vector<int> outputs;
+  Extent extent;
+  int depth = 1;
+  std::string fingerprint;
+  std::shared_ptr<void> charge;  // Its share of the memory budget.
+};
+
+// About the memory that its Composite takes.
+int64_t BytesOf(const Definition& definition);
+
+// Checks all that does not depend on the inputs' types, fixes the versions of the body's ops, and
+// copies the constants.
+absl::StatusOr<std::shared_ptr<const RegisteredOp>> Compose(const Definition& definition,
+                                                            const OpScope& scope, HostDevice& cpu,
+                                                            std::shared_ptr<void> charge);
+
+}  // namespace opmux

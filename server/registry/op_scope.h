@@ -1,0 +1,34 @@
+// The ops that one batch can name: a snapshot of the registry, and composites from elsewhere. It
+// keeps them all alive.
+#pragma once
+
+#include "server/registry/registry.h"
+
+namespace opmux {
+
+class OpScope {
+ public:
+  OpScope() = default;
+  // NOLINTNEXTLINE(google-explicit-constructor): a snapshot is the plainest scope.
+  OpScope(std::shared_ptr<const RegistrySnapshot> registry) : registry_(std::move(registry)) {}
+
+  // With `pinned_only`, just a request for its exact version finds it.
+  void Add(std::shared_ptr<const RegisteredOp> op, bool pinned_only);
+
+  // As for RegistrySnapshot.
+  absl::StatusOr<const RegisteredOp*> Resolve(absl::string_view name,
+                                              absl::string_view version) const;
+
+  const RegistrySnapshot& registry() const { return *registry_; }
+
+ private:
+  struct Extra {
+    std::shared_ptr<const RegisteredOp> op;
+    bool pinned_only;
+  };
+
+  std::shared_ptr<const RegistrySnapshot> registry_;
+  absl::flat_hash_map<absl::string_view, std::vector<Extra>> extras_;
+};
+
+}  // namespace opmux

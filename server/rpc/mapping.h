@@ -1,0 +1,62 @@
+// Maps a file that a client sent, once it is sure that the client cannot make an access fault.
+#pragma once
+
+#include <unistd.h>
+
+#include <memory>
+#include <mutex>
+#include <utility>
+
+#include "server/engine/regions.h"
+
+namespace opmux::rpc {
+
+class Descriptor {
+ public:
+  Descriptor() = default;
+  explicit Descriptor(int fd) : fd_(fd) {}
+  Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  Descriptor& operator=(Descriptor other) noexcept {
+    std::swap(fd_, other.fd_);
+    return *this;
+  }
+  ~Descriptor() {
+    if (fd_ >= 0) close(fd_);
+  }
+
+  int get() const { return fd_; }
+
+ private:
+  int fd_ = -1;
+};
+
+// For all regions together.
+struct SharingLimits {
+  int64_t regions = 0;
+  int64_t bytes = 0;
+
+  // Of pages that no one has allocated yet. The daemon would be charged for those that it touches.
+  int64_t unallocated_bytes = 0;
+};
+
+// Thread-safe, and owned by a shared_ptr.
+class Mapper : public std::enable_shared_from_this<Mapper> {
+ public:
+  explicit Mapper(const SharingLimits& limits) : limits_(limits) {}
+
+  // On success the region takes `connection`, and closes it after it has been unmapped.
+  absl::StatusOr<std::shared_ptr<const Region>> Map(const Descriptor& file, Descriptor& connection);
+
+ private:
+  struct Mapped;
+
+  absl::Status Take(const SharingLimits& share);
+  void GiveBack(const SharingLimits& share);
+
+  const SharingLimits limits_;
+
+  std::mutex mutex_;
+  SharingLimits used_;  // Guarded by mutex_.
+};
+
+}  // namespace opmux::rpc

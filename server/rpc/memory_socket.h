@@ -1,0 +1,24 @@
+// The Unix socket over which clients hand shared memory to the daemon; docs/shared-memory.md has
+// the exchange. One thread serves it, and waits for no client.
+#pragma once
+
+#include <memory>
+
+#include "server/engine/regions.h"
+#include "server/host/address.h"
+#include "server/rpc/mapping.h"
+
+namespace opmux::rpc {
+
+class MemorySocket {
+ public:
+  // It takes its permissions from the umask. `regions` outlives it.
+  static absl::StatusOr<std::unique_ptr<MemorySocket>> Start(const host::Address& address,
+                                                             const SharingLimits& limits,
+                                                             Regions& regions);
+
+  // Removes all its regions. Each connection closes when the work that uses its region ends.
+  virtual ~MemorySocket() = default;
+};
+
+}  // namespace opmux::rpc

@@ -1,0 +1,145 @@
+// Steps through the fields of a serialised message that lies in several slices. It can keep a copy
+// of what it passes, from which the contents of chosen fields are left out.
+#pragma once
+
+#include <grpcpp/support/byte_buffer.h>
+
+#include <algorithm>
+#include <cstring>
+#include <string>
+#include <vector>
+
+namespace opmux::rpc {
+
+class WireCursor {
+ public:
+  enum Type : uint8_t { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
+
+  struct Field {
+    bool Is(uint64_t wanted, Type its_type) const { return tag == (wanted << 3 | its_type); }
+
+    uint64_t tag = 0;
+    uint64_t value = 0;  // A varint, or the size of the contents that follow.
+    size_t end = 0;
+
+    // Where the copy has its length, and how much had been left out by then.
+    size_t length_at = 0;
+    size_t length_bytes = 0;
+    size_t omitted = 0;
+  };
+
+  // `copy` may be null.
+  WireCursor(const grpc::ByteBuffer& message, std::string* copy) : copy_(copy) {
+    if (!message.Dump(&slices_).ok()) slices_.clear();
+    whole_.end = message.Length();
+  }
+
+  // The message, as if it were a field.
+  const Field& whole() const { return whole_; }
+
+  // Calls visit(field) on each field of `parent`, and passes the contents that it leaves unread.
+  // False if the bytes are malformed, or `visit` gives false.
+  template <class Visit>
+  bool ForEach(const Field& parent, Visit visit) {
+    while (position() < parent.end) {
+      Field field;
+      if (!Next(parent.end, field) || !visit(field) || !Read(nullptr, field.end - position())) {
+        return false;
+      }
+      if (omitted_ > field.omitted) Shorten(field);
+    }
+    return true;
+  }
+
+  // Leaves what `read` reads out of the copy.
+  template <class Action>
+  bool Omit(Action read) {
+    Flush();
+    std::string* copy = std::exchange(copy_, nullptr);
+    const size_t start = position();
+    const bool ok = read();
+    omitted_ += position() - start;
+    copy_ = copy;
+    copied_ = next_;
+    return ok;
+  }
+
+  // With a null `to` it only passes them.
+  bool Read(std::byte* to, size_t bytes) {
+    while (bytes > 0) {
+      if (next_ == end_ && !NextSlice()) return false;
+      const size_t count = std::min<size_t>(bytes, end_ - next_);
+      if (to != nullptr) to = static_cast<std::byte*>(mempcpy(to, next_, count));
+      next_ += count;
+      bytes -= count;
+    }
+    return true;
+  }
+
+  // Brings the copy up to date.
+  void Flush() {
+    if (copy_ != nullptr) copy_->append(reinterpret_cast<const char*>(copied_), next_ - copied_);
+    copied_ = next_;
+  }
+
+ private:
+  size_t position() const { return end_position_ - (end_ - next_); }
+
+  bool NextSlice() {
+    Flush();
+    while (next_ == end_ && slice_ < slices_.size()) {
+      copied_ = next_ = slices_[slice_].begin();
+      end_ = slices_[slice_++].end();
+      end_position_ += end_ - next_;
+    }
+    return next_ != end_;
+  }
+
+  bool Varint(uint64_t& value) {
+    value = 0;
+    for (int shift = 0; shift < 64 && (next_ != end_ || NextSlice()); shift += 7) {
+      const uint8_t byte = *next_++;
+      value |= uint64_t{byte & 0x7FU} << shift;
+      if (byte < 0x80) return true;
+    }
+    return false;
+  }
+
+  bool Next(size_t end, Field& field) {
+    if (!Varint(field.tag)) return false;
+    const size_t start = position();
+    const uint64_t type = field.tag & 7;
+    if (type == kFixed64 || type == kFixed32) {
+      field.value = type == kFixed64 ? 8 : 4;
+    } else if ((type != kVarint && type != kDelimited) || !Varint(field.value)) {
+      return false;
+    }
+    const uint64_t contents = type == kVarint ? 0 : field.value;
+    field.end = position() + contents;
+    field.length_at = start - omitted_;
+    field.length_bytes = position() - start;
+    field.omitted = omitted_;
+    return position() <= end && contents <= end - position();
+  }
+
+  // The new length takes the bytes of the old, as a varint may.
+  void Shorten(const Field& field) {
+    uint64_t length = field.value - (omitted_ - field.omitted);
+    for (size_t i = 0; i < field.length_bytes; ++i, length >>= 7) {
+      const bool more = i + 1 < field.length_bytes;
+      (*copy_)[field.length_at + i] = static_cast<char>((length & 0x7F) | (more ? 0x80 : 0));
+    }
+  }
+
+  std::vector<grpc::Slice> slices_;
+  Field whole_;
+  size_t slice_ = 0;  // The next to read.
+  const uint8_t* next_ = nullptr;
+  const uint8_t* end_ = nullptr;
+  size_t end_position_ = 0;
+  std::string* copy_;
+  const uint8_t* copied_ = nullptr;
+  size_t omitted_ = 0;
+};
+
+}  // namespace opmux::rpc

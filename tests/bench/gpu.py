@@ -1,0 +1,40 @@
+"""The GPU benchmark. By itself: gpu.py FOLDER_OF_PROGRAMS cuda|opencl."""
+
+import importlib.util
+import json
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from report import Row, at_least, show, targets
+
+
+def grouping_rows(programs: Path, api: str) -> Iterator[Row]:
+    seen = json.loads(subprocess.check_output([programs / "gpu_bench", api]))
+    yield (
+        "1,000 adds of 256 floats in one batch, grouped",
+        show(seen["batch_on"]),
+        f"a launch each {show(seen['batch_off'])}",
+        *at_least(seen["batch_off"] / seen["batch_on"], 3),
+    )
+    yield (
+        "64 callers with one such add each, batcher on",
+        f"{seen['rate_on']:,.0f}/s",
+        f"off {seen['rate_off']:,.0f}/s",
+        *at_least(seen["rate_on"] / seen["rate_off"], 1),
+    )
+
+
+def gpu_section(programs: Path, api: str) -> None:
+    targets(f"Grouped launches on {api}, call included", grouping_rows(programs, api))
+    if all(importlib.util.find_spec(name) for name in ("numpy", "torch")):
+        import gpu_resident
+
+        gpu_resident.section(programs, api)
+    else:
+        print("\nResident tensors: SKIPPED; that needs NumPy, and PyTorch with CUDA.")
+
+
+if __name__ == "__main__":
+    gpu_section(Path(sys.argv[1]).resolve(), sys.argv[2])

@@ -1,0 +1,44 @@
+"""Tensors that a stream keeps on an NVIDIA card, beside PyTorch's on the same card."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from harness import Calls, timer_of
+from report import Row, at_least, show, targets
+from work import long_chain, small_adds
+
+ELEMENTS = 2**26
+
+
+def rows(calls: Calls, device: str) -> Iterator[Row]:
+    source = torch.zeros(ELEMENTS, device=device)
+    target = torch.empty_like(source)
+    copy = timer_of(
+        lambda: target.copy_(source), torch.cuda.synchronize if source.is_cuda else None
+    )
+    for work in (long_chain(ELEMENTS, device), small_adds(device)):
+        long = work.label.startswith("The chain")
+        times = work.race(calls, {"kernel": calls.timer("kernel"), "copy": copy} if long else {}, 5)
+        yield (
+            f"{work.label}, call included",
+            show(times[""]),
+            f"eager {show(times['eager'])}",
+            *at_least(times["eager"] / times[""], 3),
+        )
+        if long:
+            ours, theirs = 16 * ELEMENTS / times["kernel"] / 1e9, 8 * ELEMENTS / times["copy"] / 1e9
+            yield (
+                "Its kernel's bytes",
+                f"{ours:,.0f} GB/s",
+                f"copy {theirs:,.0f} GB/s",
+                *at_least(ours / theirs, 0.85),
+            )
+
+
+def section(programs: Path, api: str) -> None:
+    if api != "cuda" or not torch.cuda.is_available():
+        print("\nResident tensors: SKIPPED; that needs an NVIDIA card, and PyTorch with CUDA.")
+        return
+    with Calls("kept", "--devices=cuda", programs=programs) as calls, torch.inference_mode():
+        targets(f"Resident tensors on {torch.cuda.get_device_name()}", rows(calls, "cuda"))
