@@ -19,8 +19,8 @@ struct Candidate {
   int64_t index;
 };
 
-struct Layout {
-  explicit Layout(const KernelCall& call)
+struct TopKLayout {
+  explicit TopKLayout(const KernelCall& call)
       : axis(call.inputs[0].shape(), DimOf(call)),
         k(call.attrs->Int("k")),
         capacity(std::min(axis.size, 2 * k + 16)),
@@ -36,7 +36,7 @@ struct Layout {
 
 // Leaves the best k of one row, in order, at the start of `best`.
 template <class T>
-void Select(const Loops& loops, Dtype dtype, const Layout& layout, bool largest,
+void Select(const Loops& loops, Dtype dtype, const TopKLayout& layout, bool largest,
             BlockReader& reader, int64_t row, Candidate<T>* best) {
   const auto above = [](T a, T b) { return a > b || (std::isnan(a) && !std::isnan(b)); };
   const auto before = [&](const Candidate<T>& a, const Candidate<T>& b) {
@@ -65,7 +65,7 @@ void Select(const Loops& loops, Dtype dtype, const Layout& layout, bool largest,
 
 template <class T>
 void TopKOf(const Loops& loops, const KernelCall& call, RunContext& context) {
-  const Layout layout(call);
+  const TopKLayout layout(call);
   const Axis& axis = layout.axis;
   const TensorRef& x = call.inputs[0];
   const int64_t width = SizeOf(x.dtype());
@@ -104,7 +104,7 @@ absl::Status TopK(const Loops& loops, const KernelCall& call, RunContext& contex
 
 void AddTopKKernel(KernelTable& table) {
   table["topk"] = {TopK, [](const KernelCall& call, int threads) {
-                     const Layout layout(call);
+                     const TopKLayout layout(call);
                      return layout.tiling.lanes(threads) * layout.lane_bytes;
                    }};
 }

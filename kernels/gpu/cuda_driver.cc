@@ -14,7 +14,7 @@ namespace {
 OPMUX_CUDA_CONSTANTS(OPMUX_DEFINE)
 #undef OPMUX_DEFINE
 
-struct Api {
+struct CudaApi {
 #define OPMUX_DECLARE(name, result, parameters) result(*name) parameters;
   OPMUX_CUDA_FUNCTIONS(OPMUX_DECLARE)
   OPMUX_NVRTC_FUNCTIONS(OPMUX_DECLARE)
@@ -38,7 +38,7 @@ OPMUX_LOADER(LoadBlas, OPMUX_CUBLAS_FUNCTIONS, "libcublas.so.13", "libcublas.so.
 #undef OPMUX_LOADER
 #undef OPMUX_BIND
 
-absl::Status Check(const char* call, int error) {
+absl::Status CheckCuda(const char* call, int error) {
   if (error == 0) return absl::OkStatus();
   const char* name = nullptr;
   api.cuGetErrorName(error, &name);
@@ -65,7 +65,7 @@ absl::Status CheckNvrtc(const char* call, int error) {
   return absl::InternalError(absl::StrCat(call, " gave ", api.nvrtcGetErrorString(error)));
 }
 
-#define OPMUX_CU(name, ...) Check(#name, api.name(__VA_ARGS__))
+#define OPMUX_CU(name, ...) CheckCuda(#name, api.name(__VA_ARGS__))
 #define OPMUX_BLAS(name, ...) CheckBlas(#name, api.name(__VA_ARGS__))
 #define OPMUX_NVRTC(name, ...) CheckNvrtc(#name, api.name(__VA_ARGS__))
 

@@ -10,7 +10,7 @@ constexpr int64_t kStretch = 32;
 
 // With `totals`, b1 takes each stretch's sum. Otherwise it takes the running sums, and b2 holds the
 // running sums of the stretches.
-constexpr absl::string_view kBody = R"(
+constexpr absl::string_view kScanBody = R"(
   const i64 size = arg[1], inner = arg[2], stretches = arg[3], at = group * LANES + lane;
   const bool totals = arg[4];
   if (at >= arg[0]) return;
@@ -37,7 +37,7 @@ void Scan(Commands& commands, const Array& x, const Axis& axis, const Array& y) 
                    "#define STRETCH ", kStretch, "\n#define CAST_Y ", Cast(sum, y.dtype, "y"),
                    "\n#define COMPENSATED ", x.dtype == Dtype::kF64 ? 1 : 0, "\n#define ADD(a, b) ",
                    floats ? "a + b\n" : "(u64)a + b\n"),
-      std::string(kBody)};
+      std::string(kScanBody)};
   const Shape stretches = {axis.outer, CeilDiv(axis.size, kStretch), axis.inner};
   const int64_t threads = Elements(stretches);
   const auto run = [&](Address to, Address starts, bool totals) {

@@ -10,7 +10,7 @@ constexpr int64_t kTermsPerLane = 16;
 
 // b0 holds the elements, or on a later pass the states. b1 takes the states or, on the last pass,
 // the results. `along` lanes share a result; neighbouring lanes read neighbouring memory.
-constexpr absl::string_view kBody = R"(
+constexpr absl::string_view kFoldBody = R"(
   SHARED State states[LANES];
   const i64 results = arg[0], terms = arg[1], pieces = arg[2], n = arg[3];
   const int along = arg[4], across = LANES / along;
@@ -67,7 +67,7 @@ Source SourceOf(const Fold& fold, Dtype x, Dtype y) {
                        "typedef struct ALIGNED(16) { ", ComputeType(fold.a), " a; ",
                        ComputeType(fold.b), " b; } State;\n",
                        "FUNCTION State join(State s, State o) { ", fold.join, " return s; }\n"),
-          absl::Substitute(kBody, fold.empty, fold.shift ? "load_Shift(b2, result)" : "0",
+          absl::Substitute(kFoldBody, fold.empty, fold.shift ? "load_Shift(b2, result)" : "0",
                            kTermsPerLane, fold.take, finish)};
 }
 

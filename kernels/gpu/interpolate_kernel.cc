@@ -26,7 +26,7 @@ FUNCTION double weight_of(Window w, i64 tap) {
 }
 )";
 
-constexpr absl::string_view kBody = R"(
+constexpr absl::string_view kInterpolateBody = R"(
   const i64 at = group * LANES + lane;
   if (at >= arg[0]) return;
   const Words down = arg + 2, across = arg + 5;
@@ -61,7 +61,7 @@ void Interpolate(const KernelCall& call, Commands& commands) {
   const Source source = {2,
                          absl::StrCat(DefineAccess("X", x.dtype()), kFilter, "#define CAST_Y ",
                                       Cast(Dtype::kF64, y.dtype(), "y"), "\n"),
-                         std::string(kBody)};
+                         std::string(kInterpolateBody)};
   commands.Run(
       {source, {AddressOf(x.data), AddressOf(y.data)}, CeilDiv(y.elements(), kLanes), arguments});
 }

@@ -47,7 +47,7 @@ FUNCTION Pack_$0 fetch_$0(GLOBAL const char* buffer, Words arg, i64 how, i64 at)
 }
 )";
 
-constexpr absl::string_view kBody = R"(
+constexpr absl::string_view kMapBody = R"(
   const i64 count = arg[0];
   const i64 end = min(count, (group + 1) * (LANES * PACK * $0));
   for (i64 at = (group * (LANES * $0) + lane) * PACK; at < end; at += LANES * PACK) {
@@ -97,7 +97,7 @@ Map::Map(const MapText& text) : pack_(PackOf(text)), inputs_(text.inputs.size())
                         Narrow(text.outputs[output], text.results[output]));
     SubstituteAndAppend(&after, "    *(GLOBAL Pack_$0*)((GLOBAL $0*)b$1 + at) = p$1;\n", type, i);
   }
-  source_.body = absl::Substitute(kBody, kPacksPerLane, before, each, after);
+  source_.body = absl::Substitute(kMapBody, kPacksPerLane, before, each, after);
 }
 
 Dispatch Map::Begin(ShapeView shape) const {

@@ -13,7 +13,7 @@ constexpr int64_t kTile = 32;
 
 // A group computes TILE x TILE results, 2 x 4 in each lane, from tiles of a and b in shared memory.
 // Each tile's products are summed in X, and those sums in f64.
-constexpr absl::string_view kBody = R"(
+constexpr absl::string_view kMatmulBody = R"(
   SHARED X a[TILE][TILE + 1];
   SHARED X b[TILE][TILE + 1];
   const i64 m = arg[0], n = arg[1], k = arg[2];
@@ -105,7 +105,7 @@ class Product {
   void RunTiles(Commands& commands) const {
     static_assert(kLanes * 8 == kTile * kTile);
     const Source source = {4, absl::StrCat(DefineAccess("X", dtype_), "#define TILE ", kTile, "\n"),
-                           std::string(kBody)};
+                           std::string(kMatmulBody)};
     commands.Run({source,
                   {a_, b_, bias_.value_or(Address()), c_},
                   Elements(shape_.batch) * CeilDiv(shape_.m, kTile) * CeilDiv(shape_.n, kTile),

@@ -24,7 +24,7 @@ namespace {
   X(clFlush)
 // clang-format on
 
-struct Api {
+struct OpenClApi {
 #define OPMUX_DECLARE(name) decltype(&::name) name;
   OPMUX_OPENCL_FUNCTIONS(OPMUX_DECLARE)
 #undef OPMUX_DECLARE
@@ -38,7 +38,7 @@ absl::Status LoadApi() {
   return library.status();
 }
 
-absl::Status Check(const char* call, cl_int error) {
+absl::Status CheckCl(const char* call, cl_int error) {
   if (error == CL_SUCCESS) return absl::OkStatus();
   const std::string message = absl::StrCat(call, " gave OpenCL error ", error);
   switch (error) {
@@ -56,7 +56,7 @@ absl::Status Check(const char* call, cl_int error) {
   }
 }
 
-#define OPMUX_CL(name, ...) Check(#name, cl.name(__VA_ARGS__))
+#define OPMUX_CL(name, ...) CheckCl(#name, cl.name(__VA_ARGS__))
 
 // Calls a function that creates an object, whose last parameter takes the error.
 template <class T, class Create, class... Arguments>
@@ -64,7 +64,7 @@ absl::StatusOr<std::shared_ptr<T>> Make(const char* call, Create create, cl_int 
                                         Arguments... arguments) {
   cl_int error = CL_SUCCESS;
   T* object = create(arguments..., &error);
-  OPMUX_RETURN_IF_ERROR(Check(call, error));
+  OPMUX_RETURN_IF_ERROR(CheckCl(call, error));
   return std::shared_ptr<T>(object, release);
 }
 
@@ -243,7 +243,7 @@ class OpenClDriver final : public Driver {
     void* mapped =
         cl.clEnqueueMapBuffer(queue_.get(), pinned.get(), CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0,
                               staging_bytes, 0, nullptr, nullptr, &error);
-    OPMUX_RETURN_IF_ERROR(Check("clEnqueueMapBuffer", error));
+    OPMUX_RETURN_IF_ERROR(CheckCl("clEnqueueMapBuffer", error));
     return std::make_unique<OpenClQueue>(queue_, std::move(pinned), mapped);
   }
 

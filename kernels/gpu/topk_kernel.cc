@@ -17,7 +17,7 @@ FUNCTION bool before(X a, i64 i, X b, i64 j, bool largest) {
 
 // A pass makes runs of `span` elements: the first from x, a later one from pairs of the runs in b1.
 // It writes them to b2, or the last pass to the outputs b2 and b3.
-constexpr absl::string_view kBody = R"(
+constexpr absl::string_view kTopKBody = R"(
   const i64 size = arg[1], inner = arg[2], k = arg[3], span = arg[4], entries = arg[5];
   const bool largest = arg[6], first_pass = arg[7];
   const i64 at = group * LANES + lane;
@@ -62,7 +62,7 @@ void TopK(const KernelCall& call, Commands& commands) {
   const auto entries_after = [&](int64_t span) {
     return axis.size / span * std::min(k, span) + std::min(k, axis.size % span);
   };
-  const Source source = {4, absl::StrCat(DefineAccess("X", x.dtype), kOrder), std::string(kBody)};
+  const Source source = {4, absl::StrCat(DefineAccess("X", x.dtype), kOrder), std::string(kTopKBody)};
   std::array<Address, 2> runs;
   for (int64_t i = 0; i < 2 && kFirstRun << i < axis.size; ++i) {
     runs[i] = commands.Scratch(Dtype::kI64, {rows, entries_after(kFirstRun << i)}).address;

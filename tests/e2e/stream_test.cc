@@ -10,38 +10,38 @@ namespace {
 
 using absl::StatusCode;
 using testing::ElementsAre;
-using Request = v1::ExecuteStreamRequest;
+using StreamRequest = v1::ExecuteStreamRequest;
 
-Request Store(const std::string& name, const std::vector<float>& values) {
-  Request request;
+StreamRequest Store(const std::string& name, const std::vector<float>& values) {
+  StreamRequest request;
   AddInput(*request.mutable_batch(), name, MakeTensor(values));
   Keep(*request.mutable_batch(), name);
   return request;
 }
 
-Request Fetch(const std::string& name) {
-  Request request;
+StreamRequest Fetch(const std::string& name) {
+  StreamRequest request;
   AddOutput(*request.mutable_batch(), name);
   return request;
 }
 
 // m = op(m, x).
-Request Update(const std::string& op, const std::vector<float>& x) {
-  Request request;
+StreamRequest Update(const std::string& op, const std::vector<float>& x) {
+  StreamRequest request;
   AddInput(*request.mutable_batch(), "x", MakeTensor(x));
   AddOp(*request.mutable_batch(), op, {"m", "x"}, {"m"});
   Keep(*request.mutable_batch(), "m");
   return request;
 }
 
-Request Resuming(Request request) {
+StreamRequest Resuming(StreamRequest request) {
   request.set_resume(true);
   return request;
 }
 
 class Streams : public testing::Test {
  protected:
-  absl::StatusOr<std::vector<float>> Run(const Request& request, int result = 0) {
+  absl::StatusOr<std::vector<float>> Run(const StreamRequest& request, int result = 0) {
     return Floats(stream_->Execute(request), result);
   }
 
@@ -53,7 +53,7 @@ TEST_F(Streams, BatchesSentAheadRunInOrderOnOnePlan) {
   stream_->Send(Store("m", {0}));
   const std::jthread sender([this] {
     for (int i = 1; i <= 500; ++i) {
-      Request request = Update("add", {static_cast<float>(i)});
+      StreamRequest request = Update("add", {static_cast<float>(i)});
       AddOutput(*request.mutable_batch(), "m");
       stream_->Send(request);
     }
@@ -69,7 +69,7 @@ TEST_F(Streams, BatchesSentAheadRunInOrderOnOnePlan) {
 
 TEST_F(Streams, APlanFollowsTheKeptTensorsOfItsOwnStream) {
   const std::unique_ptr<BatchStream> other = daemon_.client().OpenStream();
-  Request square;
+  StreamRequest square;
   AddOp(*square.mutable_batch(), "square", {"m"}, {"y"});
   EXPECT_TRUE(IsInvalid(Run(square), "nor kept"));
   ASSERT_TRUE(IsOk(Run(Store("m", {2}))));
@@ -83,11 +83,11 @@ TEST_F(Streams, APlanFollowsTheKeptTensorsOfItsOwnStream) {
 
 TEST_F(Streams, AFailedUpdateChangesNothingAndAbortsWhatWasSentAhead) {
   ASSERT_TRUE(IsOk(Run(Store("m", {1, 2}))) && IsOk(Run(Store("old", {5}))));
-  Request bad = Update("add", {1, 1});
+  StreamRequest bad = Update("add", {1, 1});
   AddOp(*bad.mutable_batch(), "nope", {"x"}, {"n"});
   Keep(*bad.mutable_batch(), "n");
   bad.add_release("old");
-  for (const Request& request : {bad, Update("add", {10, 10}), Fetch("m"), Resuming(Fetch("m"))}) {
+  for (const StreamRequest& request : {bad, Update("add", {10, 10}), Fetch("m"), Resuming(Fetch("m"))}) {
     stream_->Send(request);
   }
   const auto failed = stream_->Receive();
@@ -101,16 +101,16 @@ TEST_F(Streams, AFailedUpdateChangesNothingAndAbortsWhatWasSentAhead) {
 
 TEST_F(Streams, OnlyAFailureThatCouldChangeStateAborts) {
   const SharedMemory memory = daemon_.Share(4);
-  Request unknown_op;
+  StreamRequest unknown_op;
   AddOp(*unknown_op.mutable_batch(), "nope", {}, {"y"});
-  Request unknown_field = Fetch("y");
+  StreamRequest unknown_field = Fetch("y");
   unknown_field.GetReflection()->MutableUnknownFields(&unknown_field)->AddVarint(77, 1);
-  for (const Request& failing : {unknown_op, Fetch("undefined"), unknown_field}) {
+  for (const StreamRequest& failing : {unknown_op, Fetch("undefined"), unknown_field}) {
     std::vector requests(4, failing);
     Keep(*requests[1].mutable_batch(), "y");
     requests[2].add_release("y");
     AddOutput(*requests[3].mutable_batch(), "y", memory.Span(0, 4));
-    for (const Request& request : requests) {
+    for (const StreamRequest& request : requests) {
       EXPECT_FALSE(Run(Resuming(request)).ok());
       EXPECT_EQ(stream_->Execute({}).ok(), &request == requests.data());
     }
@@ -121,12 +121,12 @@ TEST_F(Streams, OnlyAFailureThatCouldChangeStateAborts) {
 TEST_F(Streams, ReleasesComeBeforeKeepsAndTheMemoryReturns) {
   const std::vector<float> large(1 << 20, 3);
   ASSERT_TRUE(IsOk(Run(Store("m", large))));
-  Request rename;
+  StreamRequest rename;
   AddOp(*rename.mutable_batch(), "reshape", {"m"}, {"view"}, {{"shape", {2, -1}}});
   for (const char* name : {"view", "m"}) Keep(*rename.mutable_batch(), name);
   for (const char* name : {"m", "never kept"}) rename.add_release(name);
   ASSERT_TRUE(IsOk(Run(rename)));
-  Request release;
+  StreamRequest release;
   release.add_release("m");
   ASSERT_TRUE(IsOk(stream_->Execute(release)));
   EXPECT_EQ(Run(Fetch("view")).value(), large);
@@ -139,7 +139,7 @@ TEST_F(Streams, ReleasesComeBeforeKeepsAndTheMemoryReturns) {
 TEST_F(Streams, WhatIsKeptFromSharedMemoryIsACopy) {
   const SharedMemory memory = daemon_.Share(4);
   *memory.data<float>() = 3;
-  Request request;
+  StreamRequest request;
   AddInput(*request.mutable_batch(), "x", MakeSharedTensor(v1::DTYPE_F32, {1}, memory.Span(0, 4)));
   AddOp(*request.mutable_batch(), "flatten", {"x"}, {"m"});
   Keep(*request.mutable_batch(), "m");
@@ -166,7 +166,7 @@ TEST_F(Streams, KeptTensorsLeaveRoomForOthers) {
 }
 
 TEST_F(Streams, OnlyARequestOverTheMessageSizeEndsIt) {
-  Request wide;
+  StreamRequest wide;
   *wide.mutable_batch() = OneOp("expand", {MakeScalar(1.0F)}, {{"shape", 11 << 20}});
   EXPECT_TRUE(Fails(Run(wide), StatusCode::kResourceExhausted, "--max_message"));
   EXPECT_FALSE(stream_->ended());
@@ -177,7 +177,7 @@ TEST_F(Streams, OnlyARequestOverTheMessageSizeEndsIt) {
 
 TEST_F(Streams, StreamsThatAreCancelledAtAnyPointLeakNothing) {
   stream_ = nullptr;
-  Request slow;
+  StreamRequest slow;
   *slow.mutable_batch() = LongWork(2);
   for (int i = 0; i < 300; ++i) {
     const auto stream = daemon_.client().OpenStream({std::chrono::microseconds(100 + 37 * i)});
@@ -224,7 +224,7 @@ TEST(StreamsUnderLoad, AClientThatNeverReadsIsHeldBack) {
 TEST_F(Streams, SigtermAnswersTheRunningBatchAndEndsEveryStream) {
   const std::unique_ptr<BatchStream> idle = daemon_.client().OpenStream();
   ASSERT_TRUE(IsOk(idle->Execute(Store("m", {1}))));
-  Request slow;
+  StreamRequest slow;
   *slow.mutable_batch() = LongWork(15);
   stream_->Send(slow);
   ASSERT_TRUE(Eventually([&] { return daemon_.client().GetStats()->registry().op_lookups() > 0; }));

@@ -66,7 +66,7 @@ Real LogSumExp(const Row& row) {
   return std::log(Sum(row, [top](Real x) { return std::exp(x - top); })) + top;
 }
 
-Real Product(const Row& row, Dtype dtype) {
+Real ProductOf(const Row& row, Dtype dtype) {
   if (kFloats.contains(dtype))
     return std::reduce(row.begin(), row.end(), Real{1}, std::multiplies());
   uint64_t product = 1;
@@ -85,7 +85,7 @@ struct Reduction {
 const std::vector<Reduction> kReductions = {
     {"sum", {}, R(Sum(row))},
     {"mean", {}, R(Sum(row) / Count(row))},
-    {"prod", {}, Product},
+    {"prod", {}, ProductOf},
     {"amax", {}, R(row[Best(row, 1)]), true},
     {"amin", {}, R(row[Best(row, -1)]), true},
     {"argmax", {}, R(Best(row, 1)), true},
@@ -158,7 +158,7 @@ class ReductionBase : public KernelTest {
         const Values near_one = Values::Random(dtype, shape, rng, 0.97, 1.03);
         for (const Reduction& reduction : kReductions) {
           if (!runner().Def(reduction.op).dtypes.contains(dtype)) continue;
-          const bool product = reduction.exact == Product && kFloats.contains(dtype);
+          const bool product = reduction.exact == ProductOf && kFloats.contains(dtype);
           Check(reduction, product ? near_one : x, dims);
         }
       }

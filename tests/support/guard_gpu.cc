@@ -9,13 +9,13 @@
 namespace opmux::test {
 namespace {
 
-constexpr std::byte kPoison{0xFB};
+constexpr std::byte kGpuPoison{0xFB};
 
 // Transfers between whole buffers and host memory that starts out poisoned.
 class Copies {
  public:
   void Add(Direction direction, const Buffer& buffer, int64_t bytes) {
-    Piece& piece = pieces_.emplace_back(Piece{{Dtype::kU8, {bytes}}, std::vector(bytes, kPoison)});
+    Piece& piece = pieces_.emplace_back(Piece{{Dtype::kU8, {bytes}}, std::vector(bytes, kGpuPoison)});
     piece.host = {&piece.type, piece.bytes.data()};
     piece.device = {&piece.type, buffer.get()};
     const absl::Span<const TensorRef> host(&piece.host, 1);
@@ -32,7 +32,7 @@ class Copies {
 
   bool AllPoison() const {
     return std::ranges::all_of(pieces_, [](const Piece& piece) {
-      return std::ranges::count(piece.bytes, kPoison) == std::ssize(piece.bytes);
+      return std::ranges::count(piece.bytes, kGpuPoison) == std::ssize(piece.bytes);
     });
   }
 
@@ -50,9 +50,9 @@ class Copies {
   Launch launch_;
 };
 
-class Guard final : public Accelerator {
+class GuardedGpu final : public Accelerator {
  public:
-  explicit Guard(std::unique_ptr<Accelerator> inner) : inner_(std::move(inner)) {}
+  explicit GuardedGpu(std::unique_ptr<Accelerator> inner) : inner_(std::move(inner)) {}
 
   DeviceKind kind() const override { return inner_->kind(); }
   const std::string& name() const override { return inner_->name(); }
@@ -90,7 +90,7 @@ class Guard final : public Accelerator {
  private:
   class Checking final : public Stream {
    public:
-    explicit Checking(Guard& guard) : guard_(guard) {}
+    explicit Checking(GuardedGpu& guard) : guard_(guard) {}
     ~Checking() override { Wait(); }
 
     void Submit(Launch& launch) override {
@@ -107,7 +107,7 @@ class Guard final : public Accelerator {
     }
 
    private:
-    Guard& guard_;
+    GuardedGpu& guard_;
     std::vector<Launch*> launches_;
   };
 
@@ -130,7 +130,7 @@ class Guard final : public Accelerator {
 }  // namespace
 
 std::unique_ptr<Accelerator> GuardGpu(std::unique_ptr<Accelerator> gpu) {
-  return std::make_unique<Guard>(std::move(gpu));
+  return std::make_unique<GuardedGpu>(std::move(gpu));
 }
 
 }  // namespace opmux::test
