@@ -10,6 +10,7 @@
 #include "kernels/core/status.h"
 #include "kernels/plugin/plugin.h"
 #include "server/flags.h"
+#include "server/host/limits.h"
 #include "server/host/logging.h"
 #include "server/metrics/exporter.h"
 #include "server/rpc/ops_dir.h"
@@ -81,6 +82,7 @@ void Stop(rpc::Server& server, Duration timeout) {
 absl::Status Serve(int argc, char** argv) {
   const sigset_t stop_signals = BlockStopSignals();
   OPMUX_ASSIGN_OR_RETURN(const Flags flags, Flags::Parse(argc, argv));
+  host::KeepFreedMemory();
   Registry registry;
   metrics::Counters counters;
   OPMUX_ASSIGN_OR_RETURN(const Hardware hardware,

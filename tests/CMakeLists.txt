@@ -66,7 +66,7 @@ add_executable(sweep EXCLUDE_FROM_ALL kernels/sweep.cc)
 target_link_libraries(sweep PRIVATE opmux_test_support CLI11::CLI11)
 
 add_executable(echo_server EXCLUDE_FROM_ALL bench/echo_server.cc)
-target_link_libraries(echo_server PRIVATE opmux_proto absl::synchronization)
+target_link_libraries(echo_server PRIVATE opmux_host opmux_proto absl::synchronization)
 add_executable(call_bench EXCLUDE_FROM_ALL bench/call_bench.cc)
 target_link_libraries(call_bench PRIVATE opmux_test_process)
 add_executable(kernel_bench EXCLUDE_FROM_ALL bench/kernel_bench.cc)

@@ -109,8 +109,10 @@ KERNEL run(GLOBAL i64* RESTRICT table, i64 table_offset$0) {
   table += table_offset / 8;
   i64 group = GROUP;
   const int lane = LANE;
-  int member = 0;
-  for (int beyond = table[0]; beyond - member > 1;) {
+  // Every step has a group, and a small step just one, so the first guess is most often right.
+  int beyond = min(table[0], group + 1);
+  int member = table[2 * beyond - 1] <= group ? beyond - 1 : 0;
+  while (beyond - member > 1) {
     const int middle = (member + beyond) / 2;
     if (table[1 + 2 * middle] <= group) member = middle; else beyond = middle;
   }

@@ -62,7 +62,8 @@ void TopK(const KernelCall& call, Commands& commands) {
   const auto entries_after = [&](int64_t span) {
     return axis.size / span * std::min(k, span) + std::min(k, axis.size % span);
   };
-  const Source source = {4, absl::StrCat(DefineAccess("X", x.dtype), kOrder), std::string(kTopKBody)};
+  const Source source = {4, absl::StrCat(DefineAccess("X", x.dtype), kOrder),
+                         std::string(kTopKBody)};
   std::array<Address, 2> runs;
   for (int64_t i = 0; i < 2 && kFirstRun << i < axis.size; ++i) {
     runs[i] = commands.Scratch(Dtype::kI64, {rows, entries_after(kFirstRun << i)}).address;

@@ -37,7 +37,8 @@ Ids Expander::Apply(Graph::Node node, absl::string_view binding) {
   for (const AttrDef& attr : def.attrs) {
     if (node.kind() != OpKind::kElementwise || attr.type != AttrType::kFloat) continue;
     Graph::Value value = {.type = {ComputeDtype(node.dtype)}};
-    StoreDouble(value.type.dtype, node.attrs().Float(attr.name), reinterpret_cast<std::byte*>(&value.attribute.emplace()));
+    StoreDouble(value.type.dtype, node.attrs().Float(attr.name),
+                reinterpret_cast<std::byte*>(&value.attribute.emplace()));
     node.inputs.push_back(NewValue(std::move(value)));
   }
   for (TensorType& type : *types) {

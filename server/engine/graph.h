@@ -21,8 +21,8 @@ struct Graph {
     int fault = kNone;
     Accelerator* gpu = nullptr;
     const Constant* constant = nullptr;
-    int kept = kNone;        // In kept_reads.
-    bool requested = false;  // As an output.
+    int kept = kNone;                   // In kept_reads.
+    bool requested = false;             // As an output.
     std::optional<uint64_t> attribute;  // The bytes of an elementwise op's float attribute.
   };
 

@@ -1,5 +1,6 @@
 #include "server/host/limits.h"
 
+#include <malloc.h>
 #include <sched.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -60,6 +61,11 @@ Limits Limits::WithinCgroups(const path& root) const {
     for (const path& part : path(fields[2]).relative_path()) Lower(limits, group /= part);
   }
   return limits;
+}
+
+void KeepFreedMemory() {
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 48 << 20);
 }
 
 int64_t RaiseDescriptorLimit() {

@@ -17,6 +17,10 @@ struct Limits {
   int64_t memory_bytes;
 };
 
+// Has malloc keep some tens of MiB that are freed, until malloc_trim. Otherwise each large message,
+// and each batch of many ops, pays a page fault for every page that it touches.
+void KeepFreedMemory();
+
 // Lets the process open as many files as it may ask for, and returns that number.
 int64_t RaiseDescriptorLimit();
 

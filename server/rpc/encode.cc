@@ -2,6 +2,9 @@
 
 #include <google/protobuf/io/coded_stream.h>
 
+#include <algorithm>
+#include <cstring>
+
 #include "kernels/core/element.h"
 #include "server/rpc/wire_dtype.h"
 
@@ -20,12 +23,7 @@ class SliceWriter {
     return 1 + CodedOutputStream::VarintSize64(length) + length;
   }
 
-  SliceWriter() { text_.reserve(2048); }
-
-  void Varint(uint64_t value) {
-    for (; value >= 0x80; value >>= 7) text_.push_back(static_cast<char>(value | 0x80));
-    text_.push_back(static_cast<char>(value));
-  }
+  void Varint(uint64_t value) { next_ = CodedOutputStream::WriteVarint64ToArray(value, Room(10)); }
 
   // Begins a length-delimited field.
   void Header(int field, size_t length) {
@@ -38,8 +36,13 @@ class SliceWriter {
     Copy(bytes);
   }
 
-  void Copy(absl::string_view bytes) { text_.append(bytes.data(), bytes.size()); }
-  void Copy(const google::protobuf::MessageLite& message) { message.AppendToString(&text_); }
+  void Copy(absl::string_view bytes) {
+    if (!bytes.empty())
+      next_ = static_cast<uint8_t*>(mempcpy(Room(bytes.size()), bytes.data(), bytes.size()));
+  }
+  void Copy(const google::protobuf::MessageLite& message) {
+    next_ = message.SerializeWithCachedSizesToArray(Room(message.ByteSizeLong()));
+  }
 
   void Share(const Buffer& buffer, size_t length) {
     Flush();
@@ -54,7 +57,8 @@ class SliceWriter {
     size_t length = 0;
     for (const grpc::Slice& slice : slices_) length += slice.size();
     Header(field, length);
-    slices_.emplace(slices_.begin(), std::exchange(text_, ""));
+    Flush();
+    std::rotate(slices_.begin(), slices_.end() - 1, slices_.end());
   }
 
   grpc::ByteBuffer Finish() && {
@@ -63,12 +67,28 @@ class SliceWriter {
   }
 
  private:
-  void Flush() {
-    slices_.emplace_back(text_);
-    text_.clear();
+  uint8_t* Room(size_t bytes) {
+    if (static_cast<size_t>(chunk_.end() - next_) < bytes) [[unlikely]]
+      NextChunk(bytes);
+    return next_;
   }
 
-  std::string text_;
+  void NextChunk(size_t bytes) {
+    Flush();
+    chunk_ = grpc::Slice(std::max(bytes, std::min<size_t>(2 * chunk_.size(), 256 << 10)));
+    next_ = const_cast<uint8_t*>(chunk_.begin());
+    flushed_ = 0;
+  }
+
+  void Flush() {
+    const size_t written = next_ - chunk_.begin();
+    if (written > flushed_)
+      slices_.push_back(chunk_.sub(std::exchange(flushed_, written), written));
+  }
+
+  grpc::Slice chunk_ = grpc::Slice(2048);
+  uint8_t* next_ = const_cast<uint8_t*>(chunk_.begin());
+  size_t flushed_ = 0;
   absl::InlinedVector<grpc::Slice, 1> slices_;
 };
 
@@ -149,7 +169,7 @@ void WriteNotes(const Outcome& outcome, SliceWriter& out) {
 }  // namespace
 
 ReplySize ReplySize::Of(const Plan& plan, bool readable, bool explain) {
-  // What is copied stands in the growing text, twice over, and then in its slice.
+  // What is copied lies in chunks that double in size, and may leave their ends unused.
   constexpr double kCopies = 3;
   constexpr double kPerEntry = 512;
   ReplySize size = {.most_memory = explain ? kPerEntry * plan.ops : 0};

@@ -46,7 +46,8 @@ absl::Status ParseText(absl::string_view text, v1::OpDefinition& definition) {
 std::string JsonComplaint(absl::string_view text, v1::OpDefinition& definition) {
   const auto status = pb::util::JsonStringToMessage({text.data(), text.size()}, &definition);
   const std::string message(status.message());
-  return status.ok() ? "" : std::string(absl::StripPrefix(message.substr(0, message.find('\n')), ": "));
+  return status.ok() ? ""
+                     : std::string(absl::StripPrefix(message.substr(0, message.find('\n')), ": "));
 }
 
 // A beginning of a JSON text that ends with a value, and the brackets that would close it.
@@ -65,20 +66,22 @@ std::vector<Beginning> Beginnings(absl::string_view text) {
     if (quoted && c == '\\') ++i;
     if (c == '"') quoted = !quoted;
     if (quoted) continue;
-    if (c == '{' || c == '[') closing.insert(0, c == '{' ? "}" : "]");
+    if (c == '{' || c == '[') closing.insert(closing.begin(), c == '{' ? '}' : ']');
     if (c == '}' || c == ']') beginnings.push_back({i + 1, closing.erase(0, 1)});
     if (c == ',') beginnings.push_back({i, closing});
   }
   return beginnings;
 }
 
-// The parser gives no position, so this finds the longest beginning that does not draw the complaint.
+// The parser gives no position, so this finds the longest beginning that does not draw the
+// complaint.
 absl::Status ParseJson(absl::string_view text, v1::OpDefinition& definition) {
   const std::string complaint = JsonComplaint(text, definition);
   if (complaint.empty()) return absl::OkStatus();
   const std::vector<Beginning> beginnings = Beginnings(text);
   const auto faulty = std::ranges::partition_point(beginnings, [&](const Beginning& each) {
-    return JsonComplaint(absl::StrCat(text.substr(0, each.size), each.closing), definition) != complaint;
+    return JsonComplaint(absl::StrCat(text.substr(0, each.size), each.closing), definition) !=
+           complaint;
   });
   const size_t sound = faulty == beginnings.begin() ? 0 : std::prev(faulty)->size;
   const absl::string_view before = text.substr(0, text.find_first_not_of(",{ \t\r\n", sound));

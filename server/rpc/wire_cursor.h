@@ -40,12 +40,10 @@ class WireCursor {
   // Calls visit(field) on each field of `parent`, and passes the contents that it leaves unread.
   // False if the bytes are malformed, or `visit` gives false.
   template <class Visit>
-  bool ForEach(const Field& parent, Visit visit) {
+  [[gnu::always_inline]] bool ForEach(const Field& parent, Visit visit) {
     while (position() < parent.end) {
       Field field;
-      if (!Next(parent.end, field) || !visit(field) || !Read(nullptr, field.end - position())) {
-        return false;
-      }
+      if (!Next(parent.end, field) || !visit(field) || !SkipTo(field.end)) return false;
       if (omitted_ > field.omitted) Shorten(field);
     }
     return true;
@@ -76,6 +74,12 @@ class WireCursor {
     return true;
   }
 
+  bool Fixed64(uint64_t& value) {
+    if (end_ - next_ < 8) return Read(reinterpret_cast<std::byte*>(&value), 8);
+    std::memcpy(&value, std::exchange(next_, next_ + 8), 8);
+    return true;
+  }
+
   // Brings the copy up to date.
   void Flush() {
     if (copy_ != nullptr) copy_->append(reinterpret_cast<const char*>(copied_), next_ - copied_);
@@ -84,6 +88,12 @@ class WireCursor {
 
  private:
   size_t position() const { return end_position_ - (end_ - next_); }
+
+  [[gnu::always_inline]] bool SkipTo(size_t target) {
+    if (target > end_position_) return Read(nullptr, target - position());
+    next_ = end_ - (end_position_ - target);
+    return true;
+  }
 
   bool NextSlice() {
     Flush();
@@ -95,7 +105,13 @@ class WireCursor {
     return next_ != end_;
   }
 
-  bool Varint(uint64_t& value) {
+  [[gnu::always_inline]] bool Varint(uint64_t& value) {
+    if (next_ == end_ || *next_ >= 0x80) return LongVarint(value);
+    value = *next_++;
+    return true;
+  }
+
+  bool LongVarint(uint64_t& value) {
     value = 0;
     for (int shift = 0; shift < 64 && (next_ != end_ || NextSlice()); shift += 7) {
       const uint8_t byte = *next_++;
@@ -105,7 +121,7 @@ class WireCursor {
     return false;
   }
 
-  bool Next(size_t end, Field& field) {
+  [[gnu::always_inline]] bool Next(size_t end, Field& field) {
     if (!Varint(field.tag)) return false;
     const size_t start = position();
     const uint64_t type = field.tag & 7;

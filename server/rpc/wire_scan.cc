@@ -64,7 +64,8 @@ class Scanner {
     return status;
   }
 
-  absl::Status Check(const MessageType& type, const WireCursor::Field& wire, int depth, Counts& counts) {
+  absl::Status Check(const MessageType& type, const WireCursor::Field& wire, int depth,
+                     Counts& counts) {
     const uint64_t number = wire.tag >> 3;
     if (number == 0 || number > FieldDescriptor::kMaxNumber) return Malformed(type);
     const FieldDescriptor* field = type.FindFieldByNumber(static_cast<int>(number));

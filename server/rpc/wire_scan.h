@@ -11,7 +11,8 @@ namespace opmux::rpc {
 
 // Returns a bound on the memory that parsing and planning will take. A field that this daemon does
 // not know is UNIMPLEMENTED; malformed bytes and overlong lists are INVALID_ARGUMENT.
-absl::StatusOr<int64_t> Scan(const grpc::ByteBuffer& bytes, const google::protobuf::Descriptor& type);
+absl::StatusOr<int64_t> Scan(const grpc::ByteBuffer& bytes,
+                             const google::protobuf::Descriptor& type);
 
 absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& message);
 

@@ -29,6 +29,12 @@ class Splitter {
   }
 
  private:
+  // Places are slow to move, and a request has either few or very many.
+  static void MakeRoom(auto& places) {
+    if (places.size() == places.capacity())
+      places.reserve(std::min(8 * places.size(), kMaxBatchEntries));
+  }
+
   bool Batch(const Field& batch) {
     return cursor_.ForEach(batch, [this](const Field& field) {
       if (field.Is(Request::kInputsFieldNumber, kDelimited)) return Input(field);
@@ -38,6 +44,7 @@ class Splitter {
 
   bool Input(const Field& tensor) {
     if (payload_.inputs.size() == kMaxBatchEntries) return false;
+    MakeRoom(payload_.inputs);
     Payload::Place& place = payload_.inputs.emplace_back();
     return cursor_.ForEach(tensor, [&](const Field& field) {
       if (field.Is(v1::Tensor::kSharedFieldNumber, kDelimited)) return Span(field, place);
@@ -56,6 +63,7 @@ class Splitter {
         payload_.outputs.back() = {};  // Of a oneof, the last counts.
       }
       if (!field.Is(v1::Output::kSharedFieldNumber, kDelimited)) return true;
+      MakeRoom(payload_.outputs);
       payload_.outputs.resize(outputs_);
       return Span(field, payload_.outputs.back());
     });
@@ -65,9 +73,8 @@ class Splitter {
     place.shared = true;
     return cursor_.Omit([&] {
       return cursor_.ForEach(span, [&](const Field& field) {
-        if (field.Is(v1::SharedSpan::kRegionFieldNumber, kFixed64)) {
-          return cursor_.Read(reinterpret_cast<std::byte*>(&place.region), sizeof place.region);
-        }
+        if (field.Is(v1::SharedSpan::kRegionFieldNumber, kFixed64))
+          return cursor_.Fixed64(place.region);
         const bool offset = field.Is(v1::SharedSpan::kOffsetFieldNumber, kVarint);
         (offset ? place.offset : place.size) = field.value;
         return offset || field.Is(v1::SharedSpan::kSizeFieldNumber, kVarint);

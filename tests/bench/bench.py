@@ -1,6 +1,7 @@
 """Measures opmux beside its peers in one run, and prints the tables of docs/performance.md."""
 
 import argparse
+import contextlib
 import functools
 import json
 import statistics
@@ -166,11 +167,12 @@ def chain_rows() -> Iterator[Row]:
 
 def data_rows() -> Iterator[Row]:
     x = chain_inputs(2**22)["x"]
-    with Calls("shared") as shared, Calls("inline") as inline, Calls("echo") as echo:
-        sides = {"shared": shared, "inline": inline, "echo": echo}
-        for name, side in sides.items():
+    with contextlib.ExitStack() as stack:
+        modes = ("shared", "inline", "echo", "stock_echo")
+        sides = {mode: stack.enter_context(Calls(mode)) for mode in modes}
+        for mode, side in sides.items():
             side.load({"x": x}, [op("relu", ["x"])])
-            check_agreement(name, side.result(), x if side is echo else np.maximum(x, 0))
+            check_agreement(mode, side.result(), x if "echo" in mode else np.maximum(x, 0))
         times = race({name: side.timer() for name, side in sides.items()}, 9)
     yield (
         "relu on 16 MiB in shared memory",
@@ -178,12 +180,13 @@ def data_rows() -> Iterator[Row]:
         f"inline {show(times['inline'])}",
         *at_least(times["inline"] / times["shared"], 20),
     )
-    yield (
-        "relu on 16 MiB inline",
-        show(times["inline"]),
-        f"protobuf echo {show(times['echo'])}",
-        *at_most(times["inline"] / times["echo"], 0.8),
-    )
+    for mode, label in (("stock_echo", "protobuf echo"), ("echo", "that with our malloc settings")):
+        yield (
+            "relu on 16 MiB inline",
+            show(times["inline"]),
+            f"{label} {show(times[mode])}",
+            *at_most(times["inline"] / times[mode], 0.8),
+        )
     with Calls("shared") as shared:
         for work, target in ((small_adds("cpu"), 1.5), (long_chain(2**24, "cpu"), 12)):
             times = work.race(shared, {"unprepared": shared.timer("build")}, rounds=15)

@@ -2,7 +2,7 @@
 // and the rest are flags for its daemon:
 //
 //   inline    in the messages
-//   echo      likewise, but a bare protobuf server sends the first input back
+//   echo      likewise, but a bare protobuf server sends the first input back; or stock_echo
 //   shared    in shared memory, with the batch prepared once
 //   kept      kept on the first GPU, by a stream
 //
@@ -40,9 +40,9 @@ class Bench {
  public:
   Bench(std::string mode, Arguments flags) : mode_(std::move(mode)) {
     flags.push_back("--memory_socket=" + folder_.File("memory"));
-    if (mode_ == "echo") {
-      client_.emplace(echo_.emplace(Arguments{Built("echo_server"), "1", "protobuf"})
-                          .WordAfter("listening on "));
+    if (mode_.ends_with("echo")) {
+      client_.emplace(
+          echo_.emplace(Arguments{Built("echo_server"), "1", mode_}).WordAfter("listening on "));
     } else {
       client_ = daemon_.emplace(flags).client();
     }

@@ -9,6 +9,7 @@
 
 #include "absl/synchronization/mutex.h"
 #include "opmux/v1/opmux.grpc.pb.h"
+#include "server/host/limits.h"
 
 namespace {
 
@@ -83,6 +84,8 @@ void Run(int thread_count) {
 
 int main(int argc, char** argv) {
   if (argc < 2) return 2;
-  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);  // As the daemon does.
+  // Both as the daemon does.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+  if (argc < 3 || std::string_view(argv[2]) != "stock_echo") opmux::host::KeepFreedMemory();
   (argc > 2 ? Run<Parsed> : Run<Raw>)(std::atoi(argv[1]));
 }

@@ -12,12 +12,14 @@ from report import Row, at_least, show, targets
 
 def grouping_rows(programs: Path, api: str) -> Iterator[Row]:
     seen = json.loads(subprocess.check_output([programs / "gpu_bench", api]))
-    yield (
-        "1,000 adds of 256 floats in one batch, grouped",
-        show(seen["batch_on"]),
-        f"a launch each {show(seen['batch_off'])}",
-        *at_least(seen["batch_off"] / seen["batch_on"], 3),
-    )
+    for key, where in (("shared", "in shared memory"), ("batch", "inline")):
+        grouped, single = seen[f"{key}_on"], seen[f"{key}_off"]
+        yield (
+            f"1,000 adds of 256 floats {where}, grouped",
+            show(grouped),
+            f"a launch each {show(single)}",
+            *at_least(single / grouped, 3),
+        )
     yield (
         "64 callers with one such add each, batcher on",
         f"{seen['rate_on']:,.0f}/s",

@@ -1,7 +1,5 @@
 // What grouping gains on a GPU, call included. Its argument is cuda or opencl, and it prints one
 // JSON object. All traffic is on loopback and stops after a fixed count.
-#include <numeric>
-
 #include "tests/bench/drive.h"
 
 namespace opmux::test {
@@ -29,9 +27,44 @@ Request Adds(int count) {
   return request;
 }
 
+// The same adds, with all their tensors in shared memory.
+class SharedAdds {
+ public:
+  SharedAdds(Request request, const std::string& socket)
+      : request_(std::move(request)),
+        memory_(SharedMemory::Create(3 * kBytes * request_.ops_size(), socket).value()) {
+    size_t end = 0;
+    for (const v1::Op& op : request_.ops()) {
+      AddOutput(request_, op.outputs(0), memory_.Span(std::exchange(end, end + kBytes), kBytes));
+    }
+    for (v1::Tensor& input : *request_.mutable_inputs()) {
+      std::exchange(*input.mutable_data(), "").copy(memory_.data<char>(end), kBytes);
+      *input.mutable_shared() = memory_.Span(std::exchange(end, end + kBytes), kBytes);
+    }
+  }
+
+  double Seconds(const Client& client, const std::string& sums) const {
+    std::fill_n(memory_.data<char>(), sums.size(), 0);
+    return Drive<Request, Response>(client, request_, 1, 9,
+                                    [&](const Response& /*reply*/) {
+                                      return std::string_view(memory_.data<char>(), sums.size()) ==
+                                             sums;
+                                    })
+        .median_seconds;
+  }
+
+ private:
+  static constexpr size_t kBytes = 256 * sizeof(float);
+
+  Request request_;
+  SharedMemory memory_;
+};
+
 void MeasureGrouping(const std::string& api, Figures& figures) {
-  const Daemon on({"--devices=" + api});
-  const Daemon off({"--devices=" + api, "--batch_enabled=false"});
+  const TempDir sockets;
+  const Daemon on({"--devices=" + api, "--memory_socket=" + sockets.File("on")});
+  const Daemon off(
+      {"--devices=" + api, "--memory_socket=" + sockets.File("off"), "--batch_enabled=false"});
   std::vector<std::string> sums(1000);
   for (size_t i = 0; i < sums.size(); ++i)
     sums[i] = MakeTensor(Ramp(static_cast<float>(i), 2)).data();
@@ -46,14 +79,15 @@ void MeasureGrouping(const std::string& api, Figures& figures) {
   const Request thousand = Adds(1000);
   for (int round = 0; round < 15; ++round) {
     for (const auto& [name, daemon] : {std::pair{"on", &on}, {"off", &off}}) {
+      figures[absl::StrCat("shared_", name)].push_back(
+          SharedAdds(thousand, sockets.File(name))
+              .Seconds(daemon->client(), absl::StrJoin(sums, "")));
       figures[absl::StrCat("batch_", name)].push_back(
           drive(*daemon, thousand, 1, 9).median_seconds);
       figures[absl::StrCat("rate_", name)].push_back(
           drive(*daemon, one, 64, 2000).calls_per_second);
     }
   }
-  figures["mean_group_size"] = {on.client().GetStats()->batcher().mean_group_size()};
-  std::cerr << on.client().GetStats()->devices(1).description() << "\n";
 }
 
 }  // namespace

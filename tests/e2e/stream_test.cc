@@ -87,7 +87,8 @@ TEST_F(Streams, AFailedUpdateChangesNothingAndAbortsWhatWasSentAhead) {
   AddOp(*bad.mutable_batch(), "nope", {"x"}, {"n"});
   Keep(*bad.mutable_batch(), "n");
   bad.add_release("old");
-  for (const StreamRequest& request : {bad, Update("add", {10, 10}), Fetch("m"), Resuming(Fetch("m"))}) {
+  for (const StreamRequest& request :
+       {bad, Update("add", {10, 10}), Fetch("m"), Resuming(Fetch("m"))}) {
     stream_->Send(request);
   }
   const auto failed = stream_->Receive();

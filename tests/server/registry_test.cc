@@ -44,8 +44,8 @@ TEST_F(RegistryTest, RefusesDuplicatesAndKernelsForUnknownOpsAndThenChangesNothi
   EXPECT_TRUE(Fails(registry_.Register({TestOp("new"), TestOp("a")}), StatusCode::kAlreadyExists));
   EXPECT_TRUE(registry_.snapshot()->List("new").empty());
   EXPECT_TRUE(Fails(registry_.Register({}, {TestKernel(TestOp("g"))}), StatusCode::kNotFound));
-  EXPECT_TRUE(
-      Fails(registry_.Register({}, {TestKernel(TestOp("f"))}), StatusCode::kNotFound, "\"f\" at 1.0.0"));
+  EXPECT_TRUE(Fails(registry_.Register({}, {TestKernel(TestOp("f"))}), StatusCode::kNotFound,
+                    "\"f\" at 1.0.0"));
   KernelDef kernel = TestKernel(TestOp("a"));
   EXPECT_TRUE(Fails(registry_.Register({}, {kernel, kernel}), StatusCode::kAlreadyExists));
   kernel.dtypes = kIntegers;

@@ -15,7 +15,8 @@ constexpr std::byte kGpuPoison{0xFB};
 class Copies {
  public:
   void Add(Direction direction, const Buffer& buffer, int64_t bytes) {
-    Piece& piece = pieces_.emplace_back(Piece{{Dtype::kU8, {bytes}}, std::vector(bytes, kGpuPoison)});
+    Piece& piece =
+        pieces_.emplace_back(Piece{{Dtype::kU8, {bytes}}, std::vector(bytes, kGpuPoison)});
     piece.host = {&piece.type, piece.bytes.data()};
     piece.device = {&piece.type, buffer.get()};
     const absl::Span<const TensorRef> host(&piece.host, 1);
