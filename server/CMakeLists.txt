@@ -9,8 +9,8 @@ opmux_library(opmux_metrics
 target_compile_definitions(opmux_metrics PUBLIC OPMUX_VERSION="${PROJECT_VERSION}")
 
 opmux_library(opmux_engine
-  SOURCES engine/batcher.cc engine/buffer_pool.cc engine/catalog.cc engine/engine.cc
-          engine/execution.cc engine/executor.cc engine/expander.cc engine/fusion.cc
+  SOURCES engine/batcher.cc engine/buffer_pool.cc engine/catalog.cc engine/constant_copies.cc
+          engine/engine.cc engine/execution.cc engine/executor.cc engine/expander.cc engine/fusion.cc
           engine/graph.cc engine/kernel_cache.cc engine/memory_budget.cc engine/overlap.cc
           engine/placement.cc engine/plan.cc engine/plan_cache.cc engine/plan_memory.cc
           engine/preparer.cc engine/regions.cc engine/scheduler.cc engine/shared_launch.cc

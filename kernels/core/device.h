@@ -86,7 +86,8 @@ class Stream {
   virtual ~Stream() = default;
 
   // The launch, and all that it refers to, must stay as it is until Wait. Kernels are safe on any
-  // data, so a launch may be submitted before it is known whether the one before succeeds.
+  // data, and write all their outputs even when they fail, so a launch may be submitted before it
+  // is known whether the one before succeeds. A member that cannot start has its status at once.
   virtual void Submit(Launch& launch) = 0;
 
   // Returns when all launches have ended, and have their statuses and times.
@@ -107,8 +108,8 @@ class Accelerator : public Device {
   virtual int64_t memory_limit() const = 0;
   virtual int64_t memory_used() const = 0;  // Without what it keeps for reuse.
 
-  // Uninitialised buffers that lie side by side, so that one copy can move them all, but are freed
-  // one by one. A size of 0 gives null.
+  // Uninitialised buffers. Small ones lie side by side, so that one copy can move many, but are
+  // freed one by one. A size of 0 gives null.
   virtual absl::Status Allocate(absl::Span<const int64_t> sizes, absl::Span<Buffer> buffers) = 0;
 
   // Gives back the memory that has not been used since then.

@@ -29,11 +29,24 @@ Allocator::Allocator(std::shared_ptr<Driver> driver, int64_t limit)
       limit_(limit),
       shared_size_(Padded(std::min<int64_t>(16 << 20, limit / 16))) {}
 
+// In runs that are small enough for a shared segment, where each buffer's place can be used again
+// as soon as it is free.
 absl::Status Allocator::Allocate(absl::Span<const int64_t> sizes, absl::Span<Buffer> buffers) {
-  int64_t total = 0;
-  for (const int64_t bytes : sizes) total += Padded(bytes);
-  if (total == 0) return absl::OkStatus();
-  OPMUX_ASSIGN_OR_RETURN(Range next, Take(total));
+  for (size_t begin = 0, end = 0; begin < sizes.size(); begin = end) {
+    int64_t total = Padded(sizes[end++]);
+    while (end < sizes.size() && Shares(total + Padded(sizes[end]))) total += Padded(sizes[end++]);
+    if (total == 0) continue;
+    const absl::StatusOr<Range> run = Take(total);
+    if (!run.ok()) {
+      std::ranges::fill(buffers, nullptr);
+      return run.status();
+    }
+    Divide(*run, sizes.subspan(begin, end - begin), buffers.subspan(begin));
+  }
+  return absl::OkStatus();
+}
+
+void Allocator::Divide(Range next, absl::Span<const int64_t> sizes, absl::Span<Buffer> buffers) {
   const std::shared_ptr<Allocator> self = shared_from_this();
   for (size_t i = 0; i < sizes.size(); ++i, next.offset += next.size) {
     next.size = Padded(sizes[i]);
@@ -42,19 +55,18 @@ absl::Status Allocator::Allocate(absl::Span<const int64_t> sizes, absl::Span<Buf
     auto* handle = reinterpret_cast<std::byte*>(&block->address);
     buffers[i] = Buffer(std::move(block), handle);
   }
-  return absl::OkStatus();
 }
 
 absl::StatusOr<Allocator::Range> Allocator::Take(int64_t bytes) {
-  const bool shared = bytes <= shared_size_ / 4;
+  const bool shared = Shares(bytes);
   {
     const std::lock_guard lock(mutex_);
     if (const std::optional<Range> kept = TakeKept(bytes, shared)) return *kept;
   }
-  absl::StatusOr<Range> fresh = Grow(bytes, shared);
+  absl::StatusOr<Range> fresh = Grow(bytes, shared ? shared_size_ : bytes);
   if (!absl::IsResourceExhausted(fresh.status())) return fresh;
   Trim(Time::max());
-  return Grow(bytes, /*shared=*/false);
+  return Grow(bytes, bytes);
 }
 
 std::optional<Allocator::Range> Allocator::TakeKept(int64_t bytes, bool shared) {
@@ -78,8 +90,7 @@ std::optional<Allocator::Range> Allocator::TakeKept(int64_t bytes, bool shared) 
 }
 
 // The driver is called without the lock, once the bytes have been counted.
-absl::StatusOr<Allocator::Range> Allocator::Grow(int64_t bytes, bool shared) {
-  const int64_t size = shared ? shared_size_ : bytes;
+absl::StatusOr<Allocator::Range> Allocator::Grow(int64_t bytes, int64_t size) {
   std::unique_lock lock(mutex_);
   if (held_ + size > limit_) {
     return absl::ResourceExhaustedError(
@@ -95,8 +106,9 @@ absl::StatusOr<Allocator::Range> Allocator::Grow(int64_t bytes, bool shared) {
     return WithContext(memory.status(),
                        absl::StrCat("allocating ", FormatBytes(static_cast<double>(size))));
   }
-  Segment& segment = segments_.emplace_back(Segment{*std::move(memory), size, shared, bytes});
-  if (shared) AddGap({size - bytes, &segment, bytes});
+  Segment& segment =
+      segments_.emplace_back(Segment{*std::move(memory), size, Shares(bytes), bytes});
+  if (size > bytes) AddGap({size - bytes, &segment, bytes});
   used_ += bytes;
   return Range{bytes, &segment, 0};
 }

@@ -50,8 +50,10 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
   };
   class Block;
 
+  bool Shares(int64_t bytes) const { return bytes <= shared_size_ / 4; }
+  void Divide(Range next, absl::Span<const int64_t> sizes, absl::Span<Buffer> buffers);
   absl::StatusOr<Range> Take(int64_t bytes);
-  absl::StatusOr<Range> Grow(int64_t bytes, bool shared);
+  absl::StatusOr<Range> Grow(int64_t bytes, int64_t size);
   void Free(Range range);
 
   // These need the lock.

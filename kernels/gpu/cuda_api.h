@@ -9,6 +9,7 @@
 // X(symbol, result, parameters)
 #define OPMUX_CUDA_FUNCTIONS(X)                                                                  \
   X(cuInit, int, (unsigned))                                                                     \
+  X(cuDriverGetVersion, int, (int*))                                                             \
   X(cuGetErrorName, int, (int, const char**))                                                    \
   X(cuDeviceGetCount, int, (int*))                                                               \
   X(cuDeviceGet, int, (int*, int))                                                               \
@@ -18,6 +19,7 @@
   X(cuDevicePrimaryCtxRetain, int, (void**, int))                                                \
   X(cuDevicePrimaryCtxRelease_v2, int, (int))                                                    \
   X(cuCtxSetCurrent, int, (void*))                                                               \
+  X(cuCtxSynchronize, int, ())                                                                   \
   X(cuMemAlloc_v2, int, (uint64_t*, size_t))                                                     \
   X(cuMemFree_v2, int, (uint64_t))                                                               \
   X(cuMemHostAlloc, int, (void**, size_t, unsigned))                                             \

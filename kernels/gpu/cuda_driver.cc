@@ -22,19 +22,27 @@ struct CudaApi {
 #undef OPMUX_DECLARE
 } api;
 
+// Of CUDA 13 or 12. A toolkit may not be newer than the driver.
+std::vector<std::string> ToolkitFiles(const std::string& library) {
+  int version = 13000;
+  if (api.cuDriverGetVersion != nullptr) api.cuDriverGetVersion(&version);
+  if (version < 13000) return {library + ".so.12"};
+  return {library + ".so.13", library + ".so.12"};
+}
+
 #define OPMUX_BIND(name, result, parameters) library.Bind(#name, api.name);
-#define OPMUX_LOADER(Name, FUNCTIONS, ...)                                               \
-  const absl::Status& Name() {                                                           \
-    static const absl::Status status = []() -> absl::Status {                            \
-      OPMUX_ASSIGN_OR_RETURN(SharedLibrary library, SharedLibrary::Open({__VA_ARGS__})); \
-      FUNCTIONS(OPMUX_BIND)                                                              \
-      return library.status();                                                           \
-    }();                                                                                 \
-    return status;                                                                       \
+#define OPMUX_LOADER(Name, FUNCTIONS, ...)                                             \
+  const absl::Status& Name() {                                                         \
+    static const absl::Status status = []() -> absl::Status {                          \
+      OPMUX_ASSIGN_OR_RETURN(SharedLibrary library, SharedLibrary::Open(__VA_ARGS__)); \
+      FUNCTIONS(OPMUX_BIND)                                                            \
+      return library.status();                                                         \
+    }();                                                                               \
+    return status;                                                                     \
   }
-OPMUX_LOADER(LoadDriver, OPMUX_CUDA_FUNCTIONS, "libcuda.so.1")
-OPMUX_LOADER(LoadNvrtc, OPMUX_NVRTC_FUNCTIONS, "libnvrtc.so.13", "libnvrtc.so.12")
-OPMUX_LOADER(LoadBlas, OPMUX_CUBLAS_FUNCTIONS, "libcublas.so.13", "libcublas.so.12")
+OPMUX_LOADER(LoadDriver, OPMUX_CUDA_FUNCTIONS, {"libcuda.so.1"})
+OPMUX_LOADER(LoadNvrtc, OPMUX_NVRTC_FUNCTIONS, ToolkitFiles("libnvrtc"))
+OPMUX_LOADER(LoadBlas, OPMUX_CUBLAS_FUNCTIONS, ToolkitFiles("libcublas"))
 #undef OPMUX_LOADER
 #undef OPMUX_BIND
 
@@ -44,11 +52,12 @@ absl::Status CheckCuda(const char* call, int error) {
   api.cuGetErrorName(error, &name);
   const std::string message =
       absl::StrCat(call, " gave ", name != nullptr ? name : absl::StrCat("CUDA error ", error));
-  return error == kOutOfMemory ? absl::ResourceExhaustedError(message)
-                               : absl::InternalError(message);
+  if (error == kOutOfMemory) return absl::ResourceExhaustedError(message);
+  // An error that spoils the context is sticky: every later call gives it too.
+  return api.cuCtxSynchronize() == 0 ? absl::InternalError(message) : absl::DataLossError(message);
 }
 
-// An error that spoils the context is sticky, so it shows when the stream is next waited for.
+// After a failed wait, nothing is known of what has run or still runs.
 absl::Status Fatal(const absl::Status& status) {
   return status.ok() ? status : absl::DataLossError(status.message());
 }

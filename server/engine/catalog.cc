@@ -21,7 +21,7 @@ bool Matches(const RegisteredOp& op, const Definition& definition) {
 }  // namespace
 
 Catalog::Catalog(Registry& registry, HostDevice& cpu, MemoryBudget& budget,
-                 std::function<void()> on_removal)
+                 std::function<void(Left)> on_removal)
     : registry_(registry),
       cpu_(cpu),
       budget_(budget),
@@ -71,7 +71,9 @@ absl::StatusOr<Catalog::Op> Catalog::FindOrCompose(const Definition& definition,
   }
   AddPinned(definition.body, scope);
   auto charge = std::make_shared<Reservation>(budget_, Reservation::kLasting);
-  const absl::Status held = charge->Hold(BytesOf(definition));
+  const int64_t bytes = BytesOf(definition);
+  const absl::Status held =
+      WithRoom(static_cast<double>(bytes), [&] { return charge->Hold(bytes); });
   absl::StatusOr<Op> op = held.ok() ? Compose(definition, scope, cpu_, std::move(charge)) : held;
   return op.ok() ? op : WithContext(op.status(), definition.Id());
 }
@@ -102,7 +104,7 @@ absl::Status Catalog::Unregister(absl::string_view name, Version version) {
     OPMUX_RETURN_IF_ERROR(registry_.Unregister(name, version));
     --registered_;
   }
-  on_removal_();
+  on_removal_(Left::kRegistry);
   return absl::OkStatus();
 }
 
@@ -145,8 +147,29 @@ absl::StatusOr<Catalog::Op> Catalog::Cache(const Definition& definition, Op op) 
       Uncache({oldest.name, oldest.version.ToString()}, removed);
     }
   }
-  if (!removed.empty()) on_removal_();
+  if (!removed.empty()) on_removal_(Left::kCache);
   return op;
+}
+
+absl::Status Catalog::WithRoom(double bytes, absl::FunctionRef<absl::Status()> reserve) {
+  absl::Status status = reserve();
+  while (absl::IsResourceExhausted(status) && bytes <= static_cast<double>(budget_.limit()) &&
+         EvictOldest()) {
+    status = reserve();
+  }
+  return status;
+}
+
+bool Catalog::EvictOldest() {
+  std::list<Cached> removed;
+  {
+    const std::lock_guard lock(mutex_);
+    if (cache_.empty()) return false;
+    const OpDef& oldest = *cache_.back().op->def;
+    Uncache({oldest.name, oldest.version.ToString()}, removed);
+  }
+  on_removal_(Left::kCache);
+  return true;
 }
 
 void Catalog::Uncache(const Key& key, std::list<Cached>& removed) {
@@ -163,7 +186,7 @@ void Catalog::ClearCache() {
     cached_.clear();
     cache_bytes_ = 0;
   }
-  on_removal_();
+  on_removal_(Left::kCache);
 }
 
 }  // namespace opmux

@@ -13,9 +13,11 @@ namespace opmux {
 
 class Catalog {
  public:
+  enum class Left : uint8_t { kRegistry, kCache };
+
   // `on_removal` is called, with no lock held, when a composite has left.
   Catalog(Registry& registry, HostDevice& cpu, MemoryBudget& budget,
-          std::function<void()> on_removal);
+          std::function<void(Left)> on_removal);
 
   // Takes its composites out of the registry, since they draw on the budget.
   ~Catalog();
@@ -29,6 +31,10 @@ class Catalog {
   // The registry, the batch's definitions, and the cached ones that it pins. It caches the batch's.
   // `complete` is cleared if one was too large for that.
   absl::StatusOr<OpScope> ScopeOf(const Batch& batch, bool& complete);
+
+  // Calls `reserve`, which asks for that much of the memory budget. Cached definitions make way for
+  // it where that can help.
+  absl::Status WithRoom(double bytes, absl::FunctionRef<absl::Status()> reserve);
 
   void ClearCache();
 
@@ -44,6 +50,8 @@ class Catalog {
   void AddPinned(absl::Span<const NamedOp> ops, OpScope& scope);
   absl::StatusOr<Op> Cache(const Definition& definition, Op op);
 
+  bool EvictOldest();
+
   // These need the lock.
   Op Find(absl::string_view name, Version version);
   void Uncache(const Key& key, std::list<Cached>& removed);
@@ -52,7 +60,7 @@ class Catalog {
   Registry& registry_;
   HostDevice& cpu_;
   MemoryBudget& budget_;
-  const std::function<void()> on_removal_;
+  const std::function<void(Left)> on_removal_;
   const int64_t cache_limit_;
 
   std::mutex mutex_;  // Guards the rest, and this class's changes to the registry.

@@ -23,7 +23,7 @@ Execution::Execution(const Plan& plan, const Batch& batch, const Cancellation& c
   for (size_t id = batch.inputs.size(); id < values_.size(); ++id) {
     const Graph::Value& value = plan.graph.values[id];
     if (value.constant != nullptr) {
-      if (value.gpu == nullptr) values_[id].buffer = value.constant->host().buffer;
+      if (value.gpu == nullptr) values_[id].buffer = value.constant->host.buffer;
     } else if (value.kept != kNone) {
       values_[id].buffer = std::move(bindings_.kept[value.kept]);
     } else if (value.attribute) {
@@ -37,7 +37,7 @@ Execution::Execution(const Plan& plan, const Batch& batch, const Cancellation& c
   }
 }
 
-void Execution::Begin(BufferPool& pool) {
+void Execution::Begin(BufferPool& pool, ConstantCopies& constants) {
   if (plan_.snapshots.empty() && plan_.gpus.empty()) return;
   Abort(cancellation_.Check(Clock::now()));
   for (const int input : plan_.snapshots) {
@@ -48,7 +48,7 @@ void Execution::Begin(BufferPool& pool) {
   for (size_t id = 0; id < values_.size() && status_.ok(); ++id) {
     const Graph::Value& value = plan_.graph.values[id];
     if (value.constant == nullptr || value.gpu == nullptr) continue;
-    absl::StatusOr<Buffer> copy = value.constant->On(*value.gpu);
+    absl::StatusOr<Buffer> copy = constants.Get(*value.constant, *value.gpu);
     Abort(copy.status());
     if (copy.ok()) values_[id].buffer = *std::move(copy);
   }
@@ -103,6 +103,12 @@ bool Execution::PassFaultsOn(const Plan::Step& step) {
     wanted |= output.fault == kNone;
   }
   return wanted;
+}
+
+void Execution::WipeFailedInputs(const Plan::Step& step) {
+  for (const int id : step.inputs) {
+    if (values_[id].fault != kNone) std::fill_n(buffer(id).get(), type(id).bytes(), std::byte{0});
+  }
 }
 
 void Execution::Record(const Plan::Step& step, const LaunchMember& member, double seconds) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "server/engine/buffer_pool.h"
+#include "server/engine/constant_copies.h"
 #include "server/engine/plan.h"
 
 namespace opmux {
@@ -23,7 +24,7 @@ class Execution {
             Bindings bindings = {});
 
   // Before its first launch and after its last: the copies that are no steps.
-  void Begin(BufferPool& pool);
+  void Begin(BufferPool& pool, ConstantCopies& constants);
   void End();
 
   // Null if `bytes` is 0 or there is no memory, which aborts.
@@ -48,6 +49,10 @@ class Execution {
 
   // From the step's inputs to its outputs. False if all have failed, so that it need not run.
   bool PassFaultsOn(const Plan::Step& step);
+
+  // A failed value's buffer holds whatever was there before, perhaps another client's, and the step
+  // may write what it makes of that into shared memory. For steps on the CPU.
+  void WipeFailedInputs(const Plan::Step& step);
 
   // For steps in their order, but on a GPU perhaps after later ones have started.
   void Record(const Plan::Step& step, const LaunchMember& member, double seconds);

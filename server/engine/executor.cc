@@ -18,9 +18,18 @@ class Executor::Backlog {
 
   void Submit(absl::Span<Execution* const> executions) {
     auto made = std::make_unique<SharedLaunch>(executions);
-    made->Allocate(executor_.pool_, [this] { Settle(); });
+    made->Allocate(executor_.pool_, [&] {
+      Settle();
+      executor_.constants_.Evict(*made->kernel().gpu);
+    });
     SharedLaunch& shared = *launches_.emplace_back(std::move(made));
-    if (Launch* launch = shared.Build(/*parallel_groups=*/true)) stream_->Submit(*launch);
+    // A step that could not start leaves its outputs as they were, perhaps another client's, so its
+    // fault must be passed on before anything reads them.
+    bool refused = false;
+    if (Launch* launch = shared.Build(/*parallel_groups=*/true)) {
+      stream_->Submit(*launch);
+      refused = std::ranges::any_of(launch->members, [](auto& each) { return !each.status.ok(); });
+    }
     for (Execution* execution : executions) {
       execution->FinishLaunch([this](Buffer buffer, int64_t bytes) {
         retired_.push_back(std::move(buffer));
@@ -28,8 +37,9 @@ class Executor::Backlog {
       });
     }
     seconds_ += shared.predicted_seconds();
-    if (shared.kernel().transfer == Direction::kDownload || retired_bytes_ > most_retired_bytes_ ||
-        seconds_ > kMostSeconds || launches_.size() >= kMostLaunches) {
+    if (refused || shared.kernel().transfer == Direction::kDownload ||
+        retired_bytes_ > most_retired_bytes_ || seconds_ > kMostSeconds ||
+        launches_.size() >= kMostLaunches) {
       Settle();
     }
   }
@@ -60,7 +70,7 @@ class Executor::Backlog {
 void Executor::Run(absl::Span<Execution> executions) const {
   std::map<Accelerator*, Backlog> backlogs;
   absl::InlinedVector<Execution*, 8> active;
-  for (Execution& execution : executions) active.emplace_back(&execution)->Begin(pool_);
+  for (Execution& execution : executions) active.emplace_back(&execution)->Begin(pool_, constants_);
   const auto downloads = [](const Execution* execution) {
     return execution->NextKernel().transfer == Direction::kDownload;
   };

@@ -24,6 +24,7 @@ class Executor {
   BufferPool& pool_;
   metrics::Counters& counters_;
   const bool parallel_groups_;
+  mutable ConstantCopies constants_;
 };
 
 }  // namespace opmux

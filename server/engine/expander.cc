@@ -54,10 +54,9 @@ Ids Expander::Expand(const Graph::Node& call, absl::string_view binding) {
   const int call_number = static_cast<int>(graph_.calls.size());
   graph_.calls.push_back(call.site);
   std::vector<int> values(call.inputs.begin(), call.inputs.end());
-  for (const auto& constant : composite.constants) {
-    const auto [entry, added] = constants_.try_emplace(constant.get());
-    if (added)
-      entry->second = NewValue({.type = constant->host().type, .constant = constant.get()});
+  for (const Constant& constant : composite.constants) {
+    const auto [entry, added] = constants_.try_emplace(&constant);
+    if (added) entry->second = NewValue({.type = constant.host.type, .constant = &constant});
     values.push_back(entry->second);
   }
   for (int index = 0; const Composite::Op& op : composite.body) {

@@ -14,6 +14,7 @@ struct Stretch {
   uint64_t file;
   uint64_t begin;
   uint64_t end;
+  const std::byte* data;
   int output = kNone;
 };
 
@@ -26,7 +27,8 @@ absl::StatusOr<std::vector<Stretch>> Written(const Graph& graph, const Payload& 
     if (output.destination != Destination::kShared || output.fault != kNone) continue;
     const Payload::Place& span = payload.outputs[i];
     const int64_t bytes = graph.values[output.value].type.bytes();
-    if (bytes > 0) written.push_back({span.file, span.offset, span.offset + bytes, i});
+    if (bytes > 0)
+      written.push_back({span.file, span.offset, span.offset + bytes, span.data.get(), i});
   }
   if (!std::ranges::is_sorted(written, {}, &Stretch::start)) {
     std::ranges::sort(written, {}, &Stretch::start);
@@ -39,13 +41,14 @@ absl::StatusOr<std::vector<Stretch>> Written(const Graph& graph, const Payload& 
 }
 
 // An input may be overwritten after its last reader, or by it where each element replaces its own.
+// A kernel tells that by the address, which differs between two regions of one file.
 bool MayOverwrite(const Plan& plan, const Stretch& output, int input, const Stretch& read) {
   const Plan::Delivery& delivery = plan.deliveries[output.output];
   const Plan::Reading& reading = plan.readings[input];
   if (delivery.step == kNone || reading.launch < plan.steps[delivery.step].launch) return true;
   return reading.sole_step == delivery.step &&
          plan.steps[delivery.step].kernel->kind == OpKind::kElementwise &&
-         read.begin == output.begin && read.end == output.end &&
+         read.data == output.data && read.end == output.end &&
          plan.graph.values[input].type.elements() ==
              plan.graph.values[delivery.root].type.elements();
 }
@@ -63,7 +66,7 @@ absl::StatusOr<std::vector<int>> FindDetours(const Plan& plan, const Payload& pa
   for (int input = 0; input < std::ssize(payload.inputs) && pairs_left > 0; ++input) {
     const Payload::Place& span = payload.inputs[input];
     if (!span.shared || plan.readings[input].launch == kNone) continue;
-    const Stretch read = {span.file, span.offset, span.offset + span.size};
+    const Stretch read = {span.file, span.offset, span.offset + span.size, span.data.get()};
     if (read.finish() <= written.front().start() || read.start() >= written.back().finish())
       continue;
     for (auto output = std::ranges::upper_bound(written, read.start(), {}, &Stretch::finish);

@@ -37,13 +37,14 @@ void PlanCache::Remove(Entries::iterator entry, Entries& removed) {
   removed.splice(removed.end(), entries_, entry);
 }
 
-void PlanCache::Clear() {
+void PlanCache::Drop(absl::FunctionRef<bool(const Plan&)> which) {
   Entries removed;
   const std::lock_guard lock(mutex_);
   ++epoch_;
-  removed.swap(entries_);
-  index_.clear();
-  bytes_ = 0;
+  for (auto next = entries_.begin(); next != entries_.end();) {
+    const auto entry = next++;
+    if (which(entry->planned->plan)) Remove(entry, removed);
+  }
 }
 
 }  // namespace opmux

@@ -28,13 +28,13 @@ class PlanCache {
   std::shared_ptr<const PlannedBatch> Find(absl::string_view signature,
                                            const RegistrySnapshot& registry);
 
-  // `bytes` is about the memory that it takes. It is left out if Clear was called since `epoch`
+  // `bytes` is about the memory that it takes. It is left out if Drop was called since `epoch`
   // was read, because it may hold what that was to let go of.
   void Add(absl::string_view signature, std::shared_ptr<const PlannedBatch> planned, int64_t bytes,
            uint64_t epoch);
   uint64_t epoch() const { return epoch_; }
 
-  void Clear();
+  void Drop(absl::FunctionRef<bool(const Plan&)> which);
 
  private:
   struct Entry {

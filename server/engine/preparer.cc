@@ -30,10 +30,21 @@ Preparer::Preparer(const Parts& parts, const PlanOptions& options)
       options_(options),
       kernels_(parts.counters),
       plans_(std::clamp<int64_t>(parts.budget.limit() / 16, 8 << 20, 128 << 20)),
-      catalog_(parts.registry, *parts.devices.cpu, parts.budget, [this] { plans_.Clear(); }) {}
+      catalog_(parts.registry, *parts.devices.cpu, parts.budget, [this](Catalog::Left left) {
+        // Plans that used the cache are made again, which also marks their definitions as in use.
+        plans_.Drop([left](const Plan& plan) {
+          return left == Catalog::Left::kRegistry || plan.scope.has_extras();
+        });
+      }) {}
 
 absl::Status Preparer::Accept(Job& job) {
-  return CountRefusal(job.memory_.emplace(parts_.budget).Hold(job.wire_bytes()));
+  job.memory_.emplace(parts_.budget);
+  return Hold(job, job.wire_bytes());
+}
+
+absl::Status Preparer::Hold(Job& job, int64_t bytes) {
+  return CountRefusal(
+      catalog_.WithRoom(static_cast<double>(bytes), [&] { return job.memory_->Hold(bytes); }));
 }
 
 absl::StatusOr<bool> Preparer::Prepare(Job& job, bool quickly) {
@@ -50,12 +61,12 @@ absl::StatusOr<bool> Preparer::Prepare(Job& job, bool quickly) {
 absl::Status Preparer::Split(Job& job) {
   // The copies take the place of the message, but for a moment there are both.
   const int64_t wire = job.wire_bytes() > kMostQuickBytes ? job.wire_bytes() : 0;
-  if (wire > 0) OPMUX_RETURN_IF_ERROR(CountRefusal(job.memory_->Hold(wire + wire / 8)));
+  if (wire > 0) OPMUX_RETURN_IF_ERROR(Hold(job, wire + wire / 8));
   Payload& payload = job.bindings_.payload;
   OPMUX_ASSIGN_OR_RETURN(job.signature_, job.Split(payload, parts_.pool));
   if (wire > 0) job.memory_->Drop(wire);
   if (const int64_t places = std::ssize(payload.inputs) + std::ssize(payload.outputs); places > 8) {
-    OPMUX_RETURN_IF_ERROR(CountRefusal(job.memory_->Hold(places * kBytesPerPlace)));
+    OPMUX_RETURN_IF_ERROR(Hold(job, places * kBytesPerPlace));
   }
   const bool inputs = parts_.regions.Attach(absl::MakeSpan(payload.inputs), false, job.regions_);
   const bool outputs = parts_.regions.Attach(absl::MakeSpan(payload.outputs), true, job.regions_);
@@ -104,8 +115,8 @@ absl::StatusOr<bool> Preparer::MakePlan(Job& job, bool quickly) {
   if (extent.words > 0 && extent.Check().ok()) {
     if (quickly && (extent.ops > kMostQuickOps || extent.words > kMostQuickWords))
       return postpone();
-    OPMUX_RETURN_IF_ERROR(CountRefusal(job.memory_->Hold(extent.ops * kBytesPerExpandedOp +
-                                                         extent.words * kBytesPerExpandedWord)));
+    OPMUX_RETURN_IF_ERROR(
+        Hold(job, extent.ops * kBytesPerExpandedOp + extent.words * kBytesPerExpandedWord));
   }
   OPMUX_ASSIGN_OR_RETURN(planned->plan, Plan::Make(batch, std::move(scope), parts_.devices,
                                                    kernels_, options_, job.stream()));
@@ -138,13 +149,15 @@ absl::Status Preparer::Reserve(Job& job) {
     OPMUX_RETURN_IF_ERROR(stream->CheckRoom(planned.batch));
     Reservation& lasting = job.lasting_.emplace(parts_.budget, Reservation::kLasting);
     if (planned.lasting_bytes > 0) {
-      OPMUX_RETURN_IF_ERROR(
-          CountRefusal(lasting.Hold(static_cast<int64_t>(std::min(planned.lasting_bytes, 1e18)))));
+      const double bytes = std::min(planned.lasting_bytes, 1e18);
+      OPMUX_RETURN_IF_ERROR(CountRefusal(
+          catalog_.WithRoom(bytes, [&] { return lasting.Hold(static_cast<int64_t>(bytes)); })));
     }
   }
   const double answering = plan.result_bytes + planned.reply_bytes;
+  const double need = std::max(plan.peak_bytes + detoured, answering);
   OPMUX_RETURN_IF_ERROR(
-      CountRefusal(job.memory_->Need(std::max(plan.peak_bytes + detoured, answering))));
+      CountRefusal(catalog_.WithRoom(need, [&] { return job.memory_->Need(need); })));
   job.bytes_after_run_ = job.memory_->bytes() + static_cast<int64_t>(answering);
   job.predicted_seconds_ = plan.PredictSeconds(detoured);
   job.ready_ = Clock::now();
@@ -160,6 +173,7 @@ absl::Status Preparer::CountRefusal(absl::Status status) {
 
 void Preparer::ClearCaches() {
   catalog_.ClearCache();
+  plans_.Drop([](const Plan&) { return true; });
   kernels_.Clear();
 }
 

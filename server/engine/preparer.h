@@ -31,6 +31,7 @@ class Preparer {
   void ClearCaches();
 
  private:
+  absl::Status Hold(Job& job, int64_t bytes);
   absl::Status Split(Job& job);
   bool FindPlan(Job& job);
   absl::StatusOr<bool> MakePlan(Job& job, bool quickly);

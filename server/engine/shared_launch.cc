@@ -71,8 +71,7 @@ SharedLaunch::SharedLaunch(absl::Span<Execution* const> executions)
   }
 }
 
-// A failed value gets a buffer too. A fused step may then read its garbage to compute the outputs
-// that do not depend on it, and nothing that does is ever returned.
+// A failed value gets a buffer too, since a fused step may read it to compute its other outputs.
 void SharedLaunch::Allocate(BufferPool& pool, absl::FunctionRef<void()> make_room) {
   const bool view = kernel_.kind == OpKind::kView;
   if (!view && kernel_.gpu != nullptr && kernel_.transfer != Direction::kDownload) {
@@ -122,6 +121,7 @@ Launch* SharedLaunch::Build(bool parallel_groups) {
   entries_.erase(std::ranges::remove_if(entries_, needless).begin(), entries_.end());
   if (entries_.empty()) return nullptr;
   for (Entry& entry : entries_) {
+    if (kernel_.gpu == nullptr) entry.execution->WipeFailedInputs(*entry.step);
     predicted_ += entry.predicted = kernel_.cost.Predict(entry.step->work);
     const auto data = [&](int id) { return entry.execution->buffer(id).get(); };
     AppendRefs(entry.execution->plan().graph, *entry.step, data, refs_);

@@ -119,23 +119,6 @@ std::string Definition::Id() const {
   return absl::StrCat("the definition of ", Quote(name), " at ", version.ToString());
 }
 
-absl::StatusOr<Buffer> Constant::On(Accelerator& gpu) const {
-  const std::lock_guard lock(mutex_);
-  if (const auto found = copies_.find(&gpu); found != copies_.end()) return found->second;
-  Buffer copy;
-  OPMUX_RETURN_IF_ERROR(gpu.Allocate({host_.type.bytes()}, {&copy, 1}));
-  const std::array<TensorRef, 2> refs = {
-      {{&host_.type, host_.buffer.get()}, {&host_.type, copy.get()}}};
-  LaunchMember member = {{{refs.data(), 1}, {&refs[1], 1}}};
-  const std::shared_ptr<const Kernel> upload = gpu.TransferKernel(Direction::kUpload);
-  Launch launch = {.kernel = upload.get(), .members = {&member, 1}};
-  const std::unique_ptr<Stream> stream = gpu.OpenStream();
-  stream->Submit(launch);
-  stream->Wait();
-  OPMUX_RETURN_IF_ERROR(member.status);
-  return copies_[&gpu] = std::move(copy);
-}
-
 absl::Status Extent::Check() const {
   if (ops > int64_t{kMaxBatchEntries}) {
     return Invalid("it expands to ", ops, " ops, but a batch may have ", kMaxBatchEntries);
@@ -147,7 +130,7 @@ absl::Status Extent::Check() const {
 
 bool Composite::Matches(const Definition& definition) const {
   const auto same = [](const auto& constant, const auto& given) {
-    const Tensor& own = constant->host();
+    const Tensor& own = constant.host;
     return own.type == given.second.type &&
            std::equal(own.buffer.get(), own.buffer.get() + own.type.bytes(),
                       given.second.buffer.get());
@@ -174,8 +157,7 @@ absl::StatusOr<std::shared_ptr<const RegisteredOp>> Compose(const Definition& de
     Buffer copy = cpu.Allocate(tensor.type.bytes());
     if (copy == nullptr) throw std::bad_alloc();
     std::copy_n(tensor.buffer.get(), tensor.type.bytes(), copy.get());
-    composite->constants.push_back(
-        std::make_unique<Constant>(Tensor{tensor.type, std::move(copy)}));
+    composite->constants.push_back({{tensor.type, std::move(copy)}});
   }
   composite->fingerprint = definition.fingerprint;
   composite->charge = std::move(charge);

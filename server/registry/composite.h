@@ -40,21 +40,15 @@ struct Definition {
   std::string fingerprint;
 };
 
-// A tensor that is held once on the host, and once on each GPU that has used it.
-class Constant {
- public:
-  explicit Constant(Tensor tensor) : host_(std::move(tensor)) {}
+// A tensor that is held once on the host, and once on each GPU that uses it.
+struct Constant {
+  struct Copy {
+    std::mutex mutex;
+    Buffer buffer;  // Guarded by `mutex`.
+  };
 
-  const Tensor& host() const { return host_; }
-
-  // The first call for a GPU uploads it.
-  absl::StatusOr<Buffer> On(Accelerator& gpu) const;
-
- private:
-  const Tensor host_;
-
-  mutable std::mutex mutex_;
-  mutable absl::flat_hash_map<Accelerator*, Buffer> copies_;  // Guarded by mutex_.
+  Tensor host;
+  mutable absl::flat_hash_map<Accelerator*, std::shared_ptr<Copy>> copies;  // ConstantCopies' own.
 };
 
 // How much a batch grows by expanding ops.
@@ -77,7 +71,7 @@ struct Composite {
 
   bool Matches(const Definition& definition) const;
 
-  std::vector<std::unique_ptr<const Constant>> constants;
+  std::vector<Constant> constants;
   std::vector<Op> body;
   std::vector<int> outputs;
   Extent extent;

@@ -20,6 +20,7 @@ class OpScope {
                                               absl::string_view version) const;
 
   const RegistrySnapshot& registry() const { return *registry_; }
+  bool has_extras() const { return !extras_.empty(); }
 
  private:
   struct Extra {

@@ -1,6 +1,6 @@
 // The least that a gRPC server can do: completion queues that send each request's bytes back
-// unparsed. Its argument is the number of threads. With `protobuf` after that, it parses each
-// request and moves its first input into a response.
+// unparsed. Its argument is the number of threads. With `echo` after that, it parses each request
+// and moves its first input into a response; `stock_echo` also leaves malloc's settings alone.
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server_builder.h>
 

@@ -206,6 +206,20 @@ TEST_F(Composites, TheCacheDropsTheOldestAndTakesThemAgain) {
   EXPECT_TRUE(ComesToRest(client_));
 }
 
+TEST_F(Composites, CachedOnesMakeWayEvenWhenEachHoldsTheOneBefore) {
+  for (int i = 0; i < 20; ++i) {
+    Request request = Call(StrCat("chain.", i));
+    v1::OpDefinition& definition = *request.add_definitions() =
+        Scale(1, "", 2 << 20, StrCat("chain.", i));
+    if (i > 0) AddOp(definition, StrCat("chain.", i - 1), {"x"}, {"z"}).set_version("=1.0.0");
+    ASSERT_EQ(Run(request).value(), 10);
+  }
+  v1::ExecuteStreamRequest keeping;
+  *keeping.mutable_batch() = OneOp("expand", {MakeScalar(1.0F)}, {{"shape", 40 << 20}});
+  Keep(*keeping.mutable_batch(), "y");
+  EXPECT_TRUE(IsOk(Floats(client_.OpenStream()->Execute(keeping))));
+}
+
 TEST_F(Composites, ConstantsAreCopiedHeldOnceAndFreed) {
   constexpr int64_t kCount = 8 << 20;
   {

@@ -94,5 +94,21 @@ TEST_F(WithGpu, AConstantGoesUpOnce) {
   EXPECT_TRUE(ComesToRest(client()));
 }
 
+TEST_F(WithGpu, IdleConstantsMakeWayAndGoUpAgain) {
+  for (int i = 0; i < 40; ++i) {
+    const std::string name = "my.shift" + std::to_string(i % 20);
+    v1::ExecuteBatchRequest request = OneOp(name, {MakeTensor<float>({1})});
+    v1::OpDefinition& definition = *request.add_definitions();
+    definition.set_name(name);
+    definition.add_inputs("x");
+    definition.add_outputs("y");
+    AddConstant(definition, "w",
+                MakeTensor(std::vector<float>(1 << 20, static_cast<float>(i % 20))));
+    AddOp(definition, "add", {"x", "w"}, {"y"});
+    request.set_device("gpu");
+    ASSERT_EQ(Floats(client().Execute(request)).value().back(), i % 20 + 1);
+  }
+}
+
 }  // namespace
 }  // namespace opmux::test

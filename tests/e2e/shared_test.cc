@@ -194,6 +194,10 @@ TEST(Shared, OneFileInTwoRegionsIsStillOneMemory) {
   ASSERT_TRUE(IsOk(Floats(daemon.client().Execute(request))));
   ASSERT_EQ(pread(file.get(), x.data(), 4096, 0), 4096);
   for (int i = 0; i < 1024; ++i) ASSERT_EQ(x[i], 1023 - i);
+  Request fused = Negate(request.inputs(0), request.outputs(0).shared());
+  AddOp(fused, "add", {"x0", "y"}, {"zeros"});
+  AddOutput(fused, "zeros");
+  EXPECT_EQ(Floats(daemon.client().Execute(fused), 1).value(), std::vector<float>(1024));
   AddOutput(request, "x0", request.inputs(0).shared());
   EXPECT_TRUE(IsInvalid(daemon.client().Execute(request), R"(overlap in shared memory)"));
 }
@@ -238,6 +242,24 @@ TEST(Shared, AWrongSpanFailsOnlyWhatDependsOnIt) {
   v1::Tensor both = Shared(memory, 0, 1);
   both.set_data("1234");
   EXPECT_TRUE(IsInvalid(daemon.client().Run("neg", {both}), "only one of"));
+}
+
+TEST(Shared, AFailedOutputShowsNobodyElsesBytes) {
+  const SharingDaemon daemon;
+  constexpr int64_t kCount = 1 << 16;
+  const SharedMemory memory = daemon.Share(4 * kCount);
+  const v1::Tensor secrets = MakeTensor(std::vector<float>(kCount, 7));
+  ASSERT_TRUE(IsOk(daemon.client().Run("clamp", {secrets, secrets, secrets})));
+  Request request =
+      OneOp("gather", {Shared(memory, 0, kCount), MakeTensor(std::vector(kCount, -1))});
+  AddOp(request, "abs", {"x0"}, {"sound"});
+  AddOp(request, "add", {"y", "sound"}, {"spoiled"});
+  AddOutput(request, "sound");
+  AddOutput(request, "spoiled", memory.Span(0, 4 * kCount));
+  const auto response = daemon.client().Execute(request);
+  EXPECT_TRUE(IsOk(Floats(response, 0)));
+  EXPECT_TRUE(IsInvalid(Floats(response, 1), "out of range"));
+  EXPECT_EQ(std::count(memory.data<float>(), memory.data<float>() + kCount, 7), 0);
 }
 
 TEST(Shared, AFileThatCouldFaultIsRefusedAndLeaksNothing) {

@@ -50,6 +50,17 @@ TEST_F(GpuAllocator, IdleMemoryMakesWayAndTheBudgetHolds) {
   EXPECT_EQ(watch_.allocated_bytes, 64 * kMiB);
 }
 
+TEST_F(GpuAllocator, ASmallBufferHoldsNoMoreThanItselfOfThoseItCameWith) {
+  std::vector<int64_t> sizes(41, 256 << 10);
+  sizes[0] = 4;
+  std::vector<Buffer> kept;
+  for (int round = 0; round < 200; ++round) {
+    std::vector<Buffer> buffers(sizes.size());
+    ASSERT_TRUE(IsOk(allocator_->Allocate(sizes, absl::MakeSpan(buffers)))) << round;
+    kept.push_back(buffers[0]);
+  }
+}
+
 TEST_F(GpuAllocator, ACardThatOthersHaveFilledCostsNoBudget) {
   watch_.hook = [](Call) { return absl::ResourceExhaustedError("the card is full"); };
   EXPECT_TRUE(Fails(Take(60 * kMiB), StatusCode::kResourceExhausted, "the card is full"));

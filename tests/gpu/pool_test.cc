@@ -48,8 +48,9 @@ class PoolBase : public testing::TestWithParam<Target> {
     return builder;
   }
 
-  JobPtr Submit(BatchBuilder builder) {
+  JobPtr Submit(BatchBuilder builder, StreamState* stream = nullptr) {
     auto job = std::make_shared<TestJob>(std::move(builder));
+    job->state = stream;
     engine_->Submit(job);
     return job;
   }
@@ -270,8 +271,14 @@ TEST_P(GpuPool, AFaultAtAnyCallGivesNoWrongNumberAndOnlyAFatalOneEndsTheDevice) 
   }
 }
 
-TEST_P(GpuPool, AfterAFatalErrorUnboundWorkGoesOnOnTheCpu) {
+TEST_P(GpuPool, AfterAFatalErrorItsKeptTensorsFailAndUnboundWorkGoesOnOnTheCpu) {
   Start();
+  const std::unique_ptr<StreamState> stream = engine_->OpenStream();
+  BatchBuilder keeping = One("neg", 1).Outputs({"y"});
+  keeping.batch.outputs[0].destination = Destination::kKept;
+  ASSERT_TRUE(IsOk(StatusOf(Submit(keeping, stream.get()))));
+  const BatchBuilder reading = BatchBuilder().Op("neg", {"y"}, {"z"});
+  EXPECT_EQ(Submit(reading, stream.get())->value(), 1);
   EXPECT_THAT(DevicesOf(One("matmul", 1, {300, 300}, "")), ElementsAre("0"));
   watch_.hook = [](Call call) {
     return call == Call::kWait ? absl::DataLossError("fell off the bus") : absl::OkStatus();
@@ -279,6 +286,17 @@ TEST_P(GpuPool, AfterAFatalErrorUnboundWorkGoesOnOnTheCpu) {
   EXPECT_TRUE(Fails(StatusOf(Submit(One("neg", 1))), StatusCode::kFailedPrecondition, "the bus"));
   EXPECT_THAT(DevicesOf(One("matmul", 1, {300, 300}, "")), ElementsAre("cpu"));
   EXPECT_TRUE(Fails(StatusOf(Submit(One("neg", 1))), StatusCode::kFailedPrecondition, "(failed)"));
+  EXPECT_TRUE(
+      Fails(StatusOf(Submit(reading, stream.get())), StatusCode::kFailedPrecondition, "was lost"));
+}
+
+TEST_P(GpuPool, WhatAKernelThatDoesNotCompileLeftUnwrittenIsNeverRead) {
+  Start();
+  watch_.hook = [](Call call) {
+    return call == Call::kCompile ? absl::InternalError("no such type") : absl::OkStatus();
+  };
+  EXPECT_TRUE(Fails(StatusOf(Submit(One("neg", 1))), StatusCode::kInternal, "no such type"));
+  EXPECT_EQ(watch_[Call::kRead], 0);
 }
 
 TEST_P(GpuPool, ACancelledMemberHarmsNoOther) {

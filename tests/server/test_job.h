@@ -18,6 +18,7 @@ class TestJob final : public Job {
   uint32_t group_size() const { return outcome().value().steps.at(0).group_size; }
 
   int64_t size = 100;
+  StreamState* state = nullptr;  // The stream that it belongs to.
 
  private:
   int64_t wire_bytes() const override { return size; }
@@ -29,7 +30,13 @@ class TestJob final : public Job {
   absl::StatusOr<double> ReplyBytes(const Batch& /*batch*/, const Plan& /*plan*/) const override {
     return 0;
   }
-  void Reply(absl::StatusOr<Outcome> outcome) override { promise_.set_value(std::move(outcome)); }
+  const StreamState* stream() const override { return state; }
+  void Reply(absl::StatusOr<Outcome> outcome) override {
+    if (state != nullptr && outcome.ok() && StreamState::Conclude(*outcome)) {
+      state->Commit(planned()->batch, planned()->plan, *outcome, lasting());
+    }
+    promise_.set_value(std::move(outcome));
+  }
 
   BatchBuilder builder_;
   std::promise<absl::StatusOr<Outcome>> promise_;  // Throws if it is set twice.
