@@ -17,8 +17,8 @@ Execution::Execution(const Plan& plan, const Batch& batch, const Cancellation& c
   absl::InlinedVector<Payload::Place, 3>& inputs = bindings_.payload.inputs;
   for (size_t id = 0; id < batch.inputs.size(); ++id) {
     if (!batch.inputs[id].tensor.ok()) continue;
-    const Buffer& own = batch.inputs[id].tensor->buffer;
-    values_[id].buffer = own != nullptr || id >= inputs.size() ? own : std::move(inputs[id].data);
+    Buffer& buffer = values_[id].buffer = batch.inputs[id].tensor->buffer;
+    if (buffer == nullptr && id < inputs.size()) buffer = std::move(inputs[id].data);
   }
   for (size_t id = batch.inputs.size(); id < values_.size(); ++id) {
     const Graph::Value& value = plan.graph.values[id];

@@ -35,9 +35,11 @@ static_assert(requires(decltype(&cublasGemmStridedBatchedEx) exported) {
 namespace {
 
 // Passed alike: pointers for pointers, and integers or enumerations of one size.
+// NOLINTBEGIN(misc-redundant-expression): it takes A and B for the same.
 template <class A, class B>
 constexpr bool kAlike = sizeof(A) == sizeof(B) && std::is_pointer_v<A> == std::is_pointer_v<B> &&
                         std::is_floating_point_v<A> == std::is_floating_point_v<B>;
+// NOLINTEND(misc-redundant-expression)
 
 template <class R, class... A, class S, class... B>
 constexpr bool Alike(R (* /*ours*/)(A...), S (* /*theirs*/)(B...)) {
