@@ -31,13 +31,11 @@ Catalog::Catalog(Registry& registry, HostDevice& cpu, MemoryBudget& budget,
 Catalog::~Catalog() { registry_.UnregisterComposites(); }
 
 Catalog::Op Catalog::Find(absl::string_view name, Version version) {
-  if (const auto found = cached_.find(Key(name, version.ToString())); found != cached_.end()) {
+  if (const auto found = cached_.find(Key(name, version)); found != cached_.end()) {
     cache_.splice(cache_.begin(), cache_, found->second);
     return found->second->op;
   }
-  const std::shared_ptr<const RegistrySnapshot> snapshot = registry_.snapshot();
-  const absl::StatusOr<const RegisteredOp*> op = snapshot->Resolve(name, "=" + version.ToString());
-  return op.ok() ? (*op)->shared_from_this() : nullptr;
+  return registry_.snapshot()->Exactly(name, version);
 }
 
 absl::Status Catalog::CheckOpen(absl::string_view name) const {
@@ -85,7 +83,7 @@ absl::Status Catalog::Register(const Definition& definition) {
   const std::lock_guard lock(mutex_);
   const Op known = Find(definition.name, definition.version);
   if (known != nullptr && known != op && !Matches(*known, definition)) return Conflict(definition);
-  const Key key(definition.name, definition.version.ToString());
+  const Key key(definition.name, definition.version);
   if (known != nullptr && !cached_.contains(key)) return absl::OkStatus();
   if (registered_ >= kMaxRegistered) {
     return absl::ResourceExhaustedError(
@@ -93,7 +91,7 @@ absl::Status Catalog::Register(const Definition& definition) {
   }
   OPMUX_RETURN_IF_ERROR(registry_.RegisterComposite(known != nullptr ? known : op));
   ++registered_;
-  if (known != nullptr) Uncache(key, removed);
+  if (known != nullptr) Uncache(*known->def, removed);
   return absl::OkStatus();
 }
 
@@ -141,10 +139,9 @@ absl::StatusOr<Catalog::Op> Catalog::Cache(const Definition& definition, Op op) 
       return known;
     }
     cache_bytes_ += cache_.emplace_front(Cached{op, BytesOf(definition)}).bytes;
-    cached_.emplace(Key(definition.name, definition.version.ToString()), cache_.begin());
+    cached_.emplace(Key(definition.name, definition.version), cache_.begin());
     while (cache_bytes_ > cache_limit_ || cache_.size() > kMaxCached) {
-      const OpDef& oldest = *cache_.back().op->def;
-      Uncache({oldest.name, oldest.version.ToString()}, removed);
+      Uncache(*cache_.back().op->def, removed);
     }
   }
   if (!removed.empty()) on_removal_(Left::kCache);
@@ -165,15 +162,14 @@ bool Catalog::EvictOldest() {
   {
     const std::lock_guard lock(mutex_);
     if (cache_.empty()) return false;
-    const OpDef& oldest = *cache_.back().op->def;
-    Uncache({oldest.name, oldest.version.ToString()}, removed);
+    Uncache(*cache_.back().op->def, removed);
   }
   on_removal_(Left::kCache);
   return true;
 }
 
-void Catalog::Uncache(const Key& key, std::list<Cached>& removed) {
-  const auto entry = cached_.extract(key).mapped();
+void Catalog::Uncache(const OpDef& op, std::list<Cached>& removed) {
+  const auto entry = cached_.extract(Key(op.name, op.version)).mapped();
   cache_bytes_ -= entry->bytes;
   removed.splice(removed.end(), cache_, entry);
 }

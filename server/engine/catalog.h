@@ -3,6 +3,7 @@
 #pragma once
 
 #include <list>
+#include <map>
 #include <mutex>
 
 #include "absl/container/flat_hash_set.h"
@@ -40,7 +41,7 @@ class Catalog {
 
  private:
   using Op = std::shared_ptr<const RegisteredOp>;
-  using Key = std::pair<std::string, std::string>;  // A name and a version.
+  using Key = std::pair<std::string, Version>;
   struct Cached {
     Op op;
     int64_t bytes;
@@ -54,7 +55,7 @@ class Catalog {
 
   // These need the lock.
   Op Find(absl::string_view name, Version version);
-  void Uncache(const Key& key, std::list<Cached>& removed);
+  void Uncache(const OpDef& op, std::list<Cached>& removed);
   absl::Status CheckOpen(absl::string_view name) const;
 
   Registry& registry_;
@@ -67,7 +68,7 @@ class Catalog {
   absl::flat_hash_set<std::string> sealed_;
   int registered_ = 0;
   std::list<Cached> cache_;  // The most recently used first.
-  absl::flat_hash_map<Key, std::list<Cached>::iterator> cached_;
+  std::map<Key, std::list<Cached>::iterator> cached_;
   int64_t cache_bytes_ = 0;
 };
 

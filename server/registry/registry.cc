@@ -84,9 +84,15 @@ absl::StatusOr<const RegisteredOp*> RegistrySnapshot::Resolve(absl::string_view 
       absl::StrCat("no version of ", name, " matches ", Quote(version), "; it has ", known));
 }
 
+std::shared_ptr<const RegisteredOp> RegistrySnapshot::Exactly(absl::string_view name,
+                                                              Version version) const {
+  const auto* op = const_cast<RegistrySnapshot*>(this)->Find(name, version);
+  return op == nullptr ? nullptr : *op;
+}
+
 const OpDef* RegistrySnapshot::Def(absl::string_view name, Version version) const {
-  const absl::StatusOr<const RegisteredOp*> op = Resolve(name, "=" + version.ToString());
-  return op.ok() ? (*op)->def.get() : nullptr;
+  const std::shared_ptr<const RegisteredOp> op = Exactly(name, version);
+  return op == nullptr ? nullptr : op->def.get();
 }
 
 std::vector<const RegisteredOp*> RegistrySnapshot::List(absl::string_view name) const {

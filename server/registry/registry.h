@@ -33,6 +33,7 @@ class RegistrySnapshot {
                                               absl::string_view version) const;
 
   // Of exactly that version, or null.
+  std::shared_ptr<const RegisteredOp> Exactly(absl::string_view name, Version version) const;
   const OpDef* Def(absl::string_view name, Version version) const;
 
   // By name, then version. An empty name lists all.
