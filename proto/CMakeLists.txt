@@ -13,6 +13,10 @@ generate(${CMAKE_CURRENT_SOURCE_DIR} opmux/v1/opmux.proto)
 generate(${GRPC_PROTO_DIR} grpc/health/v1/health.proto)
 
 add_library(opmux_proto STATIC ${generated})
-set_target_properties(opmux_proto PROPERTIES UNITY_BUILD OFF)
-target_include_directories(opmux_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+set_target_properties(opmux_proto PROPERTIES UNITY_BUILD OFF POSITION_INDEPENDENT_CODE ON)
+target_include_directories(opmux_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>)
 target_link_libraries(opmux_proto PUBLIC protobuf::libprotobuf gRPC::grpc++)
+
+opmux_library(opmux_message_file
+  SOURCES message_file.cc
+  PUBLIC protobuf::libprotobuf absl::status absl::strings)

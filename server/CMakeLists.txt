@@ -28,7 +28,7 @@ opmux_library(opmux_rpc
           rpc/ops_dir.cc rpc/quick_call.cc rpc/server.cc rpc/stream_call.cc rpc/wire_scan.cc
           rpc/wire_split.cc
   PUBLIC opmux_engine opmux_host opmux_proto
-  PRIVATE absl::synchronization gRPC::grpc++_reflection)
+  PRIVATE opmux_message_file absl::synchronization gRPC::grpc++_reflection)
 
 add_executable(opmuxd devices.cc flags.cc main.cc)
 target_link_libraries(opmuxd
