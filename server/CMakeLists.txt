@@ -1,5 +1,5 @@
 opmux_library(opmux_registry
-  SOURCES registry/composite.cc registry/op_scope.cc registry/registry.cc
+  SOURCES registry/composite.cc registry/nearest_name.cc registry/op_scope.cc registry/registry.cc
   PUBLIC opmux_core)
 
 opmux_library(opmux_metrics

@@ -1,5 +1,5 @@
 // The ops that one batch can name: a snapshot of the registry, and composites from elsewhere. It
-// keeps them all alive.
+// keeps them all alive. One thread at a time may resolve names in it.
 #pragma once
 
 #include "server/registry/registry.h"
@@ -15,7 +15,7 @@ class OpScope {
   // With `pinned_only`, just a request for its exact version finds it.
   void Add(std::shared_ptr<const RegisteredOp> op, bool pinned_only);
 
-  // As for RegistrySnapshot.
+  // As for RegistrySnapshot, but the error for a mistyped name offers the nearest one.
   absl::StatusOr<const RegisteredOp*> Resolve(absl::string_view name,
                                               absl::string_view version) const;
 
@@ -28,8 +28,12 @@ class OpScope {
     bool pinned_only;
   };
 
+  // Null once enough names have been looked for.
+  const absl::Status* Misspelt(absl::string_view name) const;
+
   std::shared_ptr<const RegistrySnapshot> registry_;
   absl::flat_hash_map<absl::string_view, std::vector<Extra>> extras_;
+  mutable absl::flat_hash_map<std::string, absl::Status> misspelt_;
 };
 
 }  // namespace opmux

@@ -5,6 +5,7 @@
 #include "absl/strings/str_join.h"
 #include "kernels/core/program.h"
 #include "kernels/core/status.h"
+#include "server/registry/nearest_name.h"
 
 namespace opmux {
 namespace {
@@ -19,6 +20,13 @@ Version VersionOf(const std::shared_ptr<const RegisteredOp>& op) { return op->de
 absl::Status NotRegistered(absl::string_view name, Version version) {
   return absl::NotFoundError(
       absl::StrCat(Quote(name), " at ", version.ToString(), " is not registered"));
+}
+
+absl::Status NoSuchOp(absl::string_view name, absl::string_view nearest = "") {
+  return absl::NotFoundError(
+      absl::StrCat("there is no op ", Quote(name), "; ",
+                   nearest.empty() ? "ListOps or `opmux ops` names them all"
+                                   : absl::StrCat("did you mean ", Quote(nearest), "?")));
 }
 
 absl::Status CheckOp(const OpDef& op) {
@@ -67,10 +75,7 @@ const KernelDef* RegisteredOp::FindKernel(DeviceKind device, Dtype dtype) const 
 absl::StatusOr<const RegisteredOp*> RegistrySnapshot::Resolve(absl::string_view name,
                                                               absl::string_view version) const {
   const auto found = ops_.find(name);
-  if (found == ops_.end()) {
-    return absl::NotFoundError(
-        absl::StrCat("there is no op ", Quote(name), "; ListOps or `opmux ops` names them all"));
-  }
+  if (found == ops_.end()) return NoSuchOp(name);
   OPMUX_ASSIGN_OR_RETURN(const VersionSpec spec, VersionSpec::Parse(version));
   const Versions& versions = found->second;
   for (size_t i = versions.size(); i-- > 0;) {
@@ -82,6 +87,12 @@ absl::StatusOr<const RegisteredOp*> RegistrySnapshot::Resolve(absl::string_view 
   });
   return absl::NotFoundError(
       absl::StrCat("no version of ", name, " matches ", Quote(version), "; it has ", known));
+}
+
+absl::Status RegistrySnapshot::Misspelt(absl::string_view name,
+                                        std::vector<absl::string_view> others) const {
+  for (const auto& [known, versions] : ops_) others.push_back(known);
+  return NoSuchOp(name, NearestName(name, others));
 }
 
 std::shared_ptr<const RegisteredOp> RegistrySnapshot::Exactly(absl::string_view name,

@@ -32,6 +32,12 @@ class RegistrySnapshot {
   absl::StatusOr<const RegisteredOp*> Resolve(absl::string_view name,
                                               absl::string_view version) const;
 
+  bool Has(absl::string_view name) const { return ops_.contains(name); }
+
+  // The error for a name that it does not have, with the nearest of its own names and `others`.
+  // Unlike Resolve, it reads every name.
+  absl::Status Misspelt(absl::string_view name, std::vector<absl::string_view> others = {}) const;
+
   // Of exactly that version, or null.
   std::shared_ptr<const RegisteredOp> Exactly(absl::string_view name, Version version) const;
   const OpDef* Def(absl::string_view name, Version version) const;

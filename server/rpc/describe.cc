@@ -91,7 +91,7 @@ void DescribeDevice(const metrics::Gauges::Device& device, v1::GetStatsResponse:
 
 absl::StatusOr<v1::ListOpsResponse> DescribeOps(const RegistrySnapshot& registry,
                                                 absl::string_view name) {
-  if (!name.empty()) OPMUX_RETURN_IF_ERROR(registry.Resolve(name, "").status());
+  if (!name.empty() && !registry.Has(name)) return registry.Misspelt(name);
   v1::ListOpsResponse response;
   for (const RegisteredOp* op : registry.List(name)) DescribeOp(*op, *response.add_ops());
   return response;
