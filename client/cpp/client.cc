@@ -1,12 +1,10 @@
 #include "opmux/client.h"
 
-#include <grpcpp/create_channel.h>
-#include <grpcpp/generic/generic_stub.h>
-#include <grpcpp/security/credentials.h>
-
 #include <cstdlib>
 
 #include "absl/strings/str_cat.h"
+#include "client/cpp/async_calls.h"
+#include "client/cpp/endpoint.h"
 #include "grpc/health/v1/health.grpc.pb.h"
 #include "opmux/v1/opmux.grpc.pb.h"
 
@@ -14,27 +12,25 @@ namespace opmux {
 namespace {
 
 namespace health = grpc::health::v1;
+using internal::Apply;
 using Stub = v1::DispatchService::Stub;
 
-std::shared_ptr<grpc::Channel> Connect(const std::string& address) {
-  grpc::ChannelArguments arguments;
-  arguments.SetMaxReceiveMessageSize(-1);  // The daemon's --max_message decides.
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 2000);
-  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
-}
-
-void Apply(const CallOptions& options, grpc::ClientContext& context) {
-  if (options.timeout) context.set_deadline(std::chrono::system_clock::now() + *options.timeout);
+template <class Batch>
+std::future<BatchReply> Promise(const Client& client, const Batch& batch,
+                                const CallOptions& options) {
+  // Shared, because a std::function must be copyable.
+  const auto promise = std::make_shared<std::promise<BatchReply>>();
+  std::future<BatchReply> future = promise->get_future();
+  client.ExecuteAsync(
+      batch, [promise](BatchReply reply) { promise->set_value(std::move(reply)); }, options);
+  return future;
 }
 
 }  // namespace
 
 struct Client::Connection {
   explicit Connection(const std::string& to)
-      : address(to), channel(Connect(to)), dispatch(channel), health(channel) {}
+      : endpoint(to), dispatch(endpoint.channel()), health(endpoint.channel()), async(endpoint) {}
 
   template <class S, class Request, class Response>
   absl::StatusOr<Response> Call(S& stub,
@@ -46,22 +42,13 @@ struct Client::Connection {
     Response response;
     const grpc::Status status = (stub.*method)(&context, request, &response);
     if (status.ok()) return response;
-    return Translate(status);
+    return endpoint.Translate(status);
   }
 
-  absl::Status Translate(const grpc::Status& status) const {
-    const auto code = static_cast<absl::StatusCode>(status.error_code());
-    if (code == absl::StatusCode::kUnavailable && channel->GetState(false) != GRPC_CHANNEL_READY) {
-      return absl::UnavailableError(
-          absl::StrCat("cannot reach opmuxd at ", address, ": ", status.error_message()));
-    }
-    return absl::Status(code, status.error_message());
-  }
-
-  const std::string address;
-  const std::shared_ptr<grpc::Channel> channel;
+  const internal::Endpoint endpoint;
   Stub dispatch;
   health::Health::Stub health;
+  internal::AsyncCalls async;  // Last, so that the callbacks which it waits for can use the rest.
 };
 
 std::string DefaultAddress() {
@@ -71,7 +58,9 @@ std::string DefaultAddress() {
 
 Client::Client(const std::string& address) : connection_(std::make_shared<Connection>(address)) {}
 
-const std::shared_ptr<grpc::Channel>& Client::channel() const { return connection_->channel; }
+const std::shared_ptr<grpc::Channel>& Client::channel() const {
+  return connection_->endpoint.channel();
+}
 
 absl::StatusOr<v1::ExecuteBatchResponse> Client::Execute(const v1::ExecuteBatchRequest& request,
                                                          const CallOptions& options) const {
@@ -83,16 +72,38 @@ absl::Status Client::Execute(const PreparedBatch& batch, v1::ExecuteBatchRespons
   grpc::CompletionQueue queue;
   grpc::ClientContext context;
   Apply(options, context);
-  grpc::TemplatedGenericStub<grpc::ByteBuffer, v1::ExecuteBatchResponse> stub(channel());
-  const auto call = stub.PrepareUnaryCall(&context, "/opmux.v1.DispatchService/ExecuteBatch",
-                                          grpc::ByteBuffer(&batch.bytes_, 1), &queue);
   grpc::Status status;
-  call->StartCall();
-  call->Finish(&response, &status, nullptr);
+  connection_->endpoint.StartBatch(context, grpc::ByteBuffer(&batch.bytes_, 1), queue)
+      ->Finish(&response, &status, nullptr);
   void* tag = nullptr;
   bool ok = false;
   queue.Next(&tag, &ok);
-  return connection_->Translate(status);
+  return connection_->endpoint.Translate(status);
+}
+
+void Client::ExecuteAsync(const v1::ExecuteBatchRequest& request, BatchCallback done,
+                          const CallOptions& options) const {
+  grpc::ByteBuffer bytes;
+  bool owned = false;
+  const grpc::Status written =
+      grpc::SerializationTraits<v1::ExecuteBatchRequest>::Serialize(request, &bytes, &owned);
+  if (!written.ok()) return done(connection_->endpoint.Translate(written));
+  connection_->async.Start(bytes, std::move(done), options);
+}
+
+void Client::ExecuteAsync(const PreparedBatch& batch, BatchCallback done,
+                          const CallOptions& options) const {
+  connection_->async.Start(grpc::ByteBuffer(&batch.bytes_, 1), std::move(done), options);
+}
+
+std::future<BatchReply> Client::Submit(const v1::ExecuteBatchRequest& request,
+                                       const CallOptions& options) const {
+  return Promise(*this, request, options);
+}
+
+std::future<BatchReply> Client::Submit(const PreparedBatch& batch,
+                                       const CallOptions& options) const {
+  return Promise(*this, batch, options);
 }
 
 std::unique_ptr<BatchStream> Client::OpenStream(const CallOptions& options) const {

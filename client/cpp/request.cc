@@ -3,6 +3,7 @@
 #include <array>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 
 namespace opmux {
@@ -56,6 +57,12 @@ absl::StatusOr<v1::Tensor> TensorOf(v1::Result result) {
   if (result.error().code() == 0) return absl::InternalError("the result is empty");
   return absl::Status(static_cast<absl::StatusCode>(result.error().code()),
                       result.error().message());
+}
+
+absl::StatusOr<v1::Tensor> OutputOf(const v1::ExecuteBatchResponse& response, int index) {
+  if (index >= 0 && index < response.results_size()) return TensorOf(response.results(index));
+  return absl::OutOfRangeError(
+      absl::StrCat("there is no result ", index, "; the reply has ", response.results_size()));
 }
 
 OpAttr::OpAttr(const std::vector<int64_t>& list) {

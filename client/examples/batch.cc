@@ -3,32 +3,36 @@
 
 #include "opmux/client.h"
 
-int main() {
-  opmux::v1::ExecuteBatchRequest request;
-  opmux::AddInput(request, "x", opmux::MakeTensor<float>({1, 2, 3, 4, 5, 6}, {2, 3}));
-  opmux::AddInput(request, "bias", opmux::MakeTensor<float>({-1, -3, -5}));
-  opmux::AddInput(request, "half", opmux::MakeScalar(0.5F));
-  opmux::AddOp(request, "add", {"x", "bias"}, {"shifted"});
-  opmux::AddOp(request, "mul", {"shifted", "half"}, {"scaled"});
-  opmux::AddOp(request, "relu", {"scaled"}, {"y"});
-  opmux::AddOp(request, "sum", {"y"}, {"rows"}, {{"dim", 1}});
-  request.add_outputs()->set_name("y");
-  request.add_outputs()->set_name("rows");
-  request.set_explain(true);
+namespace {
 
-  const auto response = opmux::Client().Execute(request);
-  if (!response.ok()) {
-    std::cerr << response.status() << "\n";
-    return 1;
-  }
-  for (const opmux::v1::Result& result : response->results()) {
-    const auto tensor = opmux::TensorOf(result);
-    const auto values = tensor.ok() ? opmux::ValuesOf<float>(*tensor) : tensor.status();
-    if (!values.ok()) {
-      std::cerr << values.status() << "\n";
-      return 1;
-    }
-    std::cout << result.name() << " =";
+int Fail(const absl::Status& status) {
+  std::cerr << status << "\n";
+  return 1;
+}
+
+}  // namespace
+
+int main() {
+  opmux::BatchBuilder batch;
+  const auto x = batch.Input(opmux::MakeTensor<float>({1, 2, 3, 4, 5, 6}, {2, 3}));
+  const auto bias = batch.Input(opmux::MakeTensor<float>({-1, -3, -5}));
+  const auto half = batch.Input(opmux::MakeScalar(0.5F));
+  const auto shifted = batch.Op("add", {x, bias});
+  const auto y = batch.Op("relu", {batch.Op("mul", {shifted, half})});
+  const auto rows = batch.Op("sum", {y}, {{"dim", 1}});
+  const std::pair<const char*, int> outputs[] = {{"y", batch.Output(y)},
+                                                 {"rows", batch.Output(rows)}};
+
+  auto request = std::move(batch).Build();
+  if (!request.ok()) return Fail(request.status());
+  request->set_explain(true);
+  const auto response = opmux::Client().Execute(*request);
+  if (!response.ok()) return Fail(response.status());
+
+  for (const auto& [label, index] : outputs) {
+    const auto values = opmux::OutputValues<float>(*response, index);
+    if (!values.ok()) return Fail(values.status());
+    std::cout << label << " =";
     for (const float value : *values) std::cout << " " << value;
     std::cout << "\n";
   }

@@ -10,12 +10,15 @@
 #include <grpcpp/support/slice.h>
 
 #include <chrono>
+#include <functional>
+#include <future>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "opmux/builder.h"
 #include "opmux/request.h"
 #include "opmux/shared_memory.h"
 #include "opmux/stream.h"
@@ -41,6 +44,10 @@ class PreparedBatch {
   grpc::Slice bytes_;
 };
 
+// What a batch came to. An error means that it failed as a whole.
+using BatchReply = absl::StatusOr<v1::ExecuteBatchResponse>;
+using BatchCallback = std::function<void(BatchReply)>;
+
 class Client {
  public:
   // "host:port" or "unix:path".
@@ -53,6 +60,20 @@ class Client {
   // `response` may be on an arena, which makes a reply with many results quicker to read.
   absl::Status Execute(const PreparedBatch& batch, v1::ExecuteBatchResponse& response,
                        const CallOptions& options = {}) const;
+
+  // These return at once, and are done with the request by then. `done` runs once, on a thread that
+  // the client starts for all its callbacks, so it must not throw, or wait for another such call.
+  // Only for a call that cannot start does it run on the caller's thread.
+  // Destroying the last copy of the client cancels the calls, and waits for their callbacks.
+  void ExecuteAsync(const v1::ExecuteBatchRequest& request, BatchCallback done,
+                    const CallOptions& options = {}) const;
+  void ExecuteAsync(const PreparedBatch& batch, BatchCallback done,
+                    const CallOptions& options = {}) const;
+
+  // Likewise, with a future in place of the callback.
+  std::future<BatchReply> Submit(const v1::ExecuteBatchRequest& request,
+                                 const CallOptions& options = {}) const;
+  std::future<BatchReply> Submit(const PreparedBatch& batch, const CallOptions& options = {}) const;
 
   // The timeout is for the whole stream.
   std::unique_ptr<BatchStream> OpenStream(const CallOptions& options = {}) const;
@@ -75,7 +96,7 @@ class Client {
   // OK while the daemon accepts work.
   absl::Status CheckHealth(const CallOptions& options = {}) const;
 
-  // For the generated stubs, asynchronous ones among them.
+  // For the generated stubs.
   const std::shared_ptr<grpc::Channel>& channel() const;
 
  private:

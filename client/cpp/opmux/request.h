@@ -79,6 +79,16 @@ absl::StatusOr<std::vector<T>> ValuesOf(const v1::Tensor& tensor) {
 // The result's tensor, or its error.
 absl::StatusOr<v1::Tensor> TensorOf(v1::Result result);
 
+// Likewise for the result at an index, such as BatchBuilder::Output returns. It copies the tensor.
+absl::StatusOr<v1::Tensor> OutputOf(const v1::ExecuteBatchResponse& response, int index);
+
+template <class T>
+absl::StatusOr<std::vector<T>> OutputValues(const v1::ExecuteBatchResponse& response, int index) {
+  const absl::StatusOr<v1::Tensor> tensor = OutputOf(response, index);
+  if (!tensor.ok()) return tensor.status();
+  return ValuesOf<T>(*tensor);
+}
+
 // A number, a bool, a string or a list of integers, as in {{"dim", 1}, {"shape", {2, 3}}}.
 class OpAttr {
  public:
