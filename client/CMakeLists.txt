@@ -11,7 +11,8 @@ target_include_directories(opmux_client
 target_link_libraries(opmux_client PUBLIC opmux_proto absl::statusor absl::strings)
 
 opmux_library(opmux_cli
-  SOURCES cli/literal.cc cli/npy.cc cli/report.cc cli/run_command.cc
+  SOURCES cli/admin_commands.cc cli/bench_command.cc cli/histogram.cc cli/literal.cc cli/load.cc
+          cli/npy.cc cli/report.cc cli/requests.cc cli/run_command.cc
   PUBLIC opmux_client opmux_message_file absl::str_format)
 
 add_executable(opmux cli/main.cc)

@@ -90,6 +90,9 @@ absl::StatusOr<v1::Tensor> ParseNpy(absl::string_view bytes) {
   bytes.remove_prefix(length);
 
   const absl::string_view type = After(header, "descr");  // '<f4'
+  if (absl::StartsWith(type, "[")) {
+    return absl::InvalidArgumentError("it is a structured array; save each field by itself");
+  }
   const absl::string_view code = type.size() > 4 && type[4] == type[0] ? type.substr(2, 2) : "?";
   const auto* known = std::ranges::find(kCodes, code);
   if (known == kCodes.end()) {

@@ -1,10 +1,13 @@
 #include "client/cli/report.h"
 
-#include <map>
+#include <google/protobuf/util/json_util.h>
+
+#include <stdexcept>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "opmux/request.h"
 
 namespace opmux::cli {
@@ -111,6 +114,37 @@ std::string FormatStats(const v1::GetStatsResponse& stats) {
   for (const std::string& advice : stats.recommendations())
     absl::StrAppend(&out, "- ", advice, "\n");
   return out;
+}
+
+std::string FormatSteps(const v1::ExecuteBatchResponse& response) {
+  std::string out;
+  for (const v1::Step& step : response.steps()) {
+    absl::StrAppendFormat(&out, "%s on %s: %s%s, waited %.1f us, ran %.1f us\n",
+                          absl::StrJoin(step.ops(), " "), step.device(), step.strategy(),
+                          step.approximate() ? ", approximate" : "", step.queue_seconds() * 1e6,
+                          step.run_seconds() * 1e6);
+  }
+  return out;
+}
+
+std::string FormatJson(const google::protobuf::Message& message, bool sparse) {
+  google::protobuf::util::JsonPrintOptions options;
+  options.preserve_proto_field_names = true;
+  options.always_print_primitive_fields = !sparse;
+  std::string out;
+  const auto status = google::protobuf::util::MessageToJsonString(message, &out, options);
+  if (!status.ok()) throw std::runtime_error("cannot write JSON: " + status.ToString());
+  return out + "\n";
+}
+
+std::string FormatJsonFields(const std::map<std::string, std::string>& fields) {
+  const auto field = [](std::string* out, const auto& entry) {
+    google::protobuf::Value value;
+    value.set_string_value(entry.second);
+    absl::StrAppend(out, "\"", entry.first,
+                    "\":", absl::StripSuffix(FormatJson(value, /*sparse=*/true), "\n"));
+  };
+  return absl::StrCat("{", absl::StrJoin(fields, ",", field), "}\n");
 }
 
 }  // namespace opmux::cli

@@ -1,26 +1,21 @@
-// `opmux run`: one op on tensors that are typed or in files.
+// `opmux run` and `opmux batch`: sends one request, and prints or saves its results.
 #pragma once
 
-#include <ostream>
 #include <string>
 #include <vector>
 
-#include "opmux/client.h"
+#include "client/cli/command.h"
+#include "client/cli/requests.h"
 
 namespace opmux::cli {
 
 struct RunArguments {
-  std::string op;  // Or "op@version".
-  std::vector<std::string> inputs;
-  std::vector<std::string> attrs;  // "name=value".
-  std::vector<std::string> output_files;
-  std::string dtype;  // Of typed inputs. Empty: that of the first file, or else f32.
-  std::string device;
-  bool fast = false;
+  std::vector<std::string> output_files;  // None, or one for each result.
   bool explain = false;
 };
 
-absl::Status Run(const Client& client, const CallOptions& options, const RunArguments& arguments,
-                 std::ostream& out, std::ostream& notes);
+// A result that failed does not keep the others from being shown.
+absl::Status Run(const CommandContext& context, const WorkArguments& work,
+                 const RunArguments& arguments);
 
 }  // namespace opmux::cli

@@ -1,0 +1,78 @@
+#include "client/cli/admin_commands.h"
+
+#include <thread>
+
+#include "absl/strings/str_split.h"
+#include "client/cli/report.h"
+#include "client/cli/requests.h"
+
+namespace opmux::cli {
+namespace {
+
+// As the protocol has it for a definition.
+std::string VersionOrFirst(const std::string& version) {
+  return version.empty() ? "1.0.0" : version;
+}
+
+void Confirm(const CommandContext& context, const std::string& done, const std::string& name,
+             const std::string& version) {
+  context.out.stream << (context.json ? FormatJsonFields({{"name", name}, {"version", version}})
+                                      : done + " " + name + "@" + version + "\n");
+}
+
+}  // namespace
+
+absl::Status ShowOps(const CommandContext& context, const std::string& name) {
+  const absl::StatusOr<v1::ListOpsResponse> ops = context.client.ListOps(name, context.options);
+  if (!ops.ok()) return ops.status();
+  const auto as_text = name.empty() ? FormatOpList : FormatOpDetails;
+  context.out.stream << (context.json ? FormatJson(*ops) : as_text(*ops));
+  return absl::OkStatus();
+}
+
+absl::Status ShowStats(const CommandContext& context, const StatsArguments& arguments) {
+  constexpr const char* kClearScreen = "\x1b[H\x1b[J";
+  std::ostream& out = context.out.stream;
+  for (int64_t shown = 1;; ++shown) {
+    const absl::StatusOr<v1::GetStatsResponse> stats = context.client.GetStats(context.options);
+    if (!stats.ok()) return stats.status();
+    if (arguments.watch && !context.json)
+      out << (context.out.terminal ? kClearScreen : shown > 1 ? "\n" : "");
+    out << (context.json ? FormatJson(*stats) : FormatStats(*stats)) << std::flush;
+    absl::Status status =
+        arguments.reset ? context.client.ResetStats(false, context.options) : absl::OkStatus();
+    if (!status.ok() || !arguments.watch || shown == arguments.count || !out) return status;
+    std::this_thread::sleep_for(arguments.interval);
+  }
+}
+
+absl::Status ShowHealth(const CommandContext& context) {
+  absl::Status status = context.client.CheckHealth(context.options);
+  const std::string state = status.ok() ? "SERVING" : "NOT_SERVING";
+  if (context.json) {
+    context.out.stream << FormatJsonFields({{"status", state}});
+  } else if (status.ok()) {
+    context.out.stream << state << "\n";
+  }
+  return status;
+}
+
+absl::Status Register(const CommandContext& context, const std::string& file) {
+  absl::StatusOr<v1::OpDefinition> definition = ReadDefinition(file);
+  if (!definition.ok()) return definition.status();
+  const std::string name = definition->name();
+  const std::string version = VersionOrFirst(definition->version());
+  absl::Status status = context.client.RegisterOp(*std::move(definition), context.options);
+  if (status.ok()) Confirm(context, "registered", name, version);
+  return status;
+}
+
+absl::Status Unregister(const CommandContext& context, const std::string& op) {
+  const std::pair<std::string, std::string> parts = absl::StrSplit(op, absl::MaxSplits('@', 1));
+  const std::string version = VersionOrFirst(parts.second);
+  absl::Status status = context.client.UnregisterOp(parts.first, version, context.options);
+  if (status.ok()) Confirm(context, "unregistered", parts.first, version);
+  return status;
+}
+
+}  // namespace opmux::cli
