@@ -42,7 +42,10 @@ if(CUDA_INCLUDE_DIR)
   target_include_directories(gpu_tests SYSTEM PRIVATE ${CUDA_INCLUDE_DIR})
 endif()
 
-opmux_test(client_tests SOURCES client/formats_test.cc LIBRARIES opmux_cli)
+opmux_test(client_tests
+  SOURCES client/builder_test.cc client/formats_test.cc client/load_test.cc
+          client/message_file_test.cc
+  LIBRARIES opmux_cli)
 
 opmux_library(opmux_test_process SOURCES support/process.cc PUBLIC opmux_client)
 add_dependencies(opmux_test_process opmux opmuxd)
@@ -51,12 +54,16 @@ find_library(ONNX_PROTO_LIBRARY onnx_proto REQUIRED)
 find_path(ONNX_NODE_CASES test_add PATHS /usr/share/libonnx-testdata/data/node REQUIRED)
 opmux_test(e2e_tests
   SOURCES e2e/calls.cc e2e/cli_test.cc e2e/composite_test.cc e2e/execute_test.cc e2e/gpu_test.cc
-          e2e/lifecycle_test.cc e2e/load_test.cc e2e/observe_test.cc e2e/onnx_node.cc
+          e2e/library_test.cc e2e/lifecycle_test.cc e2e/load_test.cc e2e/manual_test.cc
+          e2e/observe_test.cc e2e/onnx_node.cc
           e2e/onnx_operators.cc e2e/onnx_test.cc e2e/op_reference_test.cc e2e/own_ops_test.cc
           e2e/shared_test.cc e2e/stream_test.cc server/wire_test.cc
   LIBRARIES opmux_cli opmux_rpc opmux_test_process opmux_test_support ${ONNX_PROTO_LIBRARY})
 target_compile_definitions(e2e_tests PRIVATE ONNX_ML ONNX_NAMESPACE=onnx
-  ONNX_NODE_CASES="${ONNX_NODE_CASES}" OPMUX_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  ONNX_NODE_CASES="${ONNX_NODE_CASES}" OPMUX_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+  OPMUX_BINARY_DIR="${PROJECT_BINARY_DIR}" OPMUX_CMAKE="${CMAKE_COMMAND}"
+  OPMUX_GENERATOR="${CMAKE_GENERATOR}" OPMUX_CXX="${CMAKE_CXX_COMPILER}"
+  OPMUX_SANITIZE="${OPMUX_SANITIZE}")
 add_executable(holding_client e2e/holding_client.cc)
 target_link_libraries(holding_client PRIVATE opmux_client)
 add_dependencies(e2e_tests example_batch example_plugin holding_client)

@@ -1,0 +1,30 @@
+// Advice for the mistakes that people make in JSON.
+#include "proto/message_file.h"
+
+#include "opmux/v1/opmux.pb.h"
+#include "tests/support/expect.h"
+
+namespace opmux::test {
+namespace {
+
+TEST(MessageFile, NamesThePlaceAndTheWayOut) {
+  struct Case {
+    const char* text;
+    const char* place;
+    const char* advice;
+  };
+  for (const auto& [text, place, advice] : std::vector<Case>{
+           {"{\"name\": \"x\",\n // Why.\n \"shape\": []}", "line 2, column 2", "no comments"},
+           {"```json\n{}\n```", "line 1, column 1", "Markdown fence"},
+           {R"({"floats": [1, NaN]})", "line 1, column 16", "in quotes"},
+           {R"({"name": "x", "dtype": "f32"})", "line 1, column 15", "like \"DTYPE_F32\""},
+           {"{\"shape\": [],\n\"name\": \"caf\xE9\"}", "line 2, column 1", "UTF-8"}}) {
+    v1::Tensor tensor;
+    const absl::Status status = ParseMessage(text, MessageFormat::kJson, tensor);
+    EXPECT_TRUE(IsInvalid(status, place));
+    EXPECT_TRUE(IsInvalid(status, advice));
+  }
+}
+
+}  // namespace
+}  // namespace opmux::test
