@@ -12,6 +12,7 @@ import numpy as np
 import onnxruntime
 import torch
 from cases import Case, cases
+from examples import example_rows
 from gpu import gpu_section
 from harness import BIN, THREADS, Array, Calls, Kernels, check_agreement, op, race, timer_of
 from report import Row, at_least, at_most, show, table, targets
@@ -257,17 +258,18 @@ def kernels_section(only: list[str]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("--ops", nargs="+", default=[], help="narrow the kernels section")
+    parser.add_argument("--only", nargs="+", default=[], help="these kernels or examples")
     parser.add_argument(
         "--gpu", choices=["cuda", "opencl"], default="opencl", help="the API to use"
     )
     sections: dict[str, Callable[[], None]] = {
         "calls": lambda: targets("A call with one add of 256 floats", call_rows()),
         "simd": lambda: targets("Kernel time on 256K floats", simd_rows()),
-        "kernels": lambda: kernels_section(arguments.ops),
+        "kernels": lambda: kernels_section(arguments.only),
         "bandwidth": lambda: targets("Bytes moved at 16M elements", bandwidth_rows()),
         "chain": lambda: targets("sigmoid((x\\*y + z)\\*0.5 - 1)\\*x + relu(y)", chain_rows()),
         "data": lambda: targets("Tensors that do not travel, call included", data_rows()),
+        "examples": lambda: targets("The examples, from Python", example_rows(arguments.only)),
         "gpu": lambda: gpu_section(BIN, arguments.gpu),
         "scaling": lambda: targets("Ten times the work", scaling_rows()),
     }

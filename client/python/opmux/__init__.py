@@ -1,0 +1,62 @@
+"""Runs tensor ops in an opmux daemon.
+
+mux = opmux.connect()
+y = mux.run("add", x, 0.5)
+"""
+
+from opmux import aio, ops
+from opmux._client import Client, Explanation, Prepared, connect
+from opmux._function import Function, function
+from opmux._stream import Stream
+from opmux._tensors import Kept
+from opmux._value import Value
+from opmux.errors import (
+    Aborted,
+    AlreadyExists,
+    Cancelled,
+    DeadlineExceeded,
+    Error,
+    FailedPrecondition,
+    ForkError,
+    Internal,
+    InvalidArgument,
+    NotFound,
+    PermissionDenied,
+    ResourceExhausted,
+    TraceError,
+    Unauthenticated,
+    Unavailable,
+    Unimplemented,
+)
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Aborted",
+    "AlreadyExists",
+    "Cancelled",
+    "Client",
+    "DeadlineExceeded",
+    "Error",
+    "Explanation",
+    "FailedPrecondition",
+    "ForkError",
+    "Function",
+    "Internal",
+    "InvalidArgument",
+    "Kept",
+    "NotFound",
+    "PermissionDenied",
+    "Prepared",
+    "ResourceExhausted",
+    "Stream",
+    "TraceError",
+    "Unauthenticated",
+    "Unavailable",
+    "Unimplemented",
+    "Value",
+    "aio",
+    "connect",
+    "function",
+    "ops",
+]

@@ -1,0 +1,113 @@
+"""The blocking client."""
+
+import concurrent.futures
+import functools
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from opmux import _fork
+from opmux._base import BaseClient, BasePrepared, Op
+from opmux._base import Explanation as Explanation
+from opmux._exchange import drive
+from opmux._memory import ARENA
+from opmux._stream import Stream
+from opmux.v1 import opmux_pb2 as pb
+
+
+@functools.cache
+def _senders(_process: int) -> concurrent.futures.ThreadPoolExecutor:
+    return concurrent.futures.ThreadPoolExecutor(64, "opmux")
+
+
+class Prepared(BasePrepared):
+    """A call that is bound to its tensors, and encoded, once. Each run reads them afresh."""
+
+    def __call__(self, **changes: Any) -> Any:
+        """Keyword arguments may be given anew, for this run. Numbers cost next to nothing."""
+        return drive(self._client._connection, self._client._finish(self._start(changes)))
+
+
+class Client(BaseClient):
+    """Thread-safe and picklable. It connects at its first call, and again after a restart."""
+
+    def run(self, op: Op, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        """Runs an op or a function. Results are PyTorch's if an argument is, and else NumPy's."""
+        return drive(self._connection, self._run(op, args, kwargs, out))
+
+    def map(
+        self,
+        op: Op,
+        /,
+        *columns: Iterable[Any],
+        out: Iterable[Any] | None = None,
+        return_exceptions: bool = False,
+        **kwargs: Any,
+    ) -> list[Any]:
+        """As Python's map, in one call. Every item gets the keyword arguments."""
+        return drive(self._connection, self._map(op, columns, kwargs, out, return_exceptions))
+
+    def submit(
+        self, op: Op, /, *args: Any, out: Any = None, **kwargs: Any
+    ) -> concurrent.futures.Future[Any]:
+        """As run, without waiting. Arguments outside shared memory are copied before it returns."""
+        _fork.check()
+        flight = drive(self._connection, self._start(op, args, kwargs, out))
+        return _senders(os.getpid()).submit(drive, self._connection, self._finish(flight))
+
+    def prepare(self, op: Op, /, *args: Any, out: Any = None, **kwargs: Any) -> Prepared:
+        return Prepared(self, drive(self._connection, self._resolve(op)), args, kwargs, out)
+
+    def explain(self, op: Op, /, *args: Any, out: Any = None, **kwargs: Any) -> Explanation:
+        """Runs it, and also tells how the daemon did."""
+        return drive(self._connection, self._explain(op, args, kwargs, out))
+
+    def stream(self) -> Stream:
+        return Stream(self)
+
+    def register(
+        self,
+        name: str,
+        op: Callable[..., Any],
+        /,
+        *args: Any,
+        version: str = "1.0.0",
+        doc: str = "",
+        deprecation: str = "",
+        **kwargs: Any,
+    ) -> str:
+        """Makes a function an op for all clients, and returns "name@=version".
+
+        The tensors among the arguments show its inputs' dtypes and ranks. All else is fixed.
+        """
+        about = {"name": name, "version": version, "doc": doc, "deprecation": deprecation}
+        return drive(self._connection, self._register(op, args, kwargs, **about))
+
+    def unregister(self, name: str, version: str = "1.0.0") -> None:
+        drive(self._connection, self._unregister(name, version))
+
+    def ops(self, name: str = "") -> list[pb.OpInfo]:
+        """Each version of that op, or of all."""
+        return drive(self._connection, self._ops(name))
+
+    def stats(self) -> pb.GetStatsResponse:
+        return drive(self._connection, self._stats())
+
+    def close(self) -> None:
+        """Lets go of the connection and of idle shared memory. A later call connects again."""
+        self._connection.reconnect()
+        ARENA.trim()
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def connect(address: str | None = None, **settings: Any) -> Client:
+    """A client of the daemon at "host:port" or "unix:path"; OPMUX_ADDRESS by default.
+
+    The settings are `memory_socket`, `name`, `retry_for` and those of `Client.options`.
+    """
+    return Client(address, **settings)

@@ -1,0 +1,191 @@
+"""PyTorch's spellings of the ops: the methods of a tensor, and torch's own functions."""
+
+import difflib
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from opmux import _graph, ops
+from opmux._dtypes import STORAGE
+from opmux._value import Value, is_number, lift
+from opmux.errors import TraceError
+
+Function = Callable[..., Any]
+
+OPS: dict[str, Function] = {
+    name: function for name, function in vars(ops).items() if not name.startswith("_")
+}
+
+
+def _require(holds: bool, what: str) -> None:
+    if not holds:
+        raise TraceError(f"opmux cannot trace {what}")
+
+
+def _to(input: Any, dtype: Any = None, *, device: Any = "cpu", copy: bool = False) -> Value:
+    if "cpu" in (str(dtype), getattr(dtype, "type", None)):
+        dtype = None
+    _require(str(device) == "cpu", 'a move to a device; use mux.options(device="gpu")')
+    result = lift(input) if dtype is None else ops.cast(input, _dtype_like(dtype))
+    return _clone(result) if copy else result
+
+
+def _dtype_like(other: Any) -> Any:
+    return other if isinstance(other, type) else getattr(other, "dtype", other)
+
+
+def _clone(input: Any) -> Value:
+    return Value(_graph.current(), lift(input).id)
+
+
+def _view(input: Any, *shape: Any) -> Value:
+    _require(all(is_number(each) or hasattr(each, "__len__") for each in shape), "view(dtype)")
+    return ops.reshape(input, *shape)
+
+
+def _copy(input: Value, source: Any) -> Value:
+    source = ops.cast(source, input.dtype)
+    return ops.where(ops.cast(input, "bool"), source, source)
+
+
+def _normalized(input: Any, shape: Sequence[int], name: str) -> Any:
+    _require(len(shape) == 1, f"{name} over several dimensions; flatten them first")
+    return input
+
+
+def _layer_norm(
+    input: Any, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5
+) -> Value:
+    return ops.layer_norm(_normalized(input, normalized_shape, "layer_norm"), weight, bias, eps)
+
+
+def _rms_norm(input: Any, normalized_shape: Any, weight: Any = None, eps: Any = None) -> Value:
+    if eps is None:  # Halves are computed in f32.
+        eps = float(np.finfo(STORAGE["f64" if lift(input).dtype == "f64" else "f32"]).eps)
+    return ops.rms_norm(_normalized(input, normalized_shape, "rms_norm"), weight, eps)
+
+
+def _interpolate(
+    input: Any, size: Any = None, mode: str = "nearest", antialias: bool = False, **rest: Any
+) -> Value:
+    _require(lift(input).ndim == 4, "interpolate of other than [N, C, H, W]")
+    _require(not any(rest.values()), "interpolate with scale_factor or align_corners; give size")
+    return ops.interpolate(input, size, mode, antialias)
+
+
+def _pad(input: Any, pad: Any, mode: str = "constant", value: float | None = None) -> Value:
+    _require(mode == "constant", f"pad in the mode {mode}")
+    return ops.pad(input, pad, 0 if value is None else value)
+
+
+def _embedding(input: Any, weight: Any, max_norm: Any = None, **_about_gradients: Any) -> Value:
+    _require(max_norm is None, "embedding with max_norm")
+    return ops.embedding(input, weight)
+
+
+def _prelu(input: Any, weight: Any) -> Value:
+    """The weight goes along dimension 1."""
+    rank = lift(input).ndim
+    return ops.prelu(input, ops.reshape(weight, [-1] + [1] * (rank - 2) if rank else []))
+
+
+def _softplus(input: Any, beta: float = 1, threshold: float = 20) -> Value:
+    _require(threshold >= 20, "softplus with a threshold below 20")
+    return ops.softplus(input, beta)
+
+
+def _dropout(input: Any, p: float = 0.5, training: bool = True) -> Value:
+    _require(not training or p == 0, "dropout in training; call eval() on the module")
+    return lift(input)
+
+
+def _vector_norm(x: Any, ord: float = 2, dim: Any = None, keepdim: bool = False) -> Value:
+    return ops.norm(x, ord, dim, keepdim)
+
+
+def _softmax(op: Function, input: Any, dim: Any = None, dtype: Any = None) -> Any:
+    _require(dim is not None, "softmax without dim")
+    return op(input, dim, dtype)
+
+
+_CASTS = {"float": "f32", "double": "f64", "half": "f16", "bfloat16": "bf16", "char": "i8"}
+_CASTS |= {"short": "i16", "int": "i32", "long": "i64", "byte": "u8", "bool": "bool"}
+
+_SYNONYMS = {"clip": "clamp", "concat": "cat", "mm": "matmul", "bmm": "matmul", "negative": "neg"}
+_SYNONYMS |= {"true_divide": "div", "swapaxes": "transpose", "broadcast_to": "expand"}
+
+_METHODS: dict[str, Function] = {
+    **OPS,
+    **{name: OPS[op] for name, op in _SYNONYMS.items()},
+    **{name: functools.partial(ops.cast, dtype=dtype) for name, dtype in _CASTS.items()},
+    **dict.fromkeys(("contiguous", "cpu"), lift),
+    **dict.fromkeys(("to", "type", "type_as"), _to),
+    "clone": _clone,
+    "detach": lambda x: ops.index(x, ...),
+    "view": _view,
+    "view_as": lambda x, other: ops.reshape(x, other.shape),
+    "reshape_as": lambda x, other: ops.reshape(x, other.shape),
+    "expand_as": lambda x, other: ops.expand(x, other.shape),
+    "t": lambda x: ops.transpose(x, 0, -1),
+    "where": lambda x, condition, other: ops.where(condition, x, other),
+    "clamp_min": lambda x, min: ops.clamp(x, min=min),
+    "clamp_max": lambda x, max: ops.clamp(x, max=max),
+    "prelu": _prelu,
+    "copy_": lambda x, source: x.assign(_copy(x, source)),
+    "fill_": lambda x, value: x.assign(ops.full_like(x, value)),
+    "zero_": lambda x: x.assign(ops.zeros_like(x)),
+}
+
+# Where torch.f(x, ...) or torch.nn.functional.f(x, ...) is not x.f(...).
+_FUNCTIONS: dict[str, Function] = {
+    "where": ops.where,
+    "layer_norm": _layer_norm,
+    "rms_norm": _rms_norm,
+    "interpolate": _interpolate,
+    "pad": _pad,
+    "embedding": _embedding,
+    "softplus": _softplus,
+    "dropout": _dropout,
+    "linalg_vector_norm": _vector_norm,
+    "softmax": functools.partial(_softmax, ops.softmax),
+    "log_softmax": functools.partial(_softmax, ops.log_softmax),
+}
+
+_CHANGE_SHAPE = ("squeeze", "unsqueeze", "transpose", "t", "swapaxes")
+
+
+def method(name: str) -> Function:
+    if name in _METHODS:
+        return _METHODS[name]
+    base = name.removesuffix("_")
+    if base in _METHODS and base not in _CHANGE_SHAPE:
+        return lambda x, *args, **kwargs: lift(x).assign(_METHODS[base](x, *args, **kwargs))
+    raise AttributeError(f"opmux cannot trace {name}{nearest(name, _METHODS)}")
+
+
+def nearest(name: str, names: Any) -> str:
+    close = difflib.get_close_matches(name, names, 1, 0.75)
+    return f"; did you mean {close[0]}?" if close else ""
+
+
+def dispatch(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """One of torch's functions, or a method of a real tensor, that was given a traced value."""
+    name = function.__name__
+    if name == "__getitem__":
+        return ops.index(*args)
+    if name.startswith("__"):
+        return getattr(lift(args[0]), name)(*args[1:])
+    kwargs = {key: value for key, value in kwargs.items() if key != "_stacklevel"}
+    for key in ("out", "dtype"):
+        if kwargs.get(key, ...) is None:
+            del kwargs[key]
+    if kwargs.pop("inplace", False) and name != "dropout":
+        name += "_"
+    is_method = function.__qualname__.startswith(("Tensor.", "TensorBase.", "_TensorBase."))
+    try:
+        target = _FUNCTIONS[name] if name in _FUNCTIONS and not is_method else method(name)
+    except AttributeError as error:
+        raise TraceError(str(error)) from None
+    return target(*args, **kwargs)

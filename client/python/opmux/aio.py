@@ -1,0 +1,80 @@
+"""The client for asyncio. Its methods are those of opmux.Client, awaited."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from opmux._base import BaseClient, BasePrepared, Explanation, Op
+from opmux._exchange import drive_async
+from opmux._memory import ARENA
+from opmux.v1 import opmux_pb2 as pb
+
+__all__ = ["Client", "Prepared", "connect"]
+
+
+class Prepared(BasePrepared):
+    async def __call__(self, **changes: Any) -> Any:
+        steps = self._client._finish(self._start(changes))
+        return await drive_async(self._client._connection, steps)
+
+
+class Client(BaseClient):
+    """Cancelling a task cancels its call."""
+
+    async def run(self, op: Op, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        return await drive_async(self._connection, self._run(op, args, kwargs, out))
+
+    async def map(
+        self,
+        op: Op,
+        /,
+        *columns: Iterable[Any],
+        out: Iterable[Any] | None = None,
+        return_exceptions: bool = False,
+        **kwargs: Any,
+    ) -> list[Any]:
+        steps = self._map(op, columns, kwargs, out, return_exceptions)
+        return await drive_async(self._connection, steps)
+
+    async def prepare(self, op: Op, /, *args: Any, out: Any = None, **kwargs: Any) -> Prepared:
+        resolved = await drive_async(self._connection, self._resolve(op))
+        return Prepared(self, resolved, args, kwargs, out)
+
+    async def explain(self, op: Op, /, *args: Any, out: Any = None, **kwargs: Any) -> Explanation:
+        return await drive_async(self._connection, self._explain(op, args, kwargs, out))
+
+    async def register(
+        self,
+        name: str,
+        op: Callable[..., Any],
+        /,
+        *args: Any,
+        version: str = "1.0.0",
+        doc: str = "",
+        deprecation: str = "",
+        **kwargs: Any,
+    ) -> str:
+        about = {"name": name, "version": version, "doc": doc, "deprecation": deprecation}
+        return await drive_async(self._connection, self._register(op, args, kwargs, **about))
+
+    async def unregister(self, name: str, version: str = "1.0.0") -> None:
+        await drive_async(self._connection, self._unregister(name, version))
+
+    async def ops(self, name: str = "") -> list[pb.OpInfo]:
+        return await drive_async(self._connection, self._ops(name))
+
+    async def stats(self) -> pb.GetStatsResponse:
+        return await drive_async(self._connection, self._stats())
+
+    async def close(self) -> None:
+        self._connection.reconnect()
+        ARENA.trim()
+
+    async def __aenter__(self) -> "Client":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+def connect(address: str | None = None, **settings: Any) -> Client:
+    return Client(address, **settings)

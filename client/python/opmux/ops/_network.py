@@ -1,0 +1,73 @@
+"""The layers of networks."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from opmux import _graph
+from opmux._value import Value, emit, is_number, lift
+from opmux.ops._elementwise import clamp, ones_like
+from opmux.ops._promotion import Operand, dtype_of
+from opmux.ops._reductions import Dims, norm
+
+__all__ = [
+    "embedding", "interpolate", "layer_norm", "linear", "matmul", "normalize", "rms_norm",
+]  # fmt: skip
+
+
+def _layer(op: str, *operands: Operand, **attrs: Any) -> Value:
+    inputs = [lift(each) for each in operands if each is not None]
+    return emit(op, dtype_of(inputs[0]), *inputs, **attrs)
+
+
+def _untransposed(x: Value, transpose: bool) -> tuple[Value, bool]:
+    """matmul reads `x.mT` where it lies, without the copy."""
+    graph = _graph.current()
+    node = graph.producers.get(x.id)
+    swap = [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2]
+    if node is not None and node.op == "permute" and node.attrs["dims"] == swap:
+        return Value(graph, node.inputs[0]), not transpose
+    return x, transpose
+
+
+def matmul(
+    input: Operand, other: Operand, transpose_a: bool = False, transpose_b: bool = False
+) -> Value:
+    a, transpose_a = _untransposed(lift(input), transpose_a)
+    b, transpose_b = _untransposed(lift(other), transpose_b)
+    return _layer("matmul", a, b, transpose_a=transpose_a, transpose_b=transpose_b)
+
+
+def linear(input: Operand, weight: Operand, bias: Operand = None) -> Value:
+    return _layer("linear", input, weight, bias)
+
+
+def layer_norm(
+    input: Operand, weight: Operand = None, bias: Operand = None, eps: float = 1e-5
+) -> Value:
+    """Over the last dimension."""
+    if weight is None and bias is not None:
+        weight = ones_like(bias)
+    return _layer("layer_norm", input, weight, bias, eps=eps)
+
+
+def rms_norm(input: Operand, weight: Operand = None, eps: float = 1e-5) -> Value:
+    """Over the last dimension."""
+    return _layer("rms_norm", input, weight, eps=eps)
+
+
+def normalize(input: Operand, p: float = 2, dim: Dims = 1, eps: float = 1e-12) -> Value:
+    return lift(input) / clamp(norm(input, p, dim, keepdim=True), min=eps)
+
+
+def interpolate(
+    input: Operand, size: int | Sequence[int], mode: str = "nearest", antialias: bool = False
+) -> Value:
+    """Resizes the last two dimensions."""
+    sizes: Any = [size] if is_number(size) else size
+    sizes = [*sizes, *sizes] if len(sizes) == 1 else sizes
+    return _layer("interpolate", input, size=sizes, mode=mode, antialias=antialias)
+
+
+def embedding(input: Operand, weight: Operand) -> Value:
+    table = lift(weight)
+    return emit("embedding", dtype_of(table), lift(input), table)

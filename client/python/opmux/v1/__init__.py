@@ -1,0 +1,1 @@
+"""The wire contract, generated from proto/opmux/v1/opmux.proto by `./dev generate`."""

@@ -1,0 +1,53 @@
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from daemon import ROOT, Daemon
+
+
+@pytest.fixture(scope="session")
+def daemon():
+    with Daemon() as started:
+        yield started
+
+
+@pytest.fixture
+def own_daemon():
+    """For a test that stops it."""
+    with Daemon() as started:
+        yield started
+
+
+@pytest.fixture(params=["shared", "inline"])
+def mux(request, daemon):
+    with daemon.connect(memory_socket=daemon.socket if request.param == "shared" else "") as client:
+        yield client
+
+
+@pytest.fixture
+def shared(daemon):
+    with daemon.connect() as client:
+        yield client
+
+
+@pytest.fixture
+def python(daemon, tmp_path):
+    """Runs a script in a process of its own, and gives what it printed."""
+
+    def run(script, *arguments):
+        if isinstance(script, str):
+            (tmp_path / "script.py").write_text(textwrap.dedent(script))
+            script = tmp_path / "script.py"
+        paths = {"PYTHONPATH": f"{ROOT}/client/python:{ROOT}/client/examples"}
+        done = subprocess.run(
+            [sys.executable, "-B", script, *arguments],
+            env=daemon.environment() | paths,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run

@@ -1,0 +1,93 @@
+import concurrent.futures
+import copy
+
+import adamw
+import minilm
+import pytest
+import small_adds
+import torch
+from daemon import ROOT
+from references import PyTorchAdamW, PyTorchMiniLM
+
+EXAMPLES = ROOT / "client" / "examples"
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("small_adds", " = "), ("dataloader", "(32, 3, 224, 224)"), ("adamw", "step 300: loss 0.0")],
+)
+def test_it_runs_as_a_program(python, name, words):
+    assert words in python(EXAMPLES / f"{name}.py")
+
+
+def test_small_adds(shared):
+    adds = small_adds.SmallAdds(shared)
+    for _ in range(2):
+        adds.xs[-1] += 1
+        adds.run()
+        assert torch.equal(torch.stack(adds.sums), torch.stack(adds.xs) + torch.stack(adds.ys))
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_dataloader(python, method):
+    script = """
+        import sys, opmux, torch
+        from dataloader import Collate, Crops, transform
+
+        if __name__ == "__main__":
+            crops, collate = Crops(32), Collate(opmux.connect())
+            loader = torch.utils.data.DataLoader(
+                crops, 4, num_workers=4, collate_fn=collate, multiprocessing_context=sys.argv[1]
+            )
+            expected = torch.stack([transform(*crops[i]) for i in range(32)])
+            print(max((torch.cat(list(loader)) - expected).abs().max().item() for _ in range(2)))
+    """
+    assert float(python(script, method)) < 1e-3
+
+
+def test_a_dataloader_that_forks_after_a_call_names_the_cure(python):
+    script = """
+        import opmux, torch
+        from dataloader import Collate, Crops
+
+        mux = opmux.connect()
+        mux.run("neg", 1)
+        try:
+            list(torch.utils.data.DataLoader(Crops(8), 2, num_workers=2, collate_fn=Collate(mux)))
+        except opmux.ForkError as error:
+            print(error)
+    """
+    assert 'multiprocessing_context="spawn"' in python(script)
+
+
+def test_adamw_goes_on_after_a_restart(own_daemon):
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(*[torch.nn.Linear(16, 16) for _ in range(150)]).double()
+    twin = copy.deepcopy(model)
+    ours = adamw.AdamW(own_daemon.connect(), model.parameters(), lr=1e-3)
+    theirs = PyTorchAdamW(list(twin.parameters()), 1e-3, foreach=True)
+    for step in range(12):
+        x = torch.randn(8, 16).double() * (10 if step % 2 else 0.001)
+        for each, optimizer in ((model, ours), (twin, theirs.optimizer)):
+            optimizer.zero_grad()
+            (sum(layer(x).square().sum() for layer in each) * x.abs().max()).mul(1e-3).backward()
+        ours.step()
+        theirs.step()
+        if step in (3, 4):
+            own_daemon.restart()
+    assert len(ours.state) == 300
+    torch.testing.assert_close(list(model.parameters()), list(twin.parameters()))
+    torch.testing.assert_close([each[-1] for each in ours.state], theirs.averages)
+
+
+def test_minilm(shared, python):
+    assert python(EXAMPLES / "minilm.py", "register") == "text.minilm@=1.0.0\n"
+    reference = PyTorchMiniLM()
+    texts = ["Hi", "A daemon runs tensor ops for other processes.", "So many words. " * 90]
+    for batch in (texts[:1], texts[:2], texts, texts[1:2] * 32):
+        tokens = [torch.from_numpy(each) for each in minilm.tokenize(batch)]
+        assert (shared.run(minilm.OP, *tokens) - reference(*tokens)).abs().max() < 1e-4
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        runs = [pool.submit(python, EXAMPLES / "minilm.py", *texts[:2]) for _ in range(3)]
+    assert len({run.result() for run in runs}) == 1
+    assert shared.stats().devices[0].memory_used_bytes < 1.2 * 91e6  # One copy of the weights.

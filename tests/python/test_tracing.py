@@ -1,0 +1,168 @@
+"""What is traced again, what is refused, and that every op is within reach."""
+
+import math
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import opmux
+from opmux import ops
+
+X = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+
+
+def counted(body):
+    def traced(*args, **kwargs):
+        function.traces += 1
+        return body(*args, **kwargs)
+
+    function = opmux.function(traced)
+    function.traces = 0
+    return function
+
+
+def test_every_built_in_op_has_a_function(shared):
+    names = {op.name for op in shared.ops() if "." not in op.name}
+    assert len(names) > 100
+    assert names <= set(vars(ops))
+
+
+def test_one_trace_serves_all_shapes_and_numbers(mux):
+    function = counted(lambda x, lr, step: (x * (lr / (1 - 0.9**step))).flatten(1)[:, 1:])
+    for size, lr, step in [(1, 0.1, 1), (5000, 0.2, 2), (0, 0.3, 3)]:
+        x = np.ones((size, 2, 3), np.float32)
+        expected = np.full((size, 5), lr / (1 - 0.9**step), np.float32)
+        assert_array_equal(mux.run(function, x, lr, step), expected, strict=True)
+    assert function.traces == 1
+    mux.run(function, X.astype(np.float64), 0.1, 1)
+    assert function.traces == 2
+
+
+def test_a_trace_that_read_a_shape_or_a_number_holds_only_for_that(shared):
+    by_shape = counted(lambda x: x.sum() / x.shape[0])
+    assert [shared.run(by_shape, np.ones(n, np.float32)) for n in (2, 3, 2)] == [1, 1, 1]
+    by_value = counted(lambda x, k: x * math.sqrt(k))
+    assert [shared.run(by_value, X[0, 0, 1], k) for k in (4.0, 9.0, 4.0)] == [2, 3, 2]
+    by_branch = counted(lambda x, k: x / (1 / k) if k != 0 else -x)
+    assert [shared.run(by_branch, X[0, 0, 1:2], k)[0] for k in (2.0, 4.0, 0.0)] == [2, 4, -1]
+    assert [each.traces for each in (by_shape, by_value, by_branch)] == [2, 2, 2]
+    power = opmux.function(lambda x, k: x * 2**k)
+    assert [shared.run(power, np.int32([4]), k)[0] for k in (1, -1)] == [8, 2]
+
+
+def test_a_function_is_sent_once(own_daemon):
+    mux = own_daemon.connect()
+    sizes = []
+    channel = mux._connection.channel()
+    execute = channel.method("ExecuteBatch")
+    channel._methods["ExecuteBatch"] = lambda request, **rest: (
+        sizes.append(len(request)) or execute(request, **rest)
+    )
+    table = np.arange(10_000, dtype=np.float32)
+    function = opmux.function(lambda i: ops.index_select(table, i))
+    assert [mux.run(function, np.array([i]))[0] for i in range(3)] == [0, 1, 2]
+    assert [size > table.nbytes for size in sizes] == [True, False, False]
+
+
+KEYS = [
+    0, -1, (1, 2, 3), slice(1, None), (..., slice(None, None, 2)), (None, 1, ..., None),
+    (slice(None), -2), (slice(-100, 100), slice(2, 1)), ..., (), [1, -1, 0], (0, 1, [3, -4]),
+    (slice(None), np.array([[0, 1], [-1, 0]])), (..., np.array(-1)), [],
+    (slice(0, 2**63), np.int8(1)),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("key", KEYS, ids=str)
+def test_slicing(shared, key):
+    assert_array_equal(shared.run(lambda x: x[key], X), X[key], strict=True)
+
+
+def test_an_index_out_of_range_is_an_error_for_every_caller(shared):
+    function = opmux.function(lambda x: x[2])
+    name = shared.register("test.third", function, np.ones((3, 1), np.float32))
+    shared.run(function, np.ones((3, 1), np.float32))
+    for op in (function, name):
+        with pytest.raises(opmux.InvalidArgument):
+            shared.run(op, np.ones((2, 1), np.float32))
+
+
+@pytest.mark.parametrize(
+    ("op", "a", "b", "result"),
+    [
+        ("add", "u1", "i1", "i2"), ("add", "i8", "f2", "f2"), ("mul", "f4", "f8", "f8"),
+        ("add", "?", "?", "?"), ("div", "i4", "i4", "f4"), ("add", "u1", 1, "u1"),
+        ("add", "i8", 0.5, "f4"), ("mul", "f2", 0.5, "f2"), ("add", "?", 1, "i8"),
+        ("add", "f4", np.array(1.0), "f4"), ("add", "i4", np.array(1.0), "f8"),
+    ],
+)  # fmt: skip
+def test_promotion(shared, op, a, b, result):
+    got = shared.run(op, np.ones(2, a), np.ones(2, b) if isinstance(b, str) else b)
+    assert got.dtype == np.dtype(result)
+
+
+def test_scalars_keep_their_precision_beside_halves_and_wrap_beside_integers(shared):
+    assert shared.run("mul", np.float16([1000]), 1e-8)[0] == np.float16(1e-5)
+    assert shared.run("eq", np.float16([0.1]), 0.1)[0]
+    assert shared.run("add", np.uint8([1]), -2)[0] == 255
+    assert shared.run("add", np.int64([0]), 2**62 + 1)[0] == 2**62 + 1
+
+
+@pytest.mark.parametrize("length", [3, 10_000])
+def test_in_place_methods_change_the_callers_tensors(mux, length):
+    def swap(a, b):
+        old = a.clone()
+        a.copy_(b)
+        b.zero_().add_(old)
+
+    for make in (np.array, mux.share):
+        a, b = make(np.full(length, 1, np.int32)), make(np.full(length, 2, np.int32))
+        assert mux.run(swap, a, b) is None
+        assert (set(a), set(b)) == ({2}, {1})
+        assert set(mux.run(lambda p, q: p.add_(1) * q, a, a)) == {9}
+
+
+def stale_view(x):
+    row = x[0]
+    x += 1
+    return row
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        (lambda x: x if x.sum() > 0 else -x, "cannot decide a branch"),
+        (lambda x: np.asarray(x), "no elements yet"),
+        (lambda x: x[0].add_(1), "cannot change in place"),
+        (stale_view, "after its base changed"),
+        (lambda x: x.long().add_(0.5), "cannot be stored in place"),
+        (lambda x: x[x > 0], "for a mask"),
+        (lambda x: x.__setitem__(0, 1), "cannot be assigned"),
+        (lambda x: None, "returns no tensor"),
+    ],
+)
+def test_what_cannot_be_traced_is_refused(shared, body, words):
+    with pytest.raises(opmux.TraceError, match=words):
+        shared.run(body, X.copy())
+
+
+def test_a_mistyped_method_gets_the_nearest_name(shared):
+    with pytest.raises(AttributeError, match="did you mean sigmoid"):
+        shared.run(lambda x: x.sigmod(), X)
+
+
+def test_an_op_for_all_shapes_may_not_read_one(shared):
+    with pytest.raises(opmux.TraceError, match="reads a shape"):
+        shared.register("test.mean", lambda x: x.sum() / x.numel(), X)
+
+
+def test_each_object_traces_its_method_with_its_own_weights(shared):
+    class Scale:
+        def __init__(self, by):
+            self.by = np.float32([by])
+
+        @opmux.function
+        def apply(self, x):
+            return self.by * x
+
+    assert [shared.run(Scale(by).apply, X)[0, 0, 1] for by in (2, 3)] == [2, 3]

@@ -1,0 +1,72 @@
+"""opmuxd as a child process, for the Python tests and benchmarks."""
+
+import os
+import re
+import signal
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import opmux
+
+ROOT = Path(__file__).resolve().parents[2]
+BIN = Path(os.environ.get("OPMUX_TEST_BIN", ROOT / "build" / "bin"))
+
+
+def clean_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not name.startswith("OPMUX_")}
+
+
+class Daemon:
+    """On loopback, and at the same addresses after a restart. It dies with this process."""
+
+    def __init__(self, *flags: str) -> None:
+        self._folder = tempfile.TemporaryDirectory()
+        self.folder = Path(self._folder.name)
+        self.socket = str(self.folder / "memory")
+        self.address = "127.0.0.1:0"
+        self._flags = flags
+        self.start()
+
+    def start(self) -> None:
+        command = ["setpriv", "--pdeathsig=KILL", str(BIN / "opmuxd"), "--devices=cpu"]
+        command += [f"--listen={self.address}", "--metrics=127.0.0.1:0"]
+        with open(self.folder / "log", "w") as log:
+            self.process = subprocess.Popen(
+                [*command, f"--memory_socket={self.socket}", *self._flags],
+                stderr=log,
+                env=clean_environment(),
+            )
+        while not (found := re.search(r'listening on ([^\s,"]+).*\n', self.log())):
+            if self.process.poll() is not None:
+                raise RuntimeError(self.log())
+            time.sleep(0.005)
+        self.address = found[1]
+
+    def stop(self, how: signal.Signals = signal.SIGKILL) -> int:
+        self.process.send_signal(how)
+        return self.process.wait()
+
+    def restart(self, how: signal.Signals = signal.SIGKILL) -> None:
+        self.stop(how)
+        self.start()
+
+    def log(self) -> str:
+        return (self.folder / "log").read_text()
+
+    def connect(self, **settings: Any) -> opmux.Client:
+        return opmux.connect(self.address, **{"memory_socket": self.socket, **settings})
+
+    def environment(self) -> dict[str, str]:
+        """For a client in another process."""
+        own = {"OPMUX_ADDRESS": self.address, "OPMUX_MEMORY_SOCKET": self.socket}
+        return clean_environment() | own
+
+    def __enter__(self) -> "Daemon":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+        self._folder.cleanup()
