@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import sys
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -43,6 +44,7 @@ def in_pytorch_as_bytes(samples: Samples) -> Any:
 def time_loaders() -> None:
     """In a process of its own, which has not started gRPC and so can fork."""
     collates = dataloader.Collate(opmux.connect()), in_pytorch, in_pytorch_as_bytes
+    warnings.filterwarnings("ignore", "This DataLoader will create")
     crops = dataloader.Crops(512)
     loaders = [
         torch.utils.data.DataLoader(

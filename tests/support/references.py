@@ -27,7 +27,8 @@ class PyTorchMiniLM:
         import transformers
 
         transformers.utils.logging.disable_progress_bar()
-        self.model = transformers.AutoModel.from_pretrained(minilm.MODEL, add_pooling_layer=False)
+        self.model = transformers.AutoModel.from_pretrained(minilm.MODEL)
+        self.model.pooler = None  # The embedding does not use it.
 
     def __call__(self, ids: torch.Tensor, mask: torch.Tensor) -> Any:
         with torch.inference_mode():
