@@ -48,6 +48,9 @@ class AdamW:
             self.update = mux.prepare(update, self.state, lr=lr, step=1, **SETTINGS)
 
     def step(self) -> None:
+        for weight, grad, *_ in self.state:
+            if weight.grad is not grad:  # model.zero_grad() drops it, and backward() makes another.
+                weight.grad = grad.copy_(weight.grad)
         self.update(lr=self.lr, step=self.steps + 1)
         self.steps += 1
 

@@ -54,6 +54,13 @@ Ids Expander::Expand(const Graph::Node& call, absl::string_view binding) {
   const int call_number = static_cast<int>(graph_.calls.size());
   graph_.calls.push_back(call.site);
   std::vector<int> values(call.inputs.begin(), call.inputs.end());
+  for (size_t i = 0; i < composite.input_types.size(); ++i) {
+    if (graph_.values[values[i]].fault != kNone) continue;
+    const absl::Status fits = composite.input_types[i].Check(graph_.values[values[i]].type);
+    if (fits.ok()) continue;
+    const Fault fault = graph_.FaultAt(call.site, WithContext(fits, absl::StrCat("input ", i)));
+    values[i] = NewValue({.fault = NewFault(fault)});
+  }
   for (const Constant& constant : composite.constants) {
     const auto [entry, added] = constants_.try_emplace(&constant);
     if (added) entry->second = NewValue({.type = constant.host.type, .constant = &constant});

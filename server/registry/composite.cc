@@ -25,6 +25,10 @@ absl::Status CheckHeading(const Definition& definition) {
   if (definition.body.empty() || definition.outputs.empty()) {
     return Invalid("it needs at least one op in its body, and one output");
   }
+  if (!definition.input_types.empty() &&
+      definition.input_types.size() != definition.inputs.size()) {
+    return Invalid("it needs one of input_types for each input, or none");
+  }
   if (std::max(definition.doc.size(), definition.deprecation.size()) > kMaxDocBytes) {
     return Invalid("its doc and deprecation may have at most ", kMaxDocBytes, " bytes each");
   }
@@ -115,6 +119,15 @@ absl::Status CheckNameLength(absl::string_view name) {
   return Invalid("the name ", Quote(name), " is longer than ", kMaxNameBytes, " bytes");
 }
 
+absl::Status InputType::Check(const TensorType& given) const {
+  const size_t given_rank = given.shape.size();
+  if (dtype.value_or(given.dtype) == given.dtype && rank.value_or(given_rank) == given_rank) {
+    return absl::OkStatus();
+  }
+  return Invalid("it is ", Name(given.dtype), " of rank ", given_rank, ", but must be ",
+                 Name(dtype.value_or(given.dtype)), " of rank ", rank.value_or(given_rank));
+}
+
 std::string Definition::Id() const {
   return absl::StrCat("the definition of ", Quote(name), " at ", version.ToString());
 }
@@ -159,6 +172,7 @@ absl::StatusOr<std::shared_ptr<const RegisteredOp>> Compose(const Definition& de
     std::copy_n(tensor.buffer.get(), tensor.type.bytes(), copy.get());
     composite->constants.push_back({{tensor.type, std::move(copy)}});
   }
+  composite->input_types = definition.input_types;
   composite->fingerprint = definition.fingerprint;
   composite->charge = std::move(charge);
   auto op = std::make_shared<RegisteredOp>();

@@ -23,6 +23,14 @@ struct NamedOp {
   absl::string_view device;
 };
 
+// What a composite demands of an input.
+struct InputType {
+  absl::Status Check(const TensorType& given) const;
+
+  std::optional<Dtype> dtype;
+  std::optional<size_t> rank;
+};
+
 // A composite op as a client or a file gives it. It borrows its text.
 struct Definition {
   std::string Id() const;
@@ -35,6 +43,7 @@ struct Definition {
   std::vector<std::pair<absl::string_view, Tensor>> constants;
   absl::string_view doc;
   absl::string_view deprecation;
+  std::vector<InputType> input_types;  // For each input, or empty.
 
   // Equal only for definitions that are alike but for their constants' elements.
   std::string fingerprint;
@@ -76,6 +85,7 @@ struct Composite {
   std::vector<int> outputs;
   Extent extent;
   int depth = 1;
+  std::vector<InputType> input_types;
   std::string fingerprint;
   std::shared_ptr<void> charge;  // Its share of the memory budget.
 };

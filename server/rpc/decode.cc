@@ -126,6 +126,7 @@ std::string Fingerprint(const v1::OpDefinition& wire) {
   *outline.mutable_inputs() = wire.inputs();
   *outline.mutable_outputs() = wire.outputs();
   *outline.mutable_body() = wire.body();
+  *outline.mutable_input_types() = wire.input_types();
   outline.set_doc(wire.doc());
   outline.set_deprecation(wire.deprecation());
   for (const v1::Tensor& constant : wire.constants()) {
@@ -192,6 +193,13 @@ absl::StatusOr<Definition> Decode(const v1::OpDefinition& wire, const Regions& r
                            .deprecation = wire.deprecation(),
                            .fingerprint = Fingerprint(wire)};
   for (const v1::Op& op : wire.body()) DecodeOp(op, definition.body.emplace_back());
+  for (const v1::InputType& type : wire.input_types()) {
+    InputType& demanded = definition.input_types.emplace_back(InputType{FromWire(type.dtype())});
+    if (type.has_rank()) demanded.rank = type.rank();
+    if (!demanded.dtype && type.dtype() != v1::DTYPE_UNSPECIFIED) {
+      return Invalid(definition.Id(), ": input_types has the unknown dtype ", type.dtype());
+    }
+  }
   for (const v1::Tensor& constant : wire.constants()) {
     absl::StatusOr<Tensor> tensor = DecodeWhole(constant, regions);
     if (!tensor.ok()) {

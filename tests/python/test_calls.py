@@ -98,11 +98,14 @@ def test_results_stay_as_they_are_while_others_come_and_go(shared):
 
 def test_shared_memory_is_reused_and_given_back(python):
     script = """
-        import numpy as np, opmux
+        import contextlib, gc, numpy as np, opmux
+        gc.disable()
         regions = lambda: open("/proc/self/maps").read().count("memfd:opmux")
         with opmux.connect() as mux:
             for _ in range(50):
                 mux.run("neg", np.ones(1 << 20, np.float32))
+                with contextlib.suppress(opmux.InvalidArgument):
+                    mux.run("index_select", np.ones(1 << 20, np.float32), np.array([-1]))
             print(regions())
         print(regions())
     """

@@ -154,6 +154,21 @@ def test_a_fork_after_grpc_has_started_raises_and_names_the_cure(python, earlier
     assert 'multiprocessing_context="spawn"' in python(WORKERS, "fork", earlier)
 
 
+def test_so_does_a_stream_from_before_the_fork(python):
+    script = """
+        import os, opmux
+        with opmux.connect().stream() as stream:
+            if os.fork() == 0:
+                try:
+                    stream.run("neg", 1)
+                except opmux.ForkError:
+                    print("raised", flush=True)
+                os._exit(0)
+            os.wait()
+    """
+    assert python(script) == "raised\n"
+
+
 def test_neither_side_of_a_fork_reuses_what_the_other_can_see(python):
     script = """
         import os

@@ -1,3 +1,5 @@
+import concurrent.futures
+
 import numpy as np
 import pytest
 
@@ -59,9 +61,27 @@ def test_a_handle_works_only_on_its_stream(mux):
 def test_a_restart_ends_the_stream_and_a_new_one_works(own_daemon):
     mux = own_daemon.connect()
     with mux.stream() as stream:
-        handle = stream.keep(ONES)
+        name = mux.register("test.minus", lambda x: -x, ONES)
+        handle = stream.keep(name, ONES)
         own_daemon.restart()
         with pytest.raises(opmux.Unavailable, match="its tensors are gone"):
             stream.fetch(handle)
     with mux.stream() as stream:
-        assert stream.fetch(stream.keep(ONES)).tolist() == [1] * 4
+        assert stream.fetch(stream.keep(name, ONES)).tolist() == [-1] * 4
+
+
+def test_what_could_lose_an_update_or_hang_is_refused(shared):
+    with shared.stream() as stream:
+        with pytest.raises(opmux.InvalidArgument, match="sent ahead"):
+            stream.submit(lambda x: x.add_(1), ONES.copy())
+        seen = concurrent.futures.Future()
+
+        def use_stream(_):
+            try:
+                seen.set_result(stream.run("neg", ONES))
+            except opmux.Error as error:
+                seen.set_result(error)
+
+        big = np.ones((1024, 1024), np.float32)
+        stream.submit(lambda x: (x @ x @ x @ x @ x @ x).sum(), big).add_done_callback(use_stream)
+        assert "callback cannot use its stream" in str(seen.result())

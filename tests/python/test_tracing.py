@@ -138,6 +138,8 @@ def stale_view(x):
         (lambda x: x.long().add_(0.5), "cannot be stored in place"),
         (lambda x: x[x > 0], "for a mask"),
         (lambda x: x.__setitem__(0, 1), "cannot be assigned"),
+        (lambda x: x.contiguous().add_(1), "cannot change in place"),
+        (lambda x: x.sort(), "cannot trace sort$"),
         (lambda x: None, "returns no tensor"),
     ],
 )
@@ -166,3 +168,67 @@ def test_each_object_traces_its_method_with_its_own_weights(shared):
             return self.by * x
 
     assert [shared.run(Scale(by).apply, X)[0, 0, 1] for by in (2, 3)] == [2, 3]
+
+
+def test_an_overriding_method_stays_in_place(shared):
+    class Base:
+        @opmux.function
+        def apply(self, x):
+            return x + 1
+
+    class Derived(Base):
+        @opmux.function
+        def apply(self, x):
+            return super().apply(x) * 10
+
+    derived = Derived()
+    assert [shared.run(derived.apply, X)[0, 0, 1] for _ in range(2)] == [20, 20]
+
+
+def test_values_pass_for_arrays(shared):
+    def scale(batch):
+        for key, item in batch.items():
+            batch[key] = item / 2 if isinstance(item, np.ndarray) else item
+        return batch
+
+    plain = isinstance
+    assert shared.run(scale, {"x": X, "name": "n"})["x"][0, 0, 1] == 0.5
+    assert isinstance is plain
+
+
+def test_an_assignment_that_the_caller_would_miss_is_refused(shared):
+    def step(state):
+        state["m"] = state["m"] + 1
+        return state["m"]
+
+    with pytest.raises(opmux.TraceError, match="assigns to a list or dict"):
+        shared.run(step, {"m": X})
+
+
+def test_an_exception_that_a_number_raised_is_a_branch(shared):
+    @opmux.function
+    def divide(x, n):
+        try:
+            return x * np.float32(1) * (1 / n) * np.sqrt(n)
+        except ZeroDivisionError:
+            return x * 0
+
+    assert [shared.run(divide, X, n)[0, 0, 1] for n in (0, 4, 0)] == [0, 0.5, 0]
+
+
+def test_a_registered_op_refuses_inputs_unlike_its_examples(shared):
+    name = shared.register("test.first", lambda x: x.float()[..., 0], X)
+    for x in (X[0], X[None], X.astype(np.float16)):
+        with pytest.raises(opmux.InvalidArgument, match="must be f32 of rank 3"):
+            shared.run(name, x)
+    for args in ([{"a": X}], [X, X]):
+        with pytest.raises(opmux.TraceError, match="a separate example for each input"):
+            shared.register("test.unclear", lambda *args: args, *args)
+
+
+def test_results_may_not_overlap(mux):
+    for x in (X.copy().ravel(), mux.share(X.ravel())):
+        mux.run(lambda *xs: [x.add_(1) for x in xs], x[::2], x[1::2])
+        with pytest.raises(opmux.InvalidArgument, match="same memory|overlap"):
+            mux.run(lambda *xs: [x.add_(1) for x in xs], x[:5], x[4:])
+        assert_array_equal(x, X.ravel() + 1)

@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
 from opmux import _exchange, errors
 from opmux._batch import Batch, Flight
 from opmux._connection import Connection, Options, Settings
@@ -38,7 +40,7 @@ class Explanation:
 
 def _only(results: Sequence[Any]) -> Any:
     if isinstance(results[0], errors.Error):
-        raise results[0]
+        raise type(results[0])(*results[0].args)  # Itself, it would tie the call into a cycle.
     return results[0]
 
 
@@ -97,7 +99,8 @@ class BaseClient:
         name, _, version = op.partition("@")
         known = self._connection.outputs
         if op not in known:
-            versions = yield from self._ops(name or "?")
+            own = [each for key, each in self._connection.registered.items() if key[0] == name]
+            versions = own or (yield from self._ops(name or "?"))
             wanted = version.lstrip("=").split(".")[: 3 if version.startswith("=") else 1]
             fitting = [
                 each for each in versions if each.version.split(".")[: len(wanted)] == wanted
@@ -165,7 +168,7 @@ class BaseClient:
         request.definition.MergeFrom(pb.OpDefinition(**about))  # type: ignore[arg-type]
         yield from self._ask("RegisterOp", request, pb.RegisterOpResponse)
         name, version = about["name"], about["version"]
-        self._connection.registered[name, version] = request.SerializeToString()
+        self._connection.registered[name, version] = request.definition
         self._connection.outputs = {}
         return f"{name}@={version}"
 
@@ -177,13 +180,6 @@ class BaseClient:
 
     def _ops(self, name: str) -> Steps[list[pb.OpInfo]]:
         request = pb.ListOpsRequest(name=name)
-        try:
-            return list((yield from self._ask("ListOps", request, pb.ListOpsResponse)).ops)
-        except errors.NotFound:
-            if all(name != known for known, _ in self._connection.registered):
-                raise
-        patience = Patience(self._connection, self._options.timeout)
-        yield from _exchange.restore_registered(self._connection, {name}, patience)
         return list((yield from self._ask("ListOps", request, pb.ListOpsResponse)).ops)
 
     def _stats(self) -> Steps[pb.GetStatsResponse]:
@@ -224,6 +220,7 @@ class BasePrepared:
             return Flight(self._batch)
         for key, value in changes.items():
             slot, kind = self._slots.get(key, (0, None))
+            value = value.item() if isinstance(value, np.generic) else value
             if type(value) is not kind:
                 break
             numbers[slot] = value

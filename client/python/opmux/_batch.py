@@ -1,7 +1,6 @@
 """Calls as one request, and its reply as their results."""
 
 import math
-import sys
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from opmux._dtypes import BY_CODE, STORAGE, Type
 from opmux._function import Call
 from opmux._memory import ARENA, Place
 from opmux._region import Region
-from opmux._tensors import Array, Kept, Tensor, export
+from opmux._tensors import Array, Kept, Tensor, export, mark_changed, overlap
 from opmux.v1 import opmux_pb2 as pb
 
 # From here on, a copy through shared memory is quicker than the message.
@@ -57,7 +56,6 @@ class Batch:
         self.outputs: list[_Output] = []
         self._stream = stream
         self._names: dict[int, str] = {}
-        self._targets: set[int] = set()
         ops = [
             _wire.op(
                 call.callee.heading,
@@ -69,11 +67,16 @@ class Batch:
         self.ops = b"".join(ops) + options
         self.written = {place.region for _, place in self.resident_outputs}
         self.regions = self.written.union([place.region for *_, place in self.resident_inputs])
-        self.parameters = [
+        self.copied_back = [
+            out.target.array for out in self.outputs if isinstance(out.target, Tensor)
+        ]
+        if len(self.copied_back) > 1 and overlap(self.copied_back):
+            raise errors.InvalidArgument("two results would be written to the same memory")
+        self.torch_targets = [
             target.source
             for call in calls
             for target in call.targets
-            if isinstance(target, Tensor) and target.torch and target.source.requires_grad
+            if isinstance(target, Tensor) and target.torch
         ]
         self._resident: tuple[list[int], bytes] = [], b""
         self.sound_reply: bytes | None = None  # If it says no more than that all went well.
@@ -99,10 +102,6 @@ class Batch:
         target = call.targets[position]
         count = len(self.outputs) + len(self.resident_outputs)
         name = self._name_of(target) if isinstance(target, Kept) else f"y{count}"
-        if target is not None:
-            if id(target.source) in self._targets:
-                raise errors.InvalidArgument("two results would be written to one tensor")
-            self._targets.add(id(target.source))
         output = _Output(name, index, position, call.types[position], target)
         if self.sharing and isinstance(target, Tensor) and (place := ARENA.locate(target.array)):
             self.resident_outputs.append((output, place))
@@ -224,8 +223,8 @@ class Flight:
                 target.array[...] = array
             else:
                 outputs[call][position] = export(array, got.dtype, calls[call].torch)
-        for parameter in self.batch.parameters:  # Autograd must notice, as it does with add_.
-            sys.modules["torch"].autograd.graph.increment_version(parameter)
+        if self.batch.torch_targets:
+            mark_changed(self.batch.torch_targets)
         return [failures.get(i) or call.assemble(outputs[i]) for i, call in enumerate(calls)]
 
 

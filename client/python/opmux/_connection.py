@@ -5,6 +5,7 @@ import functools
 import os
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,10 @@ _CHANNEL_OPTIONS = [
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
 ]
+_BALANCING = (
+    "grpc.service_config",
+    '{"loadBalancingConfig": [{"round_robin": {}}], "healthCheckConfig": {"serviceName": ""}}',
+)
 
 
 def _variable(name: str, default: str = "") -> Any:
@@ -34,6 +39,13 @@ class Settings:
     address: str = _variable("OPMUX_ADDRESS", "127.0.0.1:7470")
     memory_socket: str = _variable("OPMUX_MEMORY_SOCKET")
     name: str = _variable("OPMUX_CLIENT_NAME")
+    token_file: str = _variable("OPMUX_TOKEN_FILE")
+    tls_ca: str = _variable("OPMUX_TLS_CA")
+    client_cert: str = _variable("OPMUX_CLIENT_CERT")
+    client_key: str = _variable("OPMUX_CLIENT_KEY")
+    balance: bool = dataclasses.field(
+        default_factory=lambda: os.environ.get("OPMUX_BALANCE", "").lower() in ("1", "true", "yes")
+    )
     retry_for: float = 10
 
 
@@ -53,15 +65,51 @@ class Options:
         return request.SerializeToString()
 
 
+def _read(path: str, needed: str = "") -> bytes | None:
+    try:
+        content = Path(path).read_bytes() if path else None
+    except OSError as error:
+        raise errors.InvalidArgument(f"cannot read {path}: {error.strerror}") from None
+    if content is not None and needed.encode() not in content:
+        raise errors.InvalidArgument(f"{path} is not PEM with a {needed}")
+    return content
+
+
+def _credentials_for(settings: Settings) -> grpc.ChannelCredentials | None:
+    if settings.address.startswith("unix:") or not (settings.tls_ca or settings.client_cert):
+        return None
+    if not settings.tls_ca or bool(settings.client_cert) != bool(settings.client_key):
+        raise errors.InvalidArgument("a client certificate needs its key, and the daemon's CA")
+    return grpc.ssl_channel_credentials(
+        _read(settings.tls_ca, "CERTIFICATE"),
+        _read(settings.client_key, "PRIVATE KEY"),
+        _read(settings.client_cert, "CERTIFICATE"),
+    )
+
+
+def _metadata_for(settings: Settings) -> Iterator[tuple[str, str]]:
+    program = Path(sys.argv[0] if sys.argv else "").name[:24] or "python"
+    name = settings.name or f"{program}[{os.getpid()}]@{os.uname().nodename}"
+    yield "opmux-client", re.sub(r"[^ -~]", "?", name)
+    if (content := _read(settings.token_file)) is not None:
+        token = content.decode("utf-8-sig", "replace").strip()
+        if not re.fullmatch(r"[!-~]+", token):
+            raise errors.InvalidArgument(f"{settings.token_file} must hold one word of ASCII")
+        yield "authorization", f"Bearer {token}"
+
+
 class Channel:
     """Its methods take and give bytes."""
 
     def __init__(self, settings: Settings, library: Any) -> None:
         """`library` is grpc or grpc.aio."""
         _fork.start_grpc()
-        self.grpc = library.insecure_channel(settings.address, _CHANNEL_OPTIONS)
-        name = settings.name or Path(sys.argv[0] if sys.argv else "").name or "python"
-        self.metadata = (("opmux-client", re.sub(r"[^ -~]", "?", name)),)
+        options = [*_CHANNEL_OPTIONS, *([_BALANCING] if settings.balance else [])]
+        if credentials := _credentials_for(settings):
+            self.grpc = library.secure_channel(settings.address, credentials, options)
+        else:
+            self.grpc = library.insecure_channel(settings.address, options)
+        self.metadata = tuple(_metadata_for(settings))
         self._methods: dict[str, Any] = {}
 
     def method(self, name: str) -> Any:
@@ -75,9 +123,10 @@ class Connection:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.socket = os.fspath(settings.memory_socket).removeprefix("unix:")
+        path = "" if settings.balance else os.fspath(settings.memory_socket)
+        self.socket = path.removeprefix("unix:")
         self.sent: set[str] = set()  # Definitions that the daemon probably has.
-        self.registered: dict[tuple[str, str], bytes] = {}  # RegisterOp requests, in their order.
+        self.registered: dict[tuple[str, str], pb.OpDefinition] = {}
         self.outputs: dict[str, int] = {}  # How many each named op has.
         self.channels: dict[Any, Channel] = {}  # By event loop; None for blocking calls.
 
@@ -98,8 +147,17 @@ class Connection:
         """Calls in flight keep the old channel."""
         self.channels = {}
 
-    def unsent(self, callees: set[Callee]) -> list[bytes]:
-        return [each.definition for each in callees if each.name not in self.sent]
+    def registered_among(self, callees: set[Callee]) -> list[pb.OpDefinition]:
+        names = {each.name for each in callees}
+        return [each for each in list(self.registered.values()) if each.name in names]
+
+    def definitions(self, callees: set[Callee], again: bool) -> list[bytes]:
+        """Fields of a request: those that were never sent, or `again` all."""
+        fields = [each.definition for each in callees if again or each.name not in self.sent]
+        if again and self.settings.balance:  # RegisterOp reaches only one of the replicas.
+            own = pb.ExecuteBatchRequest(definitions=self.registered_among(callees))
+            fields.append(own.SerializeToString())
+        return fields
 
     def mark_sent(self, callees: set[Callee]) -> None:
         if len(self.sent) > 8192:

@@ -17,6 +17,8 @@ from opmux import _fork, errors
 from opmux._batch import Flight
 from opmux._connection import Connection
 from opmux._region import Attachment, Region
+from opmux._trace import Callee
+from opmux.v1 import opmux_pb2 as pb
 
 T = TypeVar("T")
 
@@ -130,11 +132,7 @@ def _attempt(
         if hold.fresh and batch.written and batch.overwrites_inputs():
             # After a restart the channel may not know that it is broken, and this gets one try.
             connection.reconnect()
-        definitions = (
-            [callee.definition for callee in batch.callees]
-            if define
-            else connection.unsent(batch.callees)
-        )
+        definitions = connection.definitions(batch.callees, define)
         request = flight.encode(ids, definitions)
         sent = True
         reply = yield Send("ExecuteBatch", request, patience.left())
@@ -183,13 +181,15 @@ def execute(
         if define or not any(isinstance(each, errors.NotFound) for each in failures.values()):
             return failures
         define = True
-        yield from restore_registered(connection, {each.name for each in batch.callees}, patience)
+        yield from restore_registered(connection, batch.callees, patience)
 
 
-def restore_registered(connection: Connection, names: set[str], patience: Patience) -> Steps[None]:
-    for (name, _), request in list(connection.registered.items()):
-        if name in names:
-            yield from unary(connection, "RegisterOp", request, patience)
+def restore_registered(
+    connection: Connection, callees: set[Callee], patience: Patience
+) -> Steps[None]:
+    for definition in connection.registered_among(callees):
+        request = pb.RegisterOpRequest(definition=definition).SerializeToString()
+        yield from unary(connection, "RegisterOp", request, patience)
 
 
 def _resume(connection: Connection, steps: Steps[T], outcome: Any) -> Any:

@@ -2,11 +2,12 @@
 
 import functools
 import sys
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from opmux import _graph, _torch, _tree, _wire
-from opmux._dtypes import FLOATS, HALVES, Type, scalar_array
+from opmux._dtypes import CODES, FLOATS, HALVES, Type, scalar_array
 from opmux._tensors import Kept, Tensor, adapt
 from opmux._trace import Arguments, Callee, Trace
 from opmux.errors import InvalidArgument, TraceError
@@ -83,6 +84,7 @@ class Function:
         self._body = body
         self._name: str = getattr(body, "__name__", type(body).__name__)
         self._traces: dict[_tree.Outline, list[Trace]] = {}
+        self._traces_of_objects: dict[int, dict[_tree.Outline, list[Trace]]] = {}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._body(*args, **kwargs)
@@ -90,8 +92,11 @@ class Function:
     def __get__(self, instance: Any, owner: Any = None) -> "Function":
         if instance is None:
             return self
-        # Each object has its own, since its attributes become constants.
-        bound = vars(instance)[self._name] = Function(self._body.__get__(instance))
+        # Each object has its own traces, since its attributes become constants.
+        if id(instance) not in self._traces_of_objects:
+            weakref.finalize(instance, self._traces_of_objects.pop, id(instance), None)
+        bound = Function(self._body.__get__(instance))
+        bound._traces = self._traces_of_objects.setdefault(id(instance), {})
         return bound
 
     def __reduce__(self) -> str | tuple[Any, ...]:
@@ -108,7 +113,7 @@ class Function:
                     return trace, numbers
         trace = Trace(self._body, self._name, arguments)
         if len(self._traces) >= _MOST_KINDS:
-            self._traces = {}
+            self._traces.clear()
         self._traces[arguments.outline] = [trace, *known[: _MOST_TRACES_OF_A_KIND - 1]]
         return trace, trace.graph.tape.values
 
@@ -130,6 +135,11 @@ class Function:
     def define(self, args: Sequence[Any], kwargs: dict[str, Any]) -> pb.OpDefinition:
         """For other clients, who pass tensors of any shapes and nothing else."""
         arguments = Arguments(args, kwargs)
+        examples = [each for each in args if adapt(each) is not None]
+        if len(examples) != len(arguments.tensors):
+            raise TraceError(
+                "give a separate example for each input, by position and in no list or dict"
+            )
         trace = Trace(self._body, self._name, arguments, fix_numbers=True)
         if trace.updates:
             raise TraceError(f"{self._name} changes an argument in place; return the new tensor")
@@ -138,7 +148,10 @@ class Function:
                 f"{self._name} reads a shape, so it would be wrong for others; "
                 "use -1, flatten, unflatten, select or ones_like instead"
             )
-        return trace.definition(range(len(arguments.tensors)))
+        definition = trace.definition(range(len(examples)))
+        for tensor in arguments.tensors:
+            definition.input_types.add(dtype=CODES[tensor.dtype], rank=len(tensor.shape))
+        return definition
 
 
 def _global(body: Any) -> Any:
@@ -175,6 +188,8 @@ class Named:
         return Callee(self._name, heading)
 
     def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
+        if any(isinstance(each, dict) for each in _tree.containers(args)):
+            raise InvalidArgument(f"{self._name} takes its inputs by position, not in a dict")
         arguments = Arguments(args, {})
         dtypes = [tensor.dtype for tensor in arguments.tensors]
         inputs: list[Tensor | Kept] = []

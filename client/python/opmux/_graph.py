@@ -30,11 +30,15 @@ def plain(attr: Any) -> Any:
         return [plain(item) for item in attr]
     if attr is None or isinstance(attr, (int, float, str)):
         return attr
-    raise TraceError(f"an attribute is a number, a string or a list, not a {type(attr).__name__}")
+    raise TraceError(
+        f"an attribute is a number, a string or a list, not a {type(attr).__name__}; "
+        "tensors go by position"
+    )
 
 
 class Graph:
-    def __init__(self, tensors: Sequence[Type], numbers: Sequence[float]) -> None:
+    def __init__(self, tensors: Sequence[Type], numbers: Sequence[float], torch: bool) -> None:
+        self.torch = torch  # Whether the values stand for PyTorch's tensors.
         self.types = list(tensors)  # The arguments come first.
         self.tape = Tape(numbers)
         self.nodes: list[Node] = []

@@ -21,7 +21,12 @@ class Tape:
         """The slot of the result. With `fix`, replays must give the same one."""
         slots = tuple(self._slot_of(operand) for operand in operands)
         if (action, slots, fix) not in self._slots:
-            value = action(*[self.values[slot] for slot in slots])
+            try:
+                value = action(*[self.values[slot] for slot in slots])
+            except (ArithmeticError, ValueError):  # The function may catch it, and go another way.
+                for operand in operands:
+                    self.record(operator.pos, [operand], fix=True)
+                raise
             self._append((action, slots, fix), action, slots, value, repr(value) if fix else None)
         return self._slots[action, slots, fix]
 
@@ -29,7 +34,10 @@ class Tape:
         """Each slot's value, or None if the function would now take another way."""
         values = list(arguments)
         for action, slots, expected in self._steps:
-            value = action(*[values[slot] for slot in slots])
+            try:
+                value = action(*[values[slot] for slot in slots])
+            except (ArithmeticError, ValueError):
+                return None
             if expected is not None and repr(value) != expected:
                 return None
             values.append(value)
@@ -90,6 +98,10 @@ class Number:
         from opmux import _torch
 
         return _torch.dispatch(function, args, kwargs or {})
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        fixed = [each.fixed() if isinstance(each, Number) else each for each in inputs]
+        return getattr(ufunc, method)(*fixed, **options)
 
     def __format__(self, spec: str) -> str:
         return format(self.fixed(), spec)

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import grpc
 
-from opmux import _tree, _wire, errors
+from opmux import _fork, _tree, _wire, errors
 from opmux._base import BaseClient, Op, bind
 from opmux._batch import Batch, Flight
 from opmux._connection import SERVICE, Connection
-from opmux._exchange import Hold, Patience, drive
+from opmux._exchange import Hold, Patience, drive, restore_registered
 from opmux._function import Call, Function
 from opmux._tensors import Kept
 from opmux.v1 import opmux_pb2 as pb
@@ -138,7 +138,7 @@ class Stream:
 
     def submit(self, op: Op, /, *args: Any, out: Any = None, **kwargs: Any) -> Future:
         """As run, without waiting. After a failed update later calls are Aborted, until resume."""
-        return self._send(self._bind(op, args, kwargs, out), define=True)
+        return self._send(self._bind(op, args, kwargs, out), define=True, ahead=True)
 
     def resume(self) -> None:
         """Lets the next call run, on the state from before the failure."""
@@ -162,16 +162,24 @@ class Stream:
             self._wire.finish()
 
     def _bind(self, op: Op, args: Sequence[Any], kwargs: dict[str, Any], out: Any) -> Call:
+        _fork.check()
+        if threading.current_thread() is self._wire.reader:
+            raise errors.FailedPrecondition("a future's callback cannot use its stream")
         return bind(drive(self._connection, self._client._resolve(op)), args, kwargs, out)
 
-    def _send(self, call: Call, define: bool) -> Future:
+    def _send(self, call: Call, define: bool, ahead: bool = False) -> Future:
         connection, options = self._connection, self._client._options
         batch = Batch([call], options.wire, bool(connection.socket), self._wire)
+        if ahead and batch.copied_back:
+            raise errors.InvalidArgument(
+                "a call that is sent ahead can write only to kept tensors and shared memory, "
+                "or later calls would not see it; use run"
+            )
         flight = Flight(batch)
         hold = Hold(connection, flight)
         try:
             ids = drive(connection, hold.acquire(Patience(connection, options.timeout)))
-            definitions = [call.callee.definition] if define else connection.unsent(batch.callees)
+            definitions = connection.definitions(batch.callees, define)
             future = self._wire.send(flight.encode(ids, definitions), flight, hold, self._resume)
         except BaseException:
             hold.release()
@@ -190,6 +198,8 @@ class Stream:
             raise errors.DeadlineExceeded("the timeout passed, which ends the stream") from None
         if failure is not None and not isinstance(failure, errors.Aborted):
             self.resume()  # The caller is about to learn of it, and has sent nothing since.
-        if isinstance(failure, errors.NotFound) and call.callee.definition and not define:
+        if isinstance(failure, errors.NotFound) and not define:
+            patience = Patience(self._connection, self._client._options.timeout)
+            drive(self._connection, restore_registered(self._connection, {call.callee}, patience))
             return self._wait(call, define=True)
         return future.result()

@@ -104,3 +104,27 @@ def export(array: Array, dtype: str, torch: bool) -> Any:
             "NumPy has no bf16; install ml_dtypes, pass torch tensors, or convert with .float()"
         ) from None
     return array.view(getattr(ml_dtypes, LONG_NAMES[dtype]))
+
+
+def mark_changed(tensors: list[Any]) -> None:
+    """Tells autograd, as PyTorch's own in-place ops do."""
+    increment = sys.modules["torch"].autograd.graph.increment_version
+    try:
+        increment(tensors)
+    except (RuntimeError, TypeError):  # Before PyTorch 2.5 it takes one at a time.
+        for tensor in tensors:
+            increment(tensor)
+
+
+def overlap(arrays: list[Array]) -> bool:
+    def lowest(array: Array) -> int:
+        reaches = ((n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True))
+        return int(array.__array_interface__["data"][0] + sum(min(each, 0) for each in reaches))
+
+    open_ones: list[Array] = []
+    for array in sorted((each for each in arrays if each.size), key=lowest):
+        open_ones = [each for each in open_ones if np.may_share_memory(each, array)]
+        if any(np.shares_memory(each, array) for each in open_ones):
+            return True
+        open_ones.append(array)
+    return False

@@ -24,11 +24,15 @@ def _require(holds: bool, what: str) -> None:
         raise TraceError(f"opmux cannot trace {what}")
 
 
-def _to(input: Any, dtype: Any = None, *, device: Any = "cpu", copy: bool = False) -> Value:
-    if "cpu" in (str(dtype), getattr(dtype, "type", None)):
-        dtype = None
-    _require(str(device) == "cpu", 'a move to a device; use mux.options(device="gpu")')
-    result = lift(input) if dtype is None else ops.cast(input, _dtype_like(dtype))
+def _to(
+    input: Any, *given: Any, copy: bool = False, non_blocking: bool = False, **named: Any
+) -> Value:
+    result = lift(input)
+    for each in (*given, *named.values()):
+        if each is not None and str(each) != "cpu":
+            elsewhere = type(each).__name__ == "device" or str(each).startswith("cuda")
+            _require(not elsewhere, 'a move to a device; use mux.options(device="gpu")')
+            result = ops.cast(result, _dtype_like(each))
     return _clone(result) if copy else result
 
 
@@ -63,7 +67,9 @@ def _layer_norm(
 
 def _rms_norm(input: Any, normalized_shape: Any, weight: Any = None, eps: Any = None) -> Value:
     if eps is None:  # Halves are computed in f32.
-        eps = float(np.finfo(STORAGE["f64" if lift(input).dtype == "f64" else "f32"]).eps)
+        eps = float(
+            np.finfo(STORAGE["f64" if lift(input).tensor_type.dtype == "f64" else "f32"]).eps
+        )
     return ops.rms_norm(_normalized(input, normalized_shape, "rms_norm"), weight, eps)
 
 
@@ -120,7 +126,10 @@ _METHODS: dict[str, Function] = {
     **OPS,
     **{name: OPS[op] for name, op in _SYNONYMS.items()},
     **{name: functools.partial(ops.cast, dtype=dtype) for name, dtype in _CASTS.items()},
-    **dict.fromkeys(("contiguous", "cpu"), lift),
+    "cpu": lift,
+    # Whether that of an argument is a copy depends on its layout, so it may not change in place.
+    "contiguous": lambda x: ops.index(x, ...) if lift(x).is_argument else lift(x),
+    "hardtanh": lambda x, min_val=-1.0, max_val=1.0: ops.clamp(x, min_val, max_val),
     **dict.fromkeys(("to", "type", "type_as"), _to),
     "clone": _clone,
     "detach": lambda x: ops.index(x, ...),
@@ -156,18 +165,18 @@ _FUNCTIONS: dict[str, Function] = {
 _CHANGE_SHAPE = ("squeeze", "unsqueeze", "transpose", "t", "swapaxes")
 
 
+class _NoMethod(TraceError, AttributeError):
+    pass
+
+
 def method(name: str) -> Function:
     if name in _METHODS:
         return _METHODS[name]
     base = name.removesuffix("_")
     if base in _METHODS and base not in _CHANGE_SHAPE:
         return lambda x, *args, **kwargs: lift(x).assign(_METHODS[base](x, *args, **kwargs))
-    raise AttributeError(f"opmux cannot trace {name}{nearest(name, _METHODS)}")
-
-
-def nearest(name: str, names: Any) -> str:
-    close = difflib.get_close_matches(name, names, 1, 0.75)
-    return f"; did you mean {close[0]}?" if close else ""
+    close = difflib.get_close_matches(name, _METHODS, 1, 0.9)
+    raise _NoMethod(f"opmux cannot trace {name}" + (f"; did you mean {close[0]}?" if close else ""))
 
 
 def dispatch(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -184,8 +193,5 @@ def dispatch(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if kwargs.pop("inplace", False) and name != "dropout":
         name += "_"
     is_method = function.__qualname__.startswith(("Tensor.", "TensorBase.", "_TensorBase."))
-    try:
-        target = _FUNCTIONS[name] if name in _FUNCTIONS and not is_method else method(name)
-    except AttributeError as error:
-        raise TraceError(str(error)) from None
+    target = _FUNCTIONS[name] if name in _FUNCTIONS and not is_method else method(name)
     return target(*args, **kwargs)

@@ -1,5 +1,6 @@
 """A function's ops for one kind of arguments, in the form that the daemon takes."""
 
+import copy
 import dataclasses
 import enum
 import functools
@@ -12,6 +13,7 @@ import numpy as np
 
 from opmux import _graph, _tree, _wire
 from opmux._dtypes import CODES, Shape, Type
+from opmux._isinstance import values_pass_for_tensors
 from opmux._number import Number
 from opmux._shapes import result_shape
 from opmux._tensors import Kept, Tensor, adapt
@@ -41,7 +43,7 @@ class Arguments:
             return self._seen[id(item)]
         tensor = item if isinstance(item, Kept) else adapt(item)
         if tensor is not None:
-            leaf = "tensor", len(self.tensors), tensor.dtype, len(tensor.shape)
+            leaf = "tensor", len(self.tensors), tensor.dtype, len(tensor.shape), tensor.torch
             self.tensors.append(tensor)
             self._seen[id(item)] = leaf
             return leaf
@@ -63,6 +65,12 @@ class Callee:
     definition: bytes = b""  # A field of the request, for when the daemon lacks it.
 
 
+def _same_items(a: Any, b: Any) -> bool:
+    if isinstance(a, dict):
+        return list(a) == list(b) and _same_items(list(a.values()), list(b.values()))
+    return len(a) == len(b) and all(x is y for x, y in zip(a, b, strict=True))
+
+
 class Trace:
     """Immutable once made."""
 
@@ -72,7 +80,9 @@ class Trace:
         self.name = name
         self.shapes = tuple(tensor.shape for tensor in arguments.tensors)
         self.graph = graph = _graph.Graph(
-            [Type(tensor.dtype, tensor.shape) for tensor in arguments.tensors], arguments.numbers
+            [Type(tensor.dtype, tensor.shape) for tensor in arguments.tensors],
+            arguments.numbers,
+            any(tensor.torch for tensor in arguments.tensors),
         )
         self.outputs: list[int] = []
         self.updates: list[tuple[int, int]] = []  # (output, argument) of what changes in place.
@@ -96,7 +106,7 @@ class Trace:
         self.types_for = functools.lru_cache(256)(self._types_for)
 
     def _record(self, body: Callable[..., Any], arguments: Arguments, fix: bool) -> _tree.Outline:
-        values = [Value(self.graph, i) for i in range(len(self.shapes))]
+        values = [Value(self.graph, i, is_argument=True) for i in range(len(self.shapes))]
 
         def stand_in(leaf: tuple[Any, ...]) -> Any:
             kind, which = leaf[:2]
@@ -105,7 +115,15 @@ class Trace:
             return values[which] if kind == "tensor" else which
 
         args, kwargs = _tree.rebuild(arguments.outline, stand_in)
-        returned = body(*args, **kwargs)
+        before = [(each, copy.copy(each)) for each in _tree.containers((args, kwargs))]
+        with values_pass_for_tensors():
+            returned = body(*args, **kwargs)
+        handed_back = {id(each) for each in _tree.containers(returned)}
+        if not all(id(now) in handed_back or _same_items(now, then) for now, then in before):
+            raise TraceError(
+                f"{self.name} assigns to a list or dict that it was given, which the caller would "
+                "not see; return it, or change its tensors in place"
+            )
         changed = {id(value): i for i, value in enumerate(values) if value.id != i}
 
         def result_leaf(item: Any) -> Hashable:

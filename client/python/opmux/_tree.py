@@ -1,6 +1,6 @@
 """Nests of lists, tuples and dicts, taken apart into a hashable outline and put together again."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
 # (container type, keys, outlines of the items), or (None, None, what stands for a leaf).
@@ -26,6 +26,13 @@ def rebuild(outline: Outline, leaf: Callable[[Any], Any]) -> Any:
     if kind is dict:
         return dict(zip(keys, built, strict=True))
     return kind(built) if kind in (list, tuple) else kind(*built)
+
+
+def containers(tree: Any) -> Iterator[Any]:
+    if isinstance(tree, (list, tuple, dict)):
+        yield tree
+        for item in tree.values() if isinstance(tree, dict) else tree:
+            yield from containers(item)
 
 
 def pair_leaves(outline: Outline, tree: Any, visit: Callable[[Any, Any], None]) -> bool:

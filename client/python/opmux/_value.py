@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import math
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from opmux import _graph
-from opmux._dtypes import FLOATS, HALVES, DType, Shape, Type, category
+from opmux._dtypes import FLOATS, HALVES, LONG_NAMES, DType, Shape, Type, category
 from opmux._number import Number
 from opmux._tensors import adapt
 from opmux.errors import TraceError
@@ -31,10 +32,12 @@ def _reflected(name: str) -> Callable[[Value, Any], Value]:
 class Value:
     """A tensor that is being traced. Its operators, methods and slicing are PyTorch's."""
 
-    __slots__ = ("_graph", "_id", "_is_view", "_seen", "_writes")
+    __slots__ = ("_graph", "_id", "_is_view", "_seen", "_writes", "is_argument")
     __array_ufunc__ = None  # So that `array + value` comes here.
+    requires_grad = is_cuda = False
 
-    def __init__(self, graph: _graph.Graph, number: int) -> None:
+    def __init__(self, graph: _graph.Graph, number: int, is_argument: bool = False) -> None:
+        self.is_argument = is_argument
         self._graph = graph
         self._id = number
         # In PyTorch a view shares its base's memory. Here it cannot, so what would show is refused.
@@ -73,8 +76,17 @@ class Value:
         return self
 
     @property
-    def dtype(self) -> DType:
-        return DType(self.tensor_type.dtype)
+    def dtype(self) -> Any:
+        name = self.tensor_type.dtype
+        return getattr(sys.modules["torch"], LONG_NAMES[name]) if self._graph.torch else DType(name)
+
+    @property
+    def device(self) -> Any:
+        return sys.modules["torch"].device("cpu") if self._graph.torch else "cpu"
+
+    @property
+    def data(self) -> Value:
+        return self
 
     @property
     def ndim(self) -> int:

@@ -68,7 +68,7 @@ def test_adamw_goes_on_after_a_restart(own_daemon):
     theirs = PyTorchAdamW(list(twin.parameters()), 1e-3, foreach=True)
     for step in range(12):
         x = torch.randn(8, 16).double() * (10 if step % 2 else 0.001)
-        for each, optimizer in ((model, ours), (twin, theirs.optimizer)):
+        for each, optimizer in ((model, model if step % 3 else ours), (twin, theirs.optimizer)):
             optimizer.zero_grad()
             (sum(layer(x).square().sum() for layer in each) * x.abs().max()).mul(1e-3).backward()
         ours.step()

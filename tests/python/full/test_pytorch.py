@@ -94,6 +94,8 @@ F.pad(x, (1, 2, -1, 0), value=k), torch.cat([x, x.long()], 1), torch.stack([x, x
 x.split(3, 2), x.split([1, 4], -1), x.chunk(2, 1), x.unbind(0), x.select(1, -1), x.view(x.size(0), x.shape[1], -1)
 x.index_select(1, INDEX[0]), x[0, 0].gather(1, INDEX), F.embedding(x.long(), W), W[x.long()], x[1, :, INDEX[0]]
 x.to(torch.int16), x.type_as(INDEX), x.to("cpu"), x.half().to(x.dtype), x if x.dtype == torch.float32 else -x
+x / 2 if torch.is_tensor(x) and isinstance(x, torch.Tensor) and x.dtype is torch.float32 else x
+x * torch.arange(5, device=x.device).to(x.dtype) + torch.finfo(x.dtype).eps, x.to("cpu", torch.half, non_blocking=True), torch.nn.ReLU6()(x * 2)
 """  # noqa: E501
 
 
@@ -124,7 +126,6 @@ def test_autograd_is_not_deceived(shared):
     with pytest.raises(opmux.InvalidArgument, match="computes no gradients"):
         shared.run("neg", weight)
     loss = (weight * weight).sum()
-    with torch.no_grad():
-        shared.run(lambda w: w.add_(1), weight)
+    shared.run(lambda w: w.add_(1), weight.detach())
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()

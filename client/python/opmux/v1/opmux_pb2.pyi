@@ -195,6 +195,14 @@ class GetStatsResponse(_message.Message):
     shared_regions: int
     def __init__(self, registry: _Optional[_Union[GetStatsResponse.Registry, _Mapping]] = ..., batcher: _Optional[_Union[GetStatsResponse.Batcher, _Mapping]] = ..., ops: _Optional[_Iterable[_Union[GetStatsResponse.OpUse, _Mapping]]] = ..., devices: _Optional[_Iterable[_Union[GetStatsResponse.Device, _Mapping]]] = ..., open_streams: _Optional[int] = ..., shared_regions: _Optional[int] = ..., recommendations: _Optional[_Iterable[str]] = ..., daemon_version: _Optional[str] = ..., clients: _Optional[_Iterable[_Union[GetStatsResponse.Client, _Mapping]]] = ...) -> None: ...
 
+class InputType(_message.Message):
+    __slots__ = ["dtype", "rank"]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    dtype: Dtype
+    rank: int
+    def __init__(self, dtype: _Optional[_Union[Dtype, str]] = ..., rank: _Optional[int] = ...) -> None: ...
+
 class ListOpsRequest(_message.Message):
     __slots__ = ["name"]
     NAME_FIELD_NUMBER: _ClassVar[int]
@@ -224,12 +232,13 @@ class Op(_message.Message):
     def __init__(self, op: _Optional[str] = ..., inputs: _Optional[_Iterable[str]] = ..., outputs: _Optional[_Iterable[str]] = ..., attrs: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., version: _Optional[str] = ..., device: _Optional[str] = ...) -> None: ...
 
 class OpDefinition(_message.Message):
-    __slots__ = ["body", "constants", "deprecation", "doc", "inputs", "name", "outputs", "version"]
+    __slots__ = ["body", "constants", "deprecation", "doc", "input_types", "inputs", "name", "outputs", "version"]
     BODY_FIELD_NUMBER: _ClassVar[int]
     CONSTANTS_FIELD_NUMBER: _ClassVar[int]
     DEPRECATION_FIELD_NUMBER: _ClassVar[int]
     DOC_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
+    INPUT_TYPES_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
@@ -237,11 +246,12 @@ class OpDefinition(_message.Message):
     constants: _containers.RepeatedCompositeFieldContainer[Tensor]
     deprecation: str
     doc: str
+    input_types: _containers.RepeatedCompositeFieldContainer[InputType]
     inputs: _containers.RepeatedScalarFieldContainer[str]
     name: str
     outputs: _containers.RepeatedScalarFieldContainer[str]
     version: str
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., inputs: _Optional[_Iterable[str]] = ..., outputs: _Optional[_Iterable[str]] = ..., body: _Optional[_Iterable[_Union[Op, _Mapping]]] = ..., constants: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., doc: _Optional[str] = ..., deprecation: _Optional[str] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., inputs: _Optional[_Iterable[str]] = ..., outputs: _Optional[_Iterable[str]] = ..., body: _Optional[_Iterable[_Union[Op, _Mapping]]] = ..., constants: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., doc: _Optional[str] = ..., deprecation: _Optional[str] = ..., input_types: _Optional[_Iterable[_Union[InputType, _Mapping]]] = ...) -> None: ...
 
 class OpInfo(_message.Message):
     __slots__ = ["associative", "attrs", "broadcasts", "category", "commutative", "complexity", "deprecation", "doc", "inputs", "kernels", "name", "outputs", "version"]
