@@ -29,6 +29,15 @@ ABSL_FLAG(std::vector<std::string>, plugins, {},
 ABSL_FLAG(absl::Duration, keepalive, absl::Minutes(1),
           "A client that is silent this long is pinged, and dropped after as long again.");
 ABSL_FLAG(std::string, socket_mode, "0660", "The permissions of Unix sockets, in octal.");
+ABSL_FLAG(std::string, tls_cert, "", "The certificate chain, in PEM, that turns TLS on for TCP.");
+ABSL_FLAG(std::string, tls_key, "", "Its private key.");
+ABSL_FLAG(std::string, tls_client_ca, "", "Clients need a certificate that one of these signed.");
+ABSL_FLAG(std::string, token_file, "", "Calls need the bearer token in this file.");
+ABSL_FLAG(int64_t, max_connections, 4096, "The most gRPC connections.");
+ABSL_FLAG(absl::Duration, max_connection_age, absl::ZeroDuration(),
+          "Clients connect afresh after this long, and so find new replicas; 0 is never.");
+ABSL_FLAG(absl::Duration, slow_request, absl::Seconds(1),
+          "A batch that takes this long is logged.");
 ABSL_FLAG(bool, insecure, false, "Allows --listen beyond loopback, where anyone may then call.");
 ABSL_FLAG(int, threads, 0, "Threads for kernels; 0 is the CPUs that affinity and cgroups allow.");
 ABSL_FLAG(std::vector<std::string>, devices, {"auto"}, "auto, or a list of cpu, cuda and opencl.");
@@ -100,6 +109,14 @@ absl::Status CheckRange(absl::string_view flag, int64_t value, int64_t low, int6
   return Invalid(flag, " is ", value, ", but must be from ", low, " to ", high);
 }
 
+absl::StatusOr<Duration> ReadDuration(const absl::Flag<absl::Duration>& flag,
+                                      absl::Duration least = absl::ZeroDuration()) {
+  const absl::Duration value = absl::GetFlag(flag);
+  if (value >= least && value <= absl::Hours(24)) return absl::ToChronoNanoseconds(value);
+  return Invalid("--", absl::GetFlagReflectionHandle(flag).Name(), " must be from ",
+                 absl::FormatDuration(least), " to 24h");
+}
+
 absl::StatusOr<EngineOptions> ReadEngineOptions() {
   const host::Limits limits = host::Limits::OfMachine().WithinCgroups();
   EngineOptions options = {
@@ -143,11 +160,19 @@ absl::StatusOr<rpc::ServerOptions> ReadServerOptions(int threads) {
                                 .network_threads = std::clamp(threads / 4, 1, 8)};
   OPMUX_RETURN_IF_ERROR(
       CheckRange("--max_message, in bytes,", options.max_message, 1024, INT32_MAX));
-  const absl::Duration keepalive = absl::GetFlag(FLAGS_keepalive);
-  if (keepalive < absl::Seconds(1) || keepalive > absl::Hours(24)) {
-    return Invalid("--keepalive must be from 1s to 24h");
+  OPMUX_ASSIGN_OR_RETURN(options.keepalive, ReadDuration(FLAGS_keepalive, absl::Seconds(1)));
+  OPMUX_ASSIGN_OR_RETURN(options.slow_request, ReadDuration(FLAGS_slow_request));
+  if (absl::GetFlag(FLAGS_max_connection_age) != absl::ZeroDuration()) {
+    OPMUX_ASSIGN_OR_RETURN(options.max_connection_age,
+                           ReadDuration(FLAGS_max_connection_age, absl::Seconds(1)));
   }
-  options.keepalive = absl::ToChronoNanoseconds(keepalive);
+  const int64_t connections = absl::GetFlag(FLAGS_max_connections);
+  OPMUX_RETURN_IF_ERROR(CheckRange("--max_connections", connections, 1, 65536));
+  options.max_connections = std::min(connections, host::RaiseDescriptorLimit() / 4);
+  options.tls = {absl::GetFlag(FLAGS_tls_cert), absl::GetFlag(FLAGS_tls_key),
+                 absl::GetFlag(FLAGS_tls_client_ca)};
+  options.token_file = absl::GetFlag(FLAGS_token_file);
+  const bool guarded = !options.token_file.empty() || !options.tls.client_ca.empty();
   const std::string mode = absl::GetFlag(FLAGS_socket_mode);
   const char* end = mode.data() + mode.size();
   if (mode.empty() || mode.size() > 4 ||
@@ -160,9 +185,10 @@ absl::StatusOr<rpc::ServerOptions> ReadServerOptions(int threads) {
     if (text.empty()) continue;
     absl::StatusOr<host::Address> address = host::Address::Parse(text);
     if (!address.ok()) return WithContext(address.status(), "--listen");
-    if (!address->is_local() && !absl::GetFlag(FLAGS_insecure)) {
-      return Invalid("--listen: ", text, " is beyond loopback, and calls are not authenticated; ",
-                     "add --insecure if the network is trusted");
+    if (!address->is_local() && !guarded && !absl::GetFlag(FLAGS_insecure)) {
+      return Invalid("--listen: ", text,
+                     " is beyond loopback, and anyone could call; add --token_file ",
+                     "or --tls_client_ca, or --insecure if the network is trusted");
     }
     options.listen.push_back(*std::move(address));
   }
@@ -175,13 +201,10 @@ absl::StatusOr<Flags> Flags::Parse(int argc, char** argv) {
   OPMUX_RETURN_IF_ERROR(ParseAll(argc, argv));
   OPMUX_RETURN_IF_ERROR(
       host::SetUpLogging(absl::GetFlag(FLAGS_log_level), absl::GetFlag(FLAGS_log_format)));
-  const absl::Duration drain_timeout = absl::GetFlag(FLAGS_drain_timeout);
-  if (drain_timeout < absl::ZeroDuration() || drain_timeout > absl::Hours(24)) {
-    return Invalid("--drain_timeout must be from 0 to 24h");
-  }
+  OPMUX_ASSIGN_OR_RETURN(const Duration drain_timeout, ReadDuration(FLAGS_drain_timeout));
   Flags flags = {.devices = {absl::GetFlag(FLAGS_devices), absl::GetFlag(FLAGS_cpu_target),
                              absl::GetFlag(FLAGS_gpu_memory_budget).bytes},
-                 .drain_timeout = absl::ToChronoNanoseconds(drain_timeout)};
+                 .drain_timeout = drain_timeout};
   if (const int64_t bytes = flags.devices.gpu_memory_budget; bytes != 0 && bytes < 1 << 20) {
     return Invalid("--gpu_memory_budget must be 1MiB or more");
   }

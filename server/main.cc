@@ -55,13 +55,18 @@ absl::Status AddOwnOps(const Flags& flags, Registry& registry, Catalog& catalog)
 
 absl::StatusOr<std::unique_ptr<metrics::Exporter>> StartExporter(const Flags& flags,
                                                                  const metrics::Counters& counters,
-                                                                 const Engine& engine) {
+                                                                 const Engine& engine,
+                                                                 rpc::Server& server) {
   if (!flags.metrics) return nullptr;
-  if (absl::Status free = flags.metrics->CheckFree(); !free.ok()) {
+  // The exporter would hide why it cannot bind.
+  if (const absl::Status free = flags.metrics->Listen().status(); !free.ok()) {
     return WithContext(free, "--metrics");
   }
-  return metrics::Exporter::Start(flags.metrics->ToNumericString(), counters,
-                                  [&engine] { return engine.ReadGauges(); });
+  return metrics::Exporter::Start(flags.metrics->ToNumericString(), counters, [&] {
+    metrics::Gauges gauges = engine.ReadGauges();
+    gauges.connections = server.connections();
+    return gauges;
+  });
 }
 
 void Stop(rpc::Server& server, Duration timeout) {
@@ -91,7 +96,7 @@ absl::Status Serve(int argc, char** argv) {
   OPMUX_RETURN_IF_ERROR(AddOwnOps(flags, registry, engine.catalog()));
   OPMUX_ASSIGN_OR_RETURN(const auto server,
                          rpc::Server::Start(flags.server, registry, engine, counters));
-  OPMUX_ASSIGN_OR_RETURN(const auto exporter, StartExporter(flags, counters, engine));
+  OPMUX_ASSIGN_OR_RETURN(const auto exporter, StartExporter(flags, counters, engine, *server));
 
   Log(Severity::kInfo,
       absl::StrCat("opmuxd " OPMUX_VERSION ": ", registry.snapshot()->List().size(),
@@ -100,6 +105,10 @@ absl::Status Serve(int argc, char** argv) {
   if (exporter != nullptr) {
     Log(Severity::kInfo,
         absl::StrCat("metrics on http://", flags.metrics->ToString(exporter->port()), "/metrics"));
+  }
+  if (flags.server.tls.cert.empty() &&
+      !std::ranges::all_of(flags.server.listen, &host::Address::is_local)) {
+    Log(Severity::kWarning, "tensors and tokens cross the network in the clear; see --tls_cert");
   }
   if (flags.server.memory_socket) {
     Log(Severity::kInfo, "shared memory through " + flags.server.memory_socket->path());

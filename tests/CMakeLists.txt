@@ -50,6 +50,11 @@ opmux_test(client_tests
 opmux_library(opmux_test_process SOURCES support/process.cc PUBLIC opmux_client)
 add_dependencies(opmux_test_process opmux opmuxd)
 
+opmux_library(opmux_fuzz_targets
+  SOURCES fuzz/npy_target.cc fuzz/request_mutator.cc fuzz/request_target.cc
+  PRIVATE opmux_cli opmux_rpc opmux_test_support)
+target_compile_options(opmux_fuzz_targets PRIVATE -O1)
+
 find_library(ONNX_PROTO_LIBRARY onnx_proto REQUIRED)
 find_path(ONNX_NODE_CASES test_add PATHS /usr/share/libonnx-testdata/data/node REQUIRED)
 opmux_test(e2e_tests
@@ -57,8 +62,8 @@ opmux_test(e2e_tests
           e2e/library_test.cc e2e/lifecycle_test.cc e2e/load_test.cc e2e/manual_test.cc
           e2e/observe_test.cc e2e/onnx_node.cc
           e2e/onnx_operators.cc e2e/onnx_test.cc e2e/op_reference_test.cc e2e/own_ops_test.cc
-          e2e/shared_test.cc e2e/stream_test.cc server/wire_test.cc
-  LIBRARIES opmux_cli opmux_rpc opmux_test_process opmux_test_support ${ONNX_PROTO_LIBRARY})
+          e2e/shared_test.cc e2e/stream_test.cc fuzz/fuzz_test.cc server/wire_test.cc
+  LIBRARIES opmux_cli opmux_fuzz_targets opmux_rpc opmux_test_process opmux_test_support ${ONNX_PROTO_LIBRARY})
 target_compile_definitions(e2e_tests PRIVATE ONNX_ML ONNX_NAMESPACE=onnx
   ONNX_NODE_CASES="${ONNX_NODE_CASES}" OPMUX_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
   OPMUX_BINARY_DIR="${PROJECT_BINARY_DIR}" OPMUX_CMAKE="${CMAKE_COMMAND}"
@@ -71,6 +76,10 @@ add_dependencies(e2e_tests example_batch example_plugin holding_client)
 # Tools, which ./dev builds when it needs them.
 add_executable(sweep EXCLUDE_FROM_ALL kernels/sweep.cc)
 target_link_libraries(sweep PRIVATE opmux_test_support CLI11::CLI11)
+
+add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/fuzzer.cc)
+target_link_libraries(fuzzer PRIVATE opmux_fuzz_targets protobuf::libprotobuf)
+target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
 
 add_executable(echo_server EXCLUDE_FROM_ALL bench/echo_server.cc)
 target_link_libraries(echo_server PRIVATE opmux_host opmux_proto absl::synchronization)

@@ -62,7 +62,7 @@ class CommandLine {
       options.timeout = std::chrono::seconds(10);
     }
     const Action& action = actions_.at(app_.get_subcommands().front());
-    absl::Status status = action({.client = Client(address_),
+    absl::Status status = action({.client = Client(settings_),
                                   .options = options,
                                   .json = json_,
                                   .out = {std::cout, isatty(STDOUT_FILENO) == 1},
@@ -83,7 +83,12 @@ class CommandLine {
   }
 
   void AddCommonOptions(CLI::App& command) {
-    command.add_option("--address", address_, "host:port or unix:path; OPMUX_ADDRESS by default");
+    command.add_option("--address", settings_.address, "host:port or unix:path; or OPMUX_ADDRESS");
+    command.add_option("--token_file", settings_.token_file, "Or OPMUX_TOKEN_FILE");
+    command.add_option("--tls_ca", settings_.tls_ca, "Turns TLS on; or OPMUX_TLS_CA");
+    command.add_option("--client_cert", settings_.client_cert, "Or OPMUX_CLIENT_CERT");
+    command.add_option("--client_key", settings_.client_key, "Or OPMUX_CLIENT_KEY");
+    command.add_flag("--balance", settings_.balance, "Over replicas; or OPMUX_BALANCE=1");
     AddSeconds(command, "--timeout", timeout_, 0, "For each call; 10, or none for run and batch");
     command.add_flag("--json", json_, "Print JSON");
   }
@@ -193,7 +198,7 @@ class CommandLine {
   CLI::App app_{"Calls an opmux daemon.", "opmux"};
   std::map<const CLI::App*, Action> actions_;
 
-  std::string address_ = DefaultAddress();
+  ClientSettings settings_;
   nanoseconds timeout_{0};
   bool json_ = false;
   std::string subject_;  // The one argument of ops, register or unregister.

@@ -26,6 +26,15 @@ double Ratio(uint64_t part, double whole) {
   return whole > 0 ? static_cast<double>(part) / whole : 0;
 }
 
+void AppendClients(const v1::GetStatsResponse& stats, std::string& out) {
+  if (stats.clients().empty()) return;
+  absl::StrAppendFormat(&out, "\n%10s %10s %10s  %s\n", "seconds", "batches", "MiB held", "client");
+  for (const v1::GetStatsResponse::Client& client : stats.clients()) {
+    absl::StrAppendFormat(&out, "%10.3f %10d %10.1f  %s\n", client.seconds(), client.requests(),
+                          Ratio(client.held_bytes(), 1 << 20), client.name());
+  }
+}
+
 void AppendOpUse(const v1::GetStatsResponse& stats, std::string& out) {
   if (stats.ops().empty()) return;
   absl::StrAppendFormat(&out, "\n%-14s %10s %14s %10s %8s  %s\n", "op", "runs", "elements", "ms",
@@ -109,6 +118,7 @@ std::string FormatStats(const v1::GetStatsResponse& stats) {
                         batcher.launches_saved());
   absl::StrAppendFormat(&out, "open: %d streams, %d shared regions\n", stats.open_streams(),
                         stats.shared_regions());
+  AppendClients(stats, out);
   AppendOpUse(stats, out);
   if (!stats.recommendations().empty()) out += "\nRecommendations:\n";
   for (const std::string& advice : stats.recommendations())

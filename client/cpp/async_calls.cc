@@ -16,7 +16,7 @@ class AsyncCalls::Queue {
     }
     auto* call = new Call{.done = std::move(done)};  // Serve takes it back from the tag.
     calls_.insert(call);
-    Apply(options, call->context);
+    endpoint_.Apply(options, call->context);
     endpoint_.StartBatch(call->context, request, queue_)
         ->Finish(&call->response, &call->status, call);
   }

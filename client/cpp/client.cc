@@ -1,6 +1,6 @@
 #include "opmux/client.h"
 
-#include <cstdlib>
+#include <algorithm>
 
 #include "absl/strings/str_cat.h"
 #include "client/cpp/async_calls.h"
@@ -12,8 +12,18 @@ namespace opmux {
 namespace {
 
 namespace health = grpc::health::v1;
-using internal::Apply;
 using Stub = v1::DispatchService::Stub;
+
+bool WritesShared(const v1::ExecuteBatchRequest& request) {
+  return std::any_of(request.outputs().begin(), request.outputs().end(),
+                     [](const v1::Output& output) { return output.has_shared(); });
+}
+
+ClientSettings At(const std::string& address) {
+  ClientSettings settings;
+  settings.address = address;
+  return settings;
+}
 
 template <class Batch>
 std::future<BatchReply> Promise(const Client& client, const Batch& batch,
@@ -29,8 +39,11 @@ std::future<BatchReply> Promise(const Client& client, const Batch& batch,
 }  // namespace
 
 struct Client::Connection {
-  explicit Connection(const std::string& to)
-      : endpoint(to), dispatch(endpoint.channel()), health(endpoint.channel()), async(endpoint) {}
+  explicit Connection(const ClientSettings& settings)
+      : endpoint(settings),
+        dispatch(endpoint.channel()),
+        health(endpoint.channel()),
+        async(endpoint) {}
 
   template <class S, class Request, class Response>
   absl::StatusOr<Response> Call(S& stub,
@@ -38,7 +51,7 @@ struct Client::Connection {
                                                           Response*),
                                 const Request& request, const CallOptions& options) {
     grpc::ClientContext context;
-    Apply(options, context);
+    endpoint.Apply(options, context);
     Response response;
     const grpc::Status status = (stub.*method)(&context, request, &response);
     if (status.ok()) return response;
@@ -51,12 +64,13 @@ struct Client::Connection {
   internal::AsyncCalls async;  // Last, so that the callbacks which it waits for can use the rest.
 };
 
-std::string DefaultAddress() {
-  const char* address = std::getenv("OPMUX_ADDRESS");
-  return address != nullptr && *address != '\0' ? address : "127.0.0.1:7470";
-}
+PreparedBatch::PreparedBatch(const v1::ExecuteBatchRequest& request)
+    : bytes_(request.SerializeAsString()), writes_shared_(WritesShared(request)) {}
 
-Client::Client(const std::string& address) : connection_(std::make_shared<Connection>(address)) {}
+Client::Client(const std::string& address) : Client(At(address)) {}
+
+Client::Client(const ClientSettings& settings)
+    : connection_(std::make_shared<Connection>(settings)) {}
 
 const std::shared_ptr<grpc::Channel>& Client::channel() const {
   return connection_->endpoint.channel();
@@ -64,14 +78,18 @@ const std::shared_ptr<grpc::Channel>& Client::channel() const {
 
 absl::StatusOr<v1::ExecuteBatchResponse> Client::Execute(const v1::ExecuteBatchRequest& request,
                                                          const CallOptions& options) const {
+  if (absl::Status allowed = connection_->endpoint.Check(WritesShared(request)); !allowed.ok())
+    return allowed;
   return connection_->Call(connection_->dispatch, &Stub::ExecuteBatch, request, options);
 }
 
 absl::Status Client::Execute(const PreparedBatch& batch, v1::ExecuteBatchResponse& response,
                              const CallOptions& options) const {
+  if (absl::Status allowed = connection_->endpoint.Check(batch.writes_shared_); !allowed.ok())
+    return allowed;
   grpc::CompletionQueue queue;
   grpc::ClientContext context;
-  Apply(options, context);
+  connection_->endpoint.Apply(options, context);
   grpc::Status status;
   connection_->endpoint.StartBatch(context, grpc::ByteBuffer(&batch.bytes_, 1), queue)
       ->Finish(&response, &status, nullptr);
@@ -83,6 +101,8 @@ absl::Status Client::Execute(const PreparedBatch& batch, v1::ExecuteBatchRespons
 
 void Client::ExecuteAsync(const v1::ExecuteBatchRequest& request, BatchCallback done,
                           const CallOptions& options) const {
+  if (absl::Status allowed = connection_->endpoint.Check(WritesShared(request)); !allowed.ok())
+    return done(allowed);
   grpc::ByteBuffer bytes;
   bool owned = false;
   const grpc::Status written =
@@ -93,6 +113,8 @@ void Client::ExecuteAsync(const v1::ExecuteBatchRequest& request, BatchCallback 
 
 void Client::ExecuteAsync(const PreparedBatch& batch, BatchCallback done,
                           const CallOptions& options) const {
+  if (absl::Status allowed = connection_->endpoint.Check(batch.writes_shared_); !allowed.ok())
+    return done(allowed);
   connection_->async.Start(grpc::ByteBuffer(&batch.bytes_, 1), std::move(done), options);
 }
 
@@ -108,7 +130,7 @@ std::future<BatchReply> Client::Submit(const PreparedBatch& batch,
 
 std::unique_ptr<BatchStream> Client::OpenStream(const CallOptions& options) const {
   std::unique_ptr<BatchStream> stream(new BatchStream);
-  Apply(options, stream->context_);
+  connection_->endpoint.Apply(options, stream->context_);
   stream->wire_ = connection_->dispatch.ExecuteStream(&stream->context_);
   return stream;
 }

@@ -2,30 +2,104 @@
 
 #include <grpcpp/create_channel.h>
 #include <grpcpp/generic/generic_stub.h>
-#include <grpcpp/security/credentials.h>
 
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 
 namespace opmux::internal {
 namespace {
 
-std::shared_ptr<grpc::Channel> Connect(const std::string& address) {
+constexpr const char* kBalancing = R"({
+  "loadBalancingConfig": [{"round_robin": {}}],
+  "healthCheckConfig": {"serviceName": ""},
+  "methodConfig": [{
+    "name": [{"service": "opmux.v1.DispatchService", "method": "ExecuteBatch"}],
+    "retryPolicy": {"maxAttempts": 5, "initialBackoff": "0.05s", "maxBackoff": "1s",
+                    "backoffMultiplier": 3, "retryableStatusCodes": ["UNAVAILABLE"]}}]})";
+
+grpc::ChannelArguments ArgumentsFor(const ClientSettings& settings) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);  // The daemon's --max_message decides.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 2000);
-  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+  if (settings.balance) {
+    arguments.SetServiceConfigJSON(kBalancing);
+    arguments.SetInt(GRPC_ARG_PER_RPC_RETRY_BUFFER_SIZE, INT32_MAX);
+  }
+  return arguments;
+}
+
+// Nothing, without a path.
+absl::Status ReadInto(std::string& text, const std::string& path, absl::string_view needed = "") {
+  if (path.empty()) return absl::OkStatus();
+  std::ifstream file(path, std::ios::binary);
+  text.resize(1 << 20);
+  file.read(text.data(), static_cast<std::streamsize>(text.size()));
+  text.resize(file.gcount());
+  if (!file.eof()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("cannot read ", path, ": ", file ? "it is too large" : std::strerror(errno)));
+  }
+  if (absl::StrContains(text, needed)) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(path, " is not PEM with a ", needed));
 }
 
 }  // namespace
 
-void Apply(const CallOptions& options, grpc::ClientContext& context) {
-  if (options.timeout) context.set_deadline(std::chrono::system_clock::now() + *options.timeout);
+Endpoint::Endpoint(const ClientSettings& settings) : settings_(settings) {
+  std::replace_if(settings_.name.begin(), settings_.name.end(), std::not_fn(absl::ascii_isprint),
+                  '?');
+  const auto credentials = LoadCredentials();
+  fault_ = credentials.status();
+  // Without credentials, gRPC gives a channel that sends nothing.
+  channel_ = grpc::CreateCustomChannel(settings.address, credentials.value_or(nullptr),
+                                       ArgumentsFor(settings));
 }
 
-Endpoint::Endpoint(const std::string& address) : address_(address), channel_(Connect(address)) {}
+absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> Endpoint::LoadCredentials() {
+  std::string text;
+  if (absl::Status read = ReadInto(text, settings_.token_file); !read.ok()) return read;
+  if (!settings_.token_file.empty()) {
+    const auto token = absl::StripAsciiWhitespace(absl::StripPrefix(text, "\xEF\xBB\xBF"));
+    if (token.empty() || !std::all_of(token.begin(), token.end(), absl::ascii_isgraph)) {
+      return absl::InvalidArgumentError(settings_.token_file + " must hold one word of ASCII");
+    }
+    authorization_ = absl::StrCat("Bearer ", token);
+  }
+  const bool plain = settings_.tls_ca.empty() && settings_.client_cert.empty();
+  if (plain || absl::StartsWith(settings_.address, "unix:")) {
+    return grpc::InsecureChannelCredentials();
+  }
+  if (settings_.tls_ca.empty() || settings_.client_cert.empty() != settings_.client_key.empty()) {
+    return absl::InvalidArgumentError("a client certificate needs its key, and the daemon's CA");
+  }
+  grpc::SslCredentialsOptions pem;
+  absl::Status status = ReadInto(pem.pem_root_certs, settings_.tls_ca, "CERTIFICATE");
+  status.Update(ReadInto(pem.pem_cert_chain, settings_.client_cert, "CERTIFICATE"));
+  status.Update(ReadInto(pem.pem_private_key, settings_.client_key, "PRIVATE KEY"));
+  if (!status.ok()) return status;
+  return grpc::SslCredentials(pem);
+}
+
+absl::Status Endpoint::Check(bool writes_shared) const {
+  if (!settings_.balance || !writes_shared) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      "a client that balances may repeat a batch, so it cannot write to shared memory");
+}
+
+void Endpoint::Apply(const CallOptions& options, grpc::ClientContext& context) const {
+  if (options.timeout) context.set_deadline(std::chrono::system_clock::now() + *options.timeout);
+  if (!settings_.name.empty()) context.AddMetadata("opmux-client", settings_.name);
+  if (!authorization_.empty()) context.AddMetadata("authorization", authorization_);
+}
 
 std::unique_ptr<Endpoint::Reader> Endpoint::StartBatch(grpc::ClientContext& context,
                                                        const grpc::ByteBuffer& request,
@@ -38,10 +112,11 @@ std::unique_ptr<Endpoint::Reader> Endpoint::StartBatch(grpc::ClientContext& cont
 }
 
 absl::Status Endpoint::Translate(const grpc::Status& status) const {
+  if (!fault_.ok()) return fault_;
   const auto code = static_cast<absl::StatusCode>(status.error_code());
   if (code == absl::StatusCode::kUnavailable && channel_->GetState(false) != GRPC_CHANNEL_READY) {
     return absl::UnavailableError(
-        absl::StrCat("cannot reach opmuxd at ", address_, ": ", status.error_message()));
+        absl::StrCat("cannot reach opmuxd at ", settings_.address, ": ", status.error_message()));
   }
   return absl::Status(code, status.error_message());
 }

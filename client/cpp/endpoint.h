@@ -1,6 +1,7 @@
 // A daemon's address and the channel to it, which copies share. Thread-safe.
 #pragma once
 
+#include <grpcpp/security/credentials.h>
 #include <grpcpp/support/async_unary_call.h>
 #include <grpcpp/support/byte_buffer.h>
 
@@ -11,13 +12,16 @@
 
 namespace opmux::internal {
 
-void Apply(const CallOptions& options, grpc::ClientContext& context);
-
 class Endpoint {
  public:
   using Reader = grpc::ClientAsyncResponseReader<v1::ExecuteBatchResponse>;
 
-  explicit Endpoint(const std::string& address);
+  explicit Endpoint(const ClientSettings& settings);
+
+  // Whether a batch may be sent.
+  absl::Status Check(bool writes_shared) const;
+
+  void Apply(const CallOptions& options, grpc::ClientContext& context) const;
 
   const std::shared_ptr<grpc::Channel>& channel() const { return channel_; }
 
@@ -29,7 +33,11 @@ class Endpoint {
   absl::Status Translate(const grpc::Status& status) const;
 
  private:
-  std::string address_;
+  absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> LoadCredentials();
+
+  ClientSettings settings_;
+  std::string authorization_;
+  absl::Status fault_;
   std::shared_ptr<grpc::Channel> channel_;
 };
 

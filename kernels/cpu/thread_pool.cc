@@ -12,7 +12,7 @@ class TbbPool final : public ThreadPool {
   explicit TbbPool(int threads)
       : threads_(threads),
         limit_(tbb::global_control::max_allowed_parallelism, threads),
-        arena_(2 * threads, /*reserved_for_masters=*/threads + 1) {}
+        arena_(2 * threads + 1, /*reserved_for_masters=*/threads + 2) {}
 
   int threads() const override { return threads_; }
 

@@ -19,7 +19,7 @@ class ThreadPool {
   virtual void Run(int lanes, absl::FunctionRef<void(int)> body) = 0;
 };
 
-// On oneTBB. Up to `threads` callers at a time share threads - 1 helpers.
+// On oneTBB. Up to threads + 2 callers at a time share threads - 1 helpers.
 std::unique_ptr<ThreadPool> MakeThreadPool(int threads);
 
 }  // namespace opmux::cpu

@@ -31,7 +31,8 @@ Engine::Engine(Registry& registry, Devices devices, metrics::Counters& counters,
       budget_(options.memory_budget, pool_, [this] { scheduler_.OnMemoryReleased(); }),
       executor_(*devices_.cpu, pool_, counters, options.batching.parallel),
       preparer_(std::in_place,
-                Preparer::Parts{registry, devices_, regions_, pool_, budget_, counters},
+                Preparer::Parts{registry, devices_, regions_, pool_, budget_, counters,
+                                std::bind_front(&Engine::Displace, this)},
                 PlanOptions{options.batching.small_elements, options.batching.enabled}),
       scheduler_(*this, devices_, options.batching, options.threads, options.max_queued, counters) {
 }
@@ -43,6 +44,9 @@ Engine::~Engine() {
 
 void Engine::Submit(std::shared_ptr<Job> job, Caller caller) {
   ++unanswered_;  // Before the check, so that Drain either sees this job or refuses it.
+  if (job->client == nullptr) job->client = clients_.Named("");
+  job->client->requests.Add();
+  ++job->client->unanswered;
   if (draining_) {
     return Finish(*job,
                   absl::UnavailableError("the daemon is shutting down; nothing ran, so try again"));
@@ -59,9 +63,26 @@ void Engine::PrepareAndSchedule(const std::shared_ptr<Job>& job, Caller caller) 
                            preparer_->Prepare(*job, /*quickly=*/caller != Caller::kWorker));
     return absl::OkStatus();
   });
-  if (status.ok())
+  if (!status.ok()) return Finish(*job, std::move(status));
+  do {
     status = prepared ? scheduler_.Schedule(job, caller) : scheduler_.PrepareLater(job);
-  if (!status.ok()) Finish(*job, std::move(status));
+    if (status.ok()) return;
+  } while (Displace(*job, std::nullopt));
+  counters_[Event::kQueueRefusal].Add();
+  Finish(*job, std::move(status));
+}
+
+bool Engine::Displace(const Job& newcomer, std::optional<int64_t> bytes) {
+  const std::shared_ptr<Job> displaced = scheduler_.Displace(newcomer, bytes);
+  if (displaced == nullptr) return false;
+  counters_[Event::kDisplaced].Add();
+  displaced->bindings_ = {};
+  displaced->memory_->Shrink(0);
+  if (displaced->lasting_) displaced->lasting_->Shrink(0);
+  Finish(*displaced,
+         absl::UnavailableError("the daemon is full, and gave this batch's place to a more urgent "
+                                "one or a lighter client; nothing ran, so try again"));
+  return true;
 }
 
 void Engine::Run(const Task& task) {
@@ -83,8 +104,10 @@ void Engine::Run(const Task& task) {
     executor_.Run(absl::MakeSpan(executions));
     return absl::OkStatus();
   });
+  const Duration each = (Clock::now() - start) / std::ssize(task.jobs);
   for (size_t i = 0; i < task.jobs.size(); ++i) {
     Job& job = *task.jobs[i];
+    job.client->nanoseconds.Add(each);
     absl::StatusOr<Outcome> outcome = status.ok() ? executions[i].TakeOutcome() : status;
     if (outcome.ok()) job.memory_->Shrink(job.bytes_after_run_);
     Finish(job, std::move(outcome));
@@ -101,6 +124,7 @@ void Engine::Finish(Job& job, absl::StatusOr<Outcome> outcome) {
       if (!status.ok()) counters_.result_errors[static_cast<size_t>(status.code())].Add();
     }
   }
+  --job.client->unanswered;
   job.Reply(std::move(outcome));
   if (--unanswered_ == 0 && draining_) {
     const std::lock_guard lock(drain_mutex_);
@@ -132,7 +156,8 @@ void Engine::ClearCaches() {
 }
 
 metrics::Gauges Engine::ReadGauges() const {
-  metrics::Gauges gauges = {.queued_requests = scheduler_.queued(),
+  metrics::Gauges gauges = {.clients = clients_.Heaviest(),
+                            .queued_requests = scheduler_.queued(),
                             .registered_ops = std::ssize(registry_.snapshot()->List()),
                             .open_streams = open_streams_,
                             .shared_regions = regions_.count()};

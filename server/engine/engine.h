@@ -44,6 +44,7 @@ class Engine final : private Scheduler::Runner {
 
   metrics::Gauges ReadGauges() const;
 
+  metrics::Clients& clients() { return clients_; }
   Regions& regions() { return regions_; }
   Catalog& catalog() { return preparer_->catalog(); }
 
@@ -56,11 +57,13 @@ class Engine final : private Scheduler::Runner {
   void Rest() override { pool_.Clear(); }
 
   void PrepareAndSchedule(const std::shared_ptr<Job>& job, Caller caller);
+  bool Displace(const Job& newcomer, std::optional<int64_t> bytes);
   void Finish(Job& job, absl::StatusOr<Outcome> outcome);
 
   const Registry& registry_;
   const Devices devices_;
   metrics::Counters& counters_;
+  metrics::Clients clients_;
   Regions regions_;
   BufferPool pool_;
   MemoryBudget budget_;

@@ -29,7 +29,7 @@ struct Rank {
   auto operator<=>(const Rank&) const = default;
 
   Time due;
-  uint64_t sequence;
+  uint64_t sequence = 0;
 };
 
 class Job {
@@ -45,9 +45,10 @@ class Job {
     return "";
   }
 
-  // Holds what decoding will allocate in `memory` first. It may be called again.
+  // First asks `hold` for the bytes that decoding will allocate. It may be called again.
+  using Hold = absl::FunctionRef<absl::Status(int64_t)>;
   virtual absl::Status Decode(const Payload& payload, const Regions& regions, Batch& batch,
-                              Reservation& memory) = 0;
+                              Hold hold) = 0;
 
   // The stream that it belongs to, if any. No other job of that runs meanwhile.
   virtual const StreamState* stream() const { return nullptr; }
@@ -60,6 +61,9 @@ class Job {
 
   Cancellation& cancellation() { return cancellation_; }
 
+  // Whom it counts against. Jobs without one share a nameless client.
+  std::shared_ptr<metrics::Client> client;
+
  protected:
   // Null unless planning succeeded.
   const PlannedBatch* planned() const { return planned_.get(); }
@@ -71,6 +75,8 @@ class Job {
   friend class Engine;
   friend class Preparer;
   friend class Scheduler;
+
+  int priority() const { return std::clamp(planned_->batch.priority, -100, 100); }
 
   Cancellation cancellation_;
   std::optional<Reservation> memory_;

@@ -45,6 +45,7 @@ void Reservation::Change(int64_t bytes) {
   bytes_ += bytes;
   if (!claimed_) budget_.waiting_ += bytes;
   if (term_ == kLasting) budget_.lasting_ += bytes;
+  if (client_ != nullptr) client_->held_bytes += bytes;
   budget_.used_ += bytes;
   budget_.pool_.SetRoom(budget_.limit_ - budget_.used_);
 }
@@ -65,7 +66,7 @@ void Reservation::Drop(int64_t bytes) {
 }
 
 std::shared_ptr<Reservation> Reservation::Split(int64_t bytes) {
-  auto part = std::make_shared<Reservation>(budget_, kLasting);
+  auto part = std::make_shared<Reservation>(budget_, kLasting, client_);
   part->bytes_ = bytes;
   bytes_ -= bytes;
   return part;

@@ -11,6 +11,7 @@
 #include "absl/container/btree_map.h"
 #include "absl/status/status.h"
 #include "server/engine/buffer_pool.h"
+#include "server/metrics/clients.h"
 
 namespace opmux {
 
@@ -44,7 +45,9 @@ class Reservation {
   // and all such together get at most three quarters of the budget.
   enum Term : uint8_t { kRequest, kLasting };
 
-  explicit Reservation(MemoryBudget& budget, Term term = kRequest) : budget_(budget), term_(term) {}
+  explicit Reservation(MemoryBudget& budget, Term term = kRequest,
+                       std::shared_ptr<metrics::Client> client = nullptr)
+      : budget_(budget), term_(term), client_(std::move(client)) {}
   Reservation(const Reservation&) = delete;
   Reservation& operator=(const Reservation&) = delete;
   ~Reservation() { Shrink(0); }
@@ -77,6 +80,7 @@ class Reservation {
 
   MemoryBudget& budget_;
   const Term term_;
+  const std::shared_ptr<metrics::Client> client_;
   int64_t bytes_ = 0;
   int64_t need_ = 0;
   bool claimed_ = false;

@@ -38,13 +38,12 @@ Preparer::Preparer(const Parts& parts, const PlanOptions& options)
       }) {}
 
 absl::Status Preparer::Accept(Job& job) {
-  job.memory_.emplace(parts_.budget);
+  job.memory_.emplace(parts_.budget, Reservation::kRequest, job.client);
   return Hold(job, job.wire_bytes());
 }
 
 absl::Status Preparer::Hold(Job& job, int64_t bytes) {
-  return CountRefusal(
-      catalog_.WithRoom(static_cast<double>(bytes), [&] { return job.memory_->Hold(bytes); }));
+  return WithRoom(job, static_cast<double>(bytes), [&] { return job.memory_->Hold(bytes); });
 }
 
 absl::StatusOr<bool> Preparer::Prepare(Job& job, bool quickly) {
@@ -96,8 +95,8 @@ absl::StatusOr<bool> Preparer::MakePlan(Job& job, bool quickly) {
   const int64_t held_before = job.memory_->bytes();
   auto planned = std::make_shared<PlannedBatch>();
   Batch& batch = planned->batch;
-  OPMUX_RETURN_IF_ERROR(
-      CountRefusal(job.Decode(job.bindings_.payload, parts_.regions, batch, *job.memory_)));
+  const auto hold = [&](int64_t bytes) { return Hold(job, bytes); };
+  OPMUX_RETURN_IF_ERROR(job.Decode(job.bindings_.payload, parts_.regions, batch, hold));
   const auto postpone = [&] {
     job.memory_->Drop(job.memory_->bytes() - held_before);
     return false;
@@ -147,27 +146,29 @@ absl::Status Preparer::Reserve(Job& job) {
   }
   if (const StreamState* stream = job.stream()) {
     OPMUX_RETURN_IF_ERROR(stream->CheckRoom(planned.batch));
-    Reservation& lasting = job.lasting_.emplace(parts_.budget, Reservation::kLasting);
+    Reservation& lasting = job.lasting_.emplace(parts_.budget, Reservation::kLasting, job.client);
     if (planned.lasting_bytes > 0) {
       const double bytes = std::min(planned.lasting_bytes, 1e18);
-      OPMUX_RETURN_IF_ERROR(CountRefusal(
-          catalog_.WithRoom(bytes, [&] { return lasting.Hold(static_cast<int64_t>(bytes)); })));
+      OPMUX_RETURN_IF_ERROR(
+          WithRoom(job, bytes, [&] { return lasting.Hold(static_cast<int64_t>(bytes)); }));
     }
   }
   const double answering = plan.result_bytes + planned.reply_bytes;
   const double need = std::max(plan.peak_bytes + detoured, answering);
-  OPMUX_RETURN_IF_ERROR(
-      CountRefusal(catalog_.WithRoom(need, [&] { return job.memory_->Need(need); })));
+  OPMUX_RETURN_IF_ERROR(WithRoom(job, need, [&] { return job.memory_->Need(need); }));
   job.bytes_after_run_ = job.memory_->bytes() + static_cast<int64_t>(answering);
   job.predicted_seconds_ = plan.PredictSeconds(detoured);
   job.ready_ = Clock::now();
   return job.cancellation_.Check(job.ready_);
 }
 
-absl::Status Preparer::CountRefusal(absl::Status status) {
-  if (absl::IsResourceExhausted(status) || absl::IsUnavailable(status)) {
-    parts_.counters[Event::kMemoryRefusal].Add();
+absl::Status Preparer::WithRoom(const Job& job, double bytes,
+                                absl::FunctionRef<absl::Status()> reserve) {
+  absl::Status status = catalog_.WithRoom(bytes, reserve);
+  while (absl::IsUnavailable(status) && parts_.displace(job, static_cast<int64_t>(bytes))) {
+    status = reserve();
   }
+  if (!status.ok()) parts_.counters[Event::kMemoryRefusal].Add();
   return status;
 }
 

@@ -10,11 +10,13 @@
 namespace opmux {
 namespace {
 
-using metrics::Event;
 using metrics::Flush;
 
 // About what handing work to another thread, and its reply back, would cost.
 constexpr double kCheapSeconds = 100e-6;
+
+// The most that a client which has no work running may run beside the others' without a turn.
+constexpr double kBriefSeconds = 10e-3;
 
 constexpr Duration kRestAfter = std::chrono::seconds(2);
 
@@ -28,8 +30,9 @@ Scheduler::Scheduler(Runner& runner, const Devices& devices, const BatcherOption
     : runner_(runner), batching_(batching), max_queued_(max_queued), counters_(counters) {
   pools_.emplace_back(nullptr, threads, batching);
   for (Accelerator* gpu : devices.gpus) pools_.emplace_back(gpu, gpu->threads(), batching);
-  // One more than may run, so that someone watches the batchers' deadlines while all are busy.
-  for (int i = 0; i <= threads; ++i) workers_.emplace_back([this] { WorkForCpu(); });
+  // While all are busy, a spare one prepares jobs and runs urgent ones, and another watches the
+  // batchers' deadlines.
+  for (int i = 0; i < threads + 2; ++i) workers_.emplace_back([this] { WorkForCpu(); });
   for (Pool& pool : pools_) {
     for (int i = 0; pool.gpu != nullptr && i < pool.most_running; ++i) {
       workers_.emplace_back([this, &pool] { WorkForGpu(pool); });
@@ -57,9 +60,8 @@ Scheduler::Pool& Scheduler::PoolOf(const Job& job) {
   return *std::ranges::find(pools_, job.planned_->plan.home(), &Pool::gpu);
 }
 
-absl::Status Scheduler::CheckRoom() {
+absl::Status Scheduler::CheckRoom() const {
   if (queued_ < max_queued_) return absl::OkStatus();
-  counters_[Event::kQueueRefusal].Add();
   return absl::UnavailableError(absl::StrCat("the queue is full, at ", max_queued_,
                                              " batches (--max_queued); nothing ran, so try again"));
 }
@@ -69,7 +71,7 @@ absl::Status Scheduler::PrepareLater(const std::shared_ptr<Job>& job) {
   OPMUX_RETURN_IF_ERROR(CheckRoom());
   ++queued_;
   job->rank_ = Rank{Time(), ++sequence_};
-  unprepared_.emplace(*job->rank_, Task{{job}});
+  unprepared_.emplace(*job->rank_, job);
   cpu().wake.notify_one();
   return absl::OkStatus();
 }
@@ -136,23 +138,25 @@ void Scheduler::Close(Pool& pool, Flush reason, Time now, Tasks* here) {
 }
 
 void Scheduler::Dispatch(Pool& pool, Task task, Time now, Tasks* here) {
-  int priority = std::numeric_limits<int>::min();
-  double seconds = 0;
+  task.priority = std::numeric_limits<int>::min();
   for (const std::shared_ptr<Job>& job : task.jobs) {
-    priority = std::max(priority, job->planned_->batch.priority);
-    seconds += job->predicted_seconds_;
+    task.priority = std::max(task.priority, job->priority());
+    task.seconds += job->predicted_seconds_;
   }
-  const Rank rank = Rank::Of(now, priority, seconds, ++sequence_);
+  task.rank = Rank::Of(now, task.priority, task.seconds, ++sequence_);
   last_dispatch_ = now;
-  if (here != nullptr && pool.gpu == nullptr && seconds < kCheapSeconds &&
-      (pool.queue.empty() || rank < pool.queue.begin()->first) &&
+  if (here != nullptr && pool.gpu == nullptr && task.seconds < kCheapSeconds &&
+      (pool.queue.Yields(task.rank) || task.priority >= pool.queue.front().priority) &&
       task.jobs[0]->memory_->TryClaim()) {
     queued_ -= std::ssize(task.jobs);
     here->push_back(std::move(task));
     return;
   }
-  if (task.group_size == 0) task.jobs[0]->rank_ = rank;
-  pool.queue.emplace(rank, std::move(task));
+  if (task.group_size == 0) {
+    task.jobs[0]->rank_ = task.rank;
+    task.client = task.jobs[0]->client.get();
+  }
+  pool.queue.Push(std::move(task));
   pool.wake.notify_one();
 }
 
@@ -162,39 +166,55 @@ Time Scheduler::NextDeadline() const {
   return deadline;
 }
 
+Task Scheduler::Take(Pool& pool, const Task& task) {
+  task.jobs[0]->rank_.reset();
+  queued_ -= std::ssize(task.jobs);
+  return pool.queue.Take(task, Clock::now());
+}
+
 std::optional<Task> Scheduler::TakeRunnable(Pool& pool) {
   // Set before trying, so that no release goes unnoticed.
   pool.short_of_memory = !pool.queue.empty();
-  for (auto next = pool.queue.begin(); next != pool.queue.end(); ++next) {
-    if (pool.gpu != nullptr && pool.running > 0 && !pool.HasRoomFor(next->second.gpu_bytes)) {
-      return std::nullopt;
-    }
-    Job& job = *next->second.jobs[0];
+  const auto fits_gpu = [&](const Task& task) {
+    return pool.gpu == nullptr || pool.running == 0 || pool.HasRoomFor(task.gpu_bytes);
+  };
+  if (pool.queue.empty() || !fits_gpu(pool.queue.front())) return std::nullopt;
+  const Task* first = &pool.queue.front();
+  const Task* found = pool.queue.Find([&](const Task& task) {
     // While running work may yet free what the first task needs, no other takes memory before it.
     // When none runs, unsent replies hold the memory, and their clients must not stall everyone.
-    const bool may_claim = next == pool.queue.begin() || pool.running == 0;
-    if (!(may_claim ? job.memory_->TryClaim() : job.memory_->claimed())) continue;
-    pool.short_of_memory = next != pool.queue.begin();
-    job.rank_.reset();
-    queued_ -= std::ssize(next->second.jobs);
-    return std::move(pool.queue.extract(next).mapped());
-  }
-  return std::nullopt;
+    Reservation& memory = *task.jobs[0]->memory_;
+    const bool may_claim = &task == first || pool.running == 0;
+    return fits_gpu(task) && (may_claim ? memory.TryClaim() : memory.claimed());
+  });
+  if (found == nullptr) return std::nullopt;
+  pool.short_of_memory = found != first;
+  return Take(pool, *found);
+}
+
+// What should not wait for a running batch to end. The system then shares the cores among them.
+std::optional<Task> Scheduler::TakeUrgent() {
+  if (on_cpu_.empty()) return std::nullopt;
+  const int lowest = std::ranges::min(on_cpu_, {}, &Task::priority)->priority;
+  const Task* found = cpu().queue.FindFirstOfLane([&](const Task& task) {
+    const bool owed = task.priority == lowest && task.seconds < kBriefSeconds &&
+                      std::ranges::count(on_cpu_, task.client, &Task::client) == 0;
+    return (task.priority > lowest || owed) && task.jobs[0]->memory_->TryClaim();
+  });
+  return found == nullptr ? std::nullopt : std::optional(Take(cpu(), *found));
 }
 
 // A GPU's round trip is often longer than the window, and costs the same however much it carries.
 void Scheduler::JoinWaitingGroups(Pool& pool, Task& task) {
   while (task.group_size > 0 && !pool.queue.empty()) {
-    Task& next = pool.queue.begin()->second;
+    const Task& next = pool.queue.front();
     if (next.group_size == 0 || task.group_size + next.group_size > batching_.max_size ||
         !pool.HasRoomFor(task.gpu_bytes + next.gpu_bytes)) {
       return;
     }
     task.group_size += next.group_size;
     task.gpu_bytes += next.gpu_bytes;
-    queued_ -= std::ssize(next.jobs);
-    std::ranges::move(next.jobs, std::back_inserter(task.jobs));
-    pool.queue.erase(pool.queue.begin());
+    std::ranges::move(Take(pool, next).jobs, std::back_inserter(task.jobs));
   }
 }
 
@@ -222,15 +242,23 @@ void Scheduler::WorkForCpu() {
     const Time now = Clock::now();
     Tasks tasks;
     for (Pool& each : pools_) CloseIfDue(each, now, /*more_ready=*/false, &tasks);
-    if (tasks.empty() && pool.running < pool.most_running) {
+    if (tasks.empty() && pool.running <= pool.most_running) {
       // Preparing comes first, because until then a job's priority is unknown.
       if (!unprepared_.empty()) {
-        std::shared_ptr<Job> job = Remove(*unprepared_.begin()->second.jobs[0]);
+        std::shared_ptr<Job> job = Remove(*unprepared_.begin()->second);
         unlocked(1, [&] { runner_.Prepare(std::move(job)); });
         continue;
       }
-      if (std::optional<Task> task = TakeRunnable(pool)) {
-        unlocked(1, [&] { Run(*std::exchange(task, std::nullopt)); });
+      const bool spare = std::ssize(on_cpu_) == pool.most_running;
+      std::optional<Task> task = spare ? std::nullopt : TakeRunnable(pool);
+      if (!task) task = TakeUrgent();
+      if (task) {
+        on_cpu_.push_back(&*task);
+        unlocked(1, [&] {
+          Run(*task);
+          task->jobs.clear();
+        });
+        std::erase(on_cpu_, &*task);
         last_dispatch_ = Clock::now();
         continue;
       }
@@ -285,10 +313,37 @@ std::shared_ptr<Job> Scheduler::Withdraw(Job& job) {
   return Remove(job);
 }
 
+std::shared_ptr<Job> Scheduler::Displace(const Job& newcomer, std::optional<int64_t> bytes) {
+  const auto load_of = [&](const metrics::Client& client) -> int64_t {
+    return bytes ? client.held_bytes : client.unanswered;
+  };
+  const int64_t own_load = load_of(*newcomer.client) + bytes.value_or(0);
+  Job* chosen = nullptr;
+  std::pair<int, int64_t> order;  // The lowest priority goes first, and then the heaviest client.
+  const auto consider = [&](const Task& task) {
+    if (task.client == nullptr) return;
+    Job& job = *task.jobs[0];
+    const int64_t load = load_of(*task.client);
+    const int ahead = newcomer.planned_ == nullptr ? 0 : task.priority - newcomer.priority();
+    const bool heavier = task.client != newcomer.client.get() &&
+                         load - (bytes ? job.memory_->bytes() : 1) >= own_load;
+    if (ahead > 0 || (ahead == 0 && !heavier)) return;
+    if (chosen != nullptr && std::pair(task.priority, -load) >= order) return;
+    chosen = &job;
+    order = {task.priority, -load};
+  };
+  const Lock lock(mutex_);
+  for (const Pool& pool : pools_) pool.queue.ForEachLastOfLane(consider);
+  if (chosen == nullptr) return nullptr;
+  PoolOf(*chosen).wake.notify_one();
+  return Remove(*chosen);
+}
+
 std::shared_ptr<Job> Scheduler::Remove(Job& job) {
   --queued_;
-  std::map<Rank, Task>& line = job.planned_ == nullptr ? unprepared_ : PoolOf(job).queue;
-  return std::move(line.extract(*std::exchange(job.rank_, std::nullopt)).mapped().jobs[0]);
+  const Rank rank = *std::exchange(job.rank_, std::nullopt);
+  if (job.planned_ == nullptr) return std::move(unprepared_.extract(rank).mapped());
+  return std::move(PoolOf(job).queue.Remove(job.client.get(), job.priority(), rank).jobs[0]);
 }
 
 void Scheduler::Drain() {
@@ -313,9 +368,8 @@ int64_t Scheduler::queued() const {
 int64_t Scheduler::queued(const Accelerator* gpu) const {
   const Lock lock(mutex_);
   const Pool& pool = *std::ranges::find(pools_, gpu, &Pool::gpu);
-  int64_t count = std::ssize(pool.group.jobs) + (gpu == nullptr ? std::ssize(unprepared_) : 0);
-  for (const auto& [rank, task] : pool.queue) count += std::ssize(task.jobs);
-  return count;
+  return std::ssize(pool.group.jobs) + pool.queue.jobs() +
+         (gpu == nullptr ? std::ssize(unprepared_) : 0);
 }
 
 }  // namespace opmux

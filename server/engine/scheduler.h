@@ -11,16 +11,9 @@
 #include <vector>
 
 #include "server/engine/batcher.h"
-#include "server/engine/job.h"
+#include "server/engine/fair_queue.h"
 
 namespace opmux {
-
-// One job, or a batcher's group.
-struct Task {
-  absl::InlinedVector<std::shared_ptr<Job>, 1> jobs;
-  int group_size = 0;    // In ops; 0 if it bypassed the batcher.
-  double gpu_bytes = 0;  // The most that it takes on the GPU that runs it.
-};
 
 // What the thread that brings a job can do for it.
 enum class Caller : uint8_t {
@@ -54,6 +47,10 @@ class Scheduler {
   // The job, if it was waiting alone and now never runs.
   std::shared_ptr<Job> Withdraw(Job& job);
 
+  // Likewise a job that should make way for a newcomer which wants that many bytes, or else a place
+  // in the queue: one of lower priority, or the last of a client that would still have more.
+  std::shared_ptr<Job> Displace(const Job& newcomer, std::optional<int64_t> bytes);
+
   // From now on no group waits for its window.
   void Drain();
 
@@ -80,7 +77,7 @@ class Scheduler {
     // Guarded by the scheduler's lock.
     Batcher batcher;
     Task group;
-    std::map<Rank, Task> queue;
+    FairQueue queue;
     int running = 0;
     double claimed_bytes = 0;  // Of the GPU's memory, by the tasks that run.
   };
@@ -88,12 +85,14 @@ class Scheduler {
   using Tasks = absl::InlinedVector<Task, 1>;
 
   // These need the lock. Where `here` is given, it takes tasks that the caller should run itself.
-  absl::Status CheckRoom();
+  absl::Status CheckRoom() const;
   void Close(Pool& pool, metrics::Flush reason, Time now, Tasks* here);
   void CloseIfDue(Pool& pool, Time now, bool more_ready, Tasks* here);
   void Dispatch(Pool& pool, Task task, Time now, Tasks* here);
   Time NextDeadline() const;
   std::optional<Task> TakeRunnable(Pool& pool);
+  std::optional<Task> TakeUrgent();
+  Task Take(Pool& pool, const Task& task);
   void JoinWaitingGroups(Pool& pool, Task& task);
   std::shared_ptr<Job> Remove(Job& job);
 
@@ -111,9 +110,10 @@ class Scheduler {
   std::atomic<int> small_unanswered_ = 0;
   std::deque<Pool> pools_;  // The CPU's comes first.
 
-  mutable std::mutex mutex_;         // Guards the rest.
-  std::map<Rank, Task> unprepared_;  // In order of arrival.
-  int64_t queued_ = 0;               // Jobs there, in groups and in queues.
+  mutable std::mutex mutex_;                         // Guards the rest.
+  std::map<Rank, std::shared_ptr<Job>> unprepared_;  // In order of arrival.
+  std::vector<const Task*> on_cpu_;                  // What its workers run.
+  int64_t queued_ = 0;                               // Jobs there, in groups and in queues.
   uint64_t sequence_ = 0;
   Time last_dispatch_ = Time::max();
   bool draining_ = false;

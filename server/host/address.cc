@@ -9,10 +9,10 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <filesystem>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
+#include "absl/types/span.h"
 #include "kernels/core/status.h"
 
 namespace opmux::host {
@@ -27,44 +27,77 @@ bool IsLoopback(const sockaddr_storage& address) {
   return IN6_IS_ADDR_LOOPBACK(&reinterpret_cast<const sockaddr_in6&>(address).sin6_addr);
 }
 
-// The errno of `action` on a new socket, or 0.
-int Try(int family, const auto& action) {
-  const int fd = socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-  if (fd < 0) return errno;
-  const int error = action(fd) == 0 ? 0 : errno;
-  close(fd);
-  return error;
+Descriptor NewSocket(int family) {
+  return Descriptor(socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
 }
 
-// Empty if nothing is in the way.
-std::string UnixObstacle(const std::string& path) {
-  struct stat file = {};
-  if (stat(path.c_str(), &file) != 0) {
-    const std::filesystem::path folder = std::filesystem::path(path).parent_path() / ".";
-    if (access(folder.c_str(), W_OK | X_OK) == 0) return "";
-    return absl::StrCat("its folder: ", std::strerror(errno));
-  }
-  if (!S_ISSOCK(file.st_mode)) return "a file that is not a socket is there";
+bool Bind(const Descriptor& socket, const auto& address) {
+  return bind(socket.get(), Raw(address), sizeof address) == 0;
+}
+
+absl::Status Obstacle(int error) { return absl::UnavailableError(std::strerror(error)); }
+
+absl::StatusOr<Address::Listening> ListenOnPath(const std::string& path, int mode) {
   sockaddr_un address = {.sun_family = AF_UNIX};
   path.copy(address.sun_path, path.size());
-  const int error = Try(AF_UNIX, [&](int fd) { return connect(fd, Raw(address), sizeof address); });
-  if (error == ECONNREFUSED) return "";
-  return error == 0 || error == EAGAIN ? "Address already in use" : std::strerror(error);
+  if (struct stat file = {}; lstat(path.c_str(), &file) == 0) {
+    if (!S_ISSOCK(file.st_mode)) {
+      return absl::UnavailableError("a file that is not a socket is there");
+    }
+    const Descriptor probe = NewSocket(AF_UNIX);
+    const int error = connect(probe.get(), Raw(address), sizeof address) == 0 ? EAGAIN : errno;
+    if (error != ECONNREFUSED) return Obstacle(error == EAGAIN ? EADDRINUSE : error);
+    unlink(path.c_str());
+  }
+  Address::Listening listening;
+  const Descriptor& socket = listening.sockets.emplace_back(NewSocket(AF_UNIX));
+  if (!Bind(socket, address)) return WithContext(Obstacle(errno), "its folder");
+  // No one can connect before listen, so the file is never more open than asked.
+  if (chmod(path.c_str(), mode) != 0 || listen(socket.get(), SOMAXCONN) != 0)
+    return Obstacle(errno);
+  return listening;
 }
 
-std::string TcpObstacle(const std::vector<sockaddr_storage>& addresses) {
+// It lies at the same place in both families' addresses.
+in_port_t& PortOf(sockaddr_storage& address) {
+  return reinterpret_cast<sockaddr_in&>(address).sin_port;
+}
+
+bool IsAnyIpv4(const sockaddr_storage& address) {
+  return address.ss_family == AF_INET &&
+         reinterpret_cast<const sockaddr_in&>(address).sin_addr.s_addr == INADDR_ANY;
+}
+
+// The errno, or 0.
+int ListenOnHost(sockaddr_storage address, Address::Listening& listening) {
+  Descriptor socket = NewSocket(address.ss_family);
+  if (socket.get() < 0) return errno;
+  const int on = 1;
+  const int off = 0;
+  setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  setsockopt(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
+  PortOf(address) = htons(listening.port);
+  if (!Bind(socket, address) || listen(socket.get(), SOMAXCONN) != 0) return errno;
+  socklen_t size = sizeof address;
+  getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address), &size);
+  listening.port = ntohs(PortOf(address));
+  listening.sockets.push_back(std::move(socket));
+  return 0;
+}
+
+absl::StatusOr<Address::Listening> ListenOnHosts(absl::Span<const sockaddr_storage> addresses,
+                                                 int port) {
+  Address::Listening listening = {.port = port};
   int error = 0;
-  bool usable = false;
   for (const sockaddr_storage& address : addresses) {
-    error = Try(address.ss_family, [&](int fd) {
-      const int on = 1;
-      setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-      return bind(fd, Raw(address), sizeof address);
-    });
-    if (error == EADDRINUSE) return std::strerror(error);
-    usable |= error == 0;  // "localhost" may also name ::1 where IPv6 is off.
+    // As in gRPC, 0.0.0.0 stands for both families.
+    if (IsAnyIpv4(address) && ListenOnHost({.ss_family = AF_INET6}, listening) == 0) break;
+    error = ListenOnHost(address, listening);
+    if (error == EADDRINUSE) return Obstacle(error);
   }
-  return usable ? "" : std::strerror(error);
+  // "localhost" may also name ::1 where IPv6 is off.
+  if (listening.sockets.empty()) return Obstacle(error);
+  return listening;
 }
 
 }  // namespace
@@ -94,7 +127,10 @@ absl::StatusOr<Address> Address::Parse(absl::string_view text) {
     return Invalid("cannot resolve the host in ", Quote(text), ": ", gai_strerror(error));
   }
   for (const addrinfo* each = found; each != nullptr; each = each->ai_next) {
-    std::memcpy(&address.resolved_.emplace_back(), each->ai_addr, each->ai_addrlen);
+    sockaddr_storage one = {};
+    std::memcpy(&one, each->ai_addr, each->ai_addrlen);
+    const auto same = [&](const auto& known) { return std::memcmp(&known, &one, sizeof one) == 0; };
+    if (std::ranges::none_of(address.resolved_, same)) address.resolved_.push_back(one);
   }
   freeaddrinfo(found);
   return address;
@@ -102,10 +138,11 @@ absl::StatusOr<Address> Address::Parse(absl::string_view text) {
 
 bool Address::is_local() const { return std::ranges::all_of(resolved_, IsLoopback); }
 
-absl::Status Address::CheckFree() const {
-  const std::string obstacle = is_unix() ? UnixObstacle(path_) : TcpObstacle(resolved_);
-  if (obstacle.empty()) return absl::OkStatus();
-  return absl::UnavailableError(absl::StrCat("cannot listen on ", ToString(), ": ", obstacle));
+absl::StatusOr<Address::Listening> Address::Listen(int mode) const {
+  absl::StatusOr<Listening> listening =
+      is_unix() ? ListenOnPath(path_, mode) : ListenOnHosts(resolved_, port_);
+  if (listening.ok()) return listening;
+  return WithContext(listening.status(), "cannot listen on " + ToString());
 }
 
 std::string Address::ToString(int port) const {

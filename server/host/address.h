@@ -1,5 +1,4 @@
-// An address to listen on, checked here because the libraries that bind it hide the cause of a
-// failure, and gRPC would take over another daemon's Unix socket.
+// An address to listen on.
 #pragma once
 
 #include <sys/socket.h>
@@ -9,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "server/host/descriptor.h"
 
 namespace opmux::host {
 
@@ -23,8 +23,13 @@ class Address {
   // Whether only this machine can reach it.
   bool is_local() const;
 
-  // A socket file that no one listens on counts as free.
-  absl::Status CheckFree() const;
+  struct Listening {
+    std::vector<Descriptor> sockets;  // They do not block.
+    int port = 0;
+  };
+
+  // A socket file that no one listens on is replaced. A new one gets the permissions `mode`.
+  absl::StatusOr<Listening> Listen(int mode = 0) const;
 
   std::string ToString() const { return ToString(port_); }
   std::string ToString(int port) const;

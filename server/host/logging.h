@@ -1,6 +1,8 @@
 // The daemon's log, on standard error through spdlog. Thread-safe once it is set up.
 #pragma once
 
+#include <variant>
+
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
 
@@ -12,5 +14,13 @@ absl::Status SetUpLogging(absl::string_view level, absl::string_view format);
 enum class Severity : uint8_t { kDebug, kInfo, kWarning, kError };
 
 void Log(Severity severity, absl::string_view message);
+
+struct LogField {
+  const char* name;
+  std::variant<absl::string_view, double> value;  // An empty text and a 0 are left out.
+};
+
+// A warning with fields. It never waits for the log's reader, but drops old lines if that stalls.
+void LogEvent(absl::string_view message, std::initializer_list<LogField> fields);
 
 }  // namespace opmux::host

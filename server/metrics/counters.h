@@ -91,6 +91,8 @@ enum class Event : uint8_t {
   kQueueNanosecond,
   kQueueRefusal,
   kMemoryRefusal,
+  kDisplaced,
+  kConnectionRefused,
   kReadableElement,
   kCount
 };
@@ -149,8 +151,16 @@ struct Gauges {
     int64_t memory_budget_bytes = 0;
     int64_t queued = 0;
   };
+  struct Client {
+    std::string name;
+    uint64_t requests = 0;
+    double seconds = 0;
+    int64_t held_bytes = 0;
+  };
 
   std::vector<Device> devices;
+  std::vector<Client> clients;  // The heaviest few.
+  int64_t connections = 0;
   int64_t queued_requests = 0;
   int64_t registered_ops = 0;
   int64_t open_streams = 0;

@@ -84,6 +84,10 @@ void AddRequests(const Counters& counters, Scrape& scrape) {
       .Add(counters.request_seconds);
   scrape.Distribution("opmux_queue_duration_seconds", "From a batch's planning to its first step.")
       .Add(counters.queue_seconds);
+  scrape.Counter("opmux_batches_displaced_total", "Queued batches refused to make room for others.")
+      .Add(counters[Event::kDisplaced].total());
+  scrape.Counter("opmux_connections_refused_total", "Connections beyond --max_connections.")
+      .Add(counters[Event::kConnectionRefused].total());
   scrape.Counter("opmux_op_lookups_total", "Op names looked up in the registry.")
       .Add(counters[Event::kOpLookup].total());
   const Family cache = scrape.Counter("opmux_kernel_cache_total", "Look-ups of a step's kernel.");
@@ -131,6 +135,7 @@ void AddOps(const Counters& counters, Scrape& scrape) {
 void AddGauges(const Gauges& gauges, Scrape& scrape) {
   scrape.Gauge("opmux_queued_requests", "Batches accepted and not yet running.")
       .Add(gauges.queued_requests);
+  scrape.Gauge("opmux_connections", "Open gRPC connections.").Add(gauges.connections);
   scrape.Gauge("opmux_registered_ops", "Op versions in the registry.").Add(gauges.registered_ops);
   scrape.Gauge("opmux_open_streams", "ExecuteStream calls that are open.").Add(gauges.open_streams);
   scrape.Gauge("opmux_shared_regions", "Regions of shared memory that clients can name.")

@@ -7,9 +7,10 @@ namespace opmux::rpc {
 
 using metrics::Method;
 
-void WireJob::Start(std::shared_ptr<Job> self, grpc::ByteBuffer& request,
-                    const grpc::ServerContext& context, Queue& queue) {
+void WireJob::Start(std::shared_ptr<Job> self, std::shared_ptr<metrics::Client> caller,
+                    grpc::ByteBuffer& request, const grpc::ServerContext& context, Queue& queue) {
   arrival_ = Clock::now();
+  client = std::move(caller);
   bytes_.Swap(&request);
   wire_bytes_ = static_cast<int64_t>(bytes_.Length());
   if (const auto deadline = context.deadline(); deadline != decltype(deadline)::max()) {
@@ -22,10 +23,14 @@ void WireJob::Start(std::shared_ptr<Job> self, grpc::ByteBuffer& request,
   daemon_.engine.Submit(std::move(self), queue.polling ? Caller::kPolling : Caller::kWaiting);
 }
 
-void WireJob::Count(const absl::Status& status) const {
-  daemon_.counters.CountRequest(method_, status.code());
-  if (method_ == Method::kRegisterOp) return;
-  daemon_.counters.request_seconds.Observe(ToSeconds(Clock::now() - arrival_));
+void WireJob::Count(const absl::Status& status, const absl::StatusOr<Outcome>& outcome) const {
+  const Duration time = Clock::now() - arrival_;
+  const absl::Status* result = &status;
+  for (size_t i = 0; outcome.ok() && result->ok() && i < outcome->results.size(); ++i) {
+    result = &outcome->results[i].fault.status;
+  }
+  daemon_.log.Record({method_, *client, status, *result, time});
+  if (method_ != Method::kRegisterOp) daemon_.counters.request_seconds.Observe(ToSeconds(time));
 }
 
 BatchJob::BatchJob(const Daemon& daemon, Envelope envelope)
@@ -42,14 +47,14 @@ absl::StatusOr<absl::string_view> BatchJob::Split(Payload& payload, BufferPool& 
 }
 
 absl::Status BatchJob::Decode(const Payload& payload, const Regions& regions, Batch& batch,
-                              Reservation& memory) {
+                              Hold hold) {
   if (envelope_ == Envelope::kBatch) {
     OPMUX_ASSIGN_OR_RETURN(const auto* request,
-                           ParseInto<v1::ExecuteBatchRequest>(batch, Message(), memory));
+                           ParseInto<v1::ExecuteBatchRequest>(batch, Message(), hold));
     return rpc::Decode(*request, payload, regions, batch);
   }
   OPMUX_ASSIGN_OR_RETURN(const auto* request,
-                         ParseInto<v1::ExecuteStreamRequest>(batch, Message(), memory));
+                         ParseInto<v1::ExecuteStreamRequest>(batch, Message(), hold));
   batch.release.assign(request->release().begin(), request->release().end());
   return rpc::Decode(request->batch(), payload, regions, batch);
 }

@@ -2,19 +2,12 @@
 #pragma once
 
 #include "kernels/core/status.h"
-#include "server/engine/engine.h"
 #include "server/rpc/call.h"
+#include "server/rpc/daemon.h"
 #include "server/rpc/wire_scan.h"
 #include "server/rpc/wire_split.h"
 
 namespace opmux::rpc {
-
-// What the calls of all methods share. It outlives them.
-struct Daemon {
-  Engine& engine;
-  metrics::Counters& counters;
-  int64_t max_message;
-};
 
 // A job that arrives as bytes and is answered with bytes.
 class WireJob : public Job {
@@ -22,15 +15,14 @@ class WireJob : public Job {
   WireJob(const Daemon& daemon, metrics::Method method) : daemon_(daemon), method_(method) {}
 
   // Takes the request, and submits the job, which `self` keeps alive.
-  void Start(std::shared_ptr<Job> self, grpc::ByteBuffer& request,
-             const grpc::ServerContext& context, Queue& queue);
+  void Start(std::shared_ptr<Job> self, std::shared_ptr<metrics::Client> caller,
+             grpc::ByteBuffer& request, const grpc::ServerContext& context, Queue& queue);
 
   // Checks and parses a message, which then lives as long as the batch's text.
   template <class Message>
-  static absl::StatusOr<const Message*> ParseInto(Batch& batch, grpc::ByteBuffer bytes,
-                                                  Reservation& memory) {
+  static absl::StatusOr<const Message*> ParseInto(Batch& batch, grpc::ByteBuffer bytes, Hold hold) {
     OPMUX_ASSIGN_OR_RETURN(const int64_t parsed_bytes, Scan(bytes, *Message::descriptor()));
-    OPMUX_RETURN_IF_ERROR(memory.Hold(parsed_bytes));
+    OPMUX_RETURN_IF_ERROR(hold(parsed_bytes));
     auto arena = std::make_shared<google::protobuf::Arena>();
     auto* message = google::protobuf::Arena::CreateMessage<Message>(arena.get());
     batch.text = std::move(arena);
@@ -39,7 +31,9 @@ class WireJob : public Job {
   }
 
   // Once for each job, when it is answered.
-  void Count(const absl::Status& status) const;
+  void Count(const absl::Status& status, const absl::StatusOr<Outcome>& outcome) const;
+
+  metrics::Method method() const { return method_; }
 
   const Daemon& daemon_;
   grpc::ByteBuffer bytes_;
@@ -65,7 +59,7 @@ class BatchJob : public WireJob {
  private:
   absl::StatusOr<absl::string_view> Split(Payload& payload, BufferPool& pool) final;
   absl::Status Decode(const Payload& payload, const Regions& regions, Batch& batch,
-                      Reservation& memory) final;
+                      Hold hold) final;
   absl::StatusOr<double> ReplyBytes(const Batch& batch, const Plan& plan) const final;
   absl::Status CheckFits(double reply_bytes) const;
 

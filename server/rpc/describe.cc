@@ -113,6 +113,13 @@ v1::GetStatsResponse DescribeStats(const metrics::Stats& stats) {
   batcher.set_launches_saved(stats[Event::kLaunchSaved]);
   for (const metrics::OpUse& use : stats.ops) DescribeUse(use, *response.add_ops());
   for (const auto& device : stats.gauges.devices) DescribeDevice(device, *response.add_devices());
+  for (const metrics::Gauges::Client& client : stats.gauges.clients) {
+    v1::GetStatsResponse::Client& wire = *response.add_clients();
+    wire.set_name(client.name);
+    wire.set_requests(client.requests);
+    wire.set_seconds(client.seconds);
+    wire.set_held_bytes(client.held_bytes);
+  }
   for (std::string& advice : metrics::Recommend(stats)) {
     response.add_recommendations(std::move(advice));
   }

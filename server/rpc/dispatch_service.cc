@@ -39,6 +39,7 @@ class QueueService final : public DispatchService, RawService {
         Typed<v1::ResetStatsRequest>([this](const v1::ResetStatsRequest& request) {
           if (request.clear_caches()) daemon_.engine.ClearCaches();
           daemon_.counters.Reset();
+          daemon_.engine.clients().Reset();
           return absl::StatusOr<v1::ResetStatsResponse>(v1::ResetStatsResponse());
         }));
   }
@@ -64,11 +65,15 @@ class QueueService final : public DispatchService, RawService {
 
   template <class Request, class Answer>
   void Add(Method method, Request request, Answer answer) {
-    quick_.push_back({Bound(request), [this, method, answer](grpc::ByteBuffer& bytes) {
-                        absl::StatusOr<grpc::ByteBuffer> reply = answer(bytes);
-                        daemon_.counters.CountRequest(method, reply.status().code());
-                        return reply;
-                      }});
+    const auto guarded = [this, method, answer](
+                             const grpc::ServerContext& context,
+                             grpc::ByteBuffer& bytes) -> absl::StatusOr<grpc::ByteBuffer> {
+      OPMUX_ASSIGN_OR_RETURN(const auto caller, daemon_.Admit(context, method));
+      absl::StatusOr<grpc::ByteBuffer> reply = answer(context, bytes);
+      daemon_.log.Record({method, *caller, reply.status(), reply.status()});
+      return reply;
+    };
+    quick_.push_back({Bound(request), guarded});
   }
 
   const Registry& registry_;

@@ -1,34 +1,15 @@
 // Maps a file that a client sent, once it is sure that the client cannot make an access fault.
 #pragma once
 
-#include <unistd.h>
-
 #include <memory>
 #include <mutex>
-#include <utility>
 
 #include "server/engine/regions.h"
+#include "server/host/descriptor.h"
 
 namespace opmux::rpc {
 
-class Descriptor {
- public:
-  Descriptor() = default;
-  explicit Descriptor(int fd) : fd_(fd) {}
-  Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
-  Descriptor& operator=(Descriptor other) noexcept {
-    std::swap(fd_, other.fd_);
-    return *this;
-  }
-  ~Descriptor() {
-    if (fd_ >= 0) close(fd_);
-  }
-
-  int get() const { return fd_; }
-
- private:
-  int fd_ = -1;
-};
+using host::Descriptor;
 
 // For all regions together.
 struct SharingLimits {

@@ -4,9 +4,7 @@
 #include <pthread.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 
-#include <cstring>
 #include <list>
 #include <thread>
 
@@ -133,19 +131,8 @@ class PollingSocket final : public MemorySocket {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<MemorySocket>> MemorySocket::Start(const host::Address& address,
-                                                                  const SharingLimits& limits,
-                                                                  Regions& regions) {
-  OPMUX_RETURN_IF_ERROR(address.CheckFree());
-  sockaddr_un name = {.sun_family = AF_UNIX};
-  address.path().copy(name.sun_path, sizeof name.sun_path - 1);
-  unlink(name.sun_path);  // Left by a crash, if it is there.
-  Descriptor listener(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  if (bind(listener.get(), reinterpret_cast<const sockaddr*>(&name), sizeof name) != 0 ||
-      listen(listener.get(), SOMAXCONN) != 0) {
-    return absl::UnavailableError(
-        absl::StrCat("cannot listen on ", address.ToString(), ": ", std::strerror(errno)));
-  }
+std::unique_ptr<MemorySocket> MemorySocket::Start(Descriptor listener, const SharingLimits& limits,
+                                                  Regions& regions) {
   return std::make_unique<PollingSocket>(std::move(listener), limits, regions);
 }
 

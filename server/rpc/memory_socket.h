@@ -5,17 +5,15 @@
 #include <memory>
 
 #include "server/engine/regions.h"
-#include "server/host/address.h"
 #include "server/rpc/mapping.h"
 
 namespace opmux::rpc {
 
 class MemorySocket {
  public:
-  // It takes its permissions from the umask. `regions` outlives it.
-  static absl::StatusOr<std::unique_ptr<MemorySocket>> Start(const host::Address& address,
-                                                             const SharingLimits& limits,
-                                                             Regions& regions);
+  // `regions` outlives it.
+  static std::unique_ptr<MemorySocket> Start(Descriptor listener, const SharingLimits& limits,
+                                             Regions& regions);
 
   // Removes all its regions. Each connection closes when the work that uses its region ends.
   virtual ~MemorySocket() = default;

@@ -11,7 +11,7 @@ class QuickCall final : public UnaryCall {
  private:
   void OnStart() override {
     method_.Serve(queue_);
-    Finish(method_.answer(request_));
+    Finish(method_.answer(context_, request_));
   }
 
   const QuickMethod& method_;

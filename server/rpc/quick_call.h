@@ -17,13 +17,16 @@ struct QuickMethod {
   void Serve(Queue& queue) const;
 
   UnaryCall::Requester requester;
-  std::function<absl::StatusOr<grpc::ByteBuffer>(grpc::ByteBuffer& request)> answer;
+  std::function<absl::StatusOr<grpc::ByteBuffer>(const grpc::ServerContext&,
+                                                 grpc::ByteBuffer& request)>
+      answer;
 };
 
 // Adapts a function from a Request to a StatusOr of some message.
 template <class Request, class Handler>
 auto Typed(Handler handler) {
-  return [handler](grpc::ByteBuffer& bytes) -> absl::StatusOr<grpc::ByteBuffer> {
+  return [handler](const grpc::ServerContext&,
+                   grpc::ByteBuffer& bytes) -> absl::StatusOr<grpc::ByteBuffer> {
     Request request;
     OPMUX_RETURN_IF_ERROR(ParseSmall(bytes, request));
     OPMUX_ASSIGN_OR_RETURN(const auto response, handler(request));

@@ -3,21 +3,20 @@
 #include <google/protobuf/stubs/logging.h>
 #include <grpc/support/log.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
-#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/resource_quota.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 #include <pthread.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <deque>
 #include <thread>
 
 #include "absl/strings/match.h"
-#include "absl/strings/str_join.h"
 #include "absl/synchronization/mutex.h"
 #include "kernels/core/status.h"
 #include "server/host/logging.h"
+#include "server/rpc/acceptor.h"
 #include "server/rpc/dispatch_service.h"
 #include "server/rpc/health.h"
 #include "server/rpc/memory_socket.h"
@@ -38,18 +37,26 @@ void RedirectLibraryLogs() {
       });
 }
 
+int Milliseconds(Duration time) { return static_cast<int>(time / std::chrono::milliseconds(1)); }
+
 void Configure(grpc::ServerBuilder& builder, const ServerOptions& options) {
   builder.SetMaxReceiveMessageSize(static_cast<int>(options.max_message));
   builder.SetMaxSendMessageSize(-1);  // BatchJob checks, with a better message.
-  // Otherwise a second daemon would share the port in silence.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  // A peer that never finishes its handshake takes up one of the connections.
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10'000);
+  if (options.max_connection_age) {
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS,
+                               Milliseconds(*options.max_connection_age));
+  }
+  // Reflection needs no token, and takes a thread for each call.
+  builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(16));
   // gRPC buffers every call that a connection opens, before the memory budget sees it.
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 256);
   // It also inflates a compressed message before it checks the size.
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
   // A client that has frozen or vanished is dropped, and its tensors and unsent replies freed.
-  const auto keepalive = static_cast<int>(options.keepalive / std::chrono::milliseconds(1));
+  const int keepalive = Milliseconds(options.keepalive);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, keepalive);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, keepalive);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
@@ -76,49 +83,45 @@ void ServeQueue(Queue& queue, Engine& engine) {
 
 class GrpcServer final : public Server {
  public:
-  GrpcServer(ServerOptions options, const Registry& registry, Engine& engine,
+  GrpcServer(ServerOptions options, Token token, const Registry& registry, Engine& engine,
              metrics::Counters& counters)
       : options_(std::move(options)),
+        token_(std::move(token)),
         engine_(engine),
-        dispatch_(DispatchService::Make(registry, {engine, counters, options_.max_message})) {}
+        counters_(counters),
+        dispatch_(DispatchService::Make(registry,
+                                        {engine, counters, log_, token_, options_.max_message})) {}
 
   absl::Status Start() {
-    for (const host::Address& address : options_.listen) OPMUX_RETURN_IF_ERROR(address.CheckFree());
     RedirectLibraryLogs();
     // Debian's Abseil has this debugging aid on, and each of gRPC's locks pays for it.
     absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     Configure(builder, options_);
-    std::vector<int> ports(options_.listen.size());
-    for (size_t i = 0; i < ports.size(); ++i) {
-      addresses_.push_back(options_.listen[i].ToString());
-      builder.AddListeningPort(addresses_[i], grpc::InsecureServerCredentials(), &ports[i]);
-    }
+    OPMUX_ASSIGN_OR_RETURN(std::vector<Acceptor::Listener> listeners, Listen(builder));
+    OPMUX_RETURN_IF_ERROR(StartMemorySocket());
     builder.RegisterService(&dispatch_->service());
     builder.RegisterService(&health_->service());
     for (int i = 0; i < options_.network_threads; ++i) {
       queues_.emplace_back().events = builder.AddCompletionQueue();
     }
-    // A socket file gets its mode from the umask; chmod would leave it open for a moment.
-    const mode_t old_mask = umask(~options_.socket_mode & 0777);
     server_ = builder.BuildAndStart();
-    const absl::Status sharing = StartMemorySocket();
-    umask(old_mask);
     if (server_ == nullptr) {
-      return absl::UnavailableError(absl::StrCat(
-          "cannot listen on ", absl::StrJoin(addresses_, ", "), "; --log_level=debug shows why"));
+      return absl::InternalError("gRPC did not start; --log_level=debug shows why");
     }
-    for (size_t i = 0; i < ports.size(); ++i) addresses_[i] = options_.listen[i].ToString(ports[i]);
     for (Queue& queue : queues_) {
       dispatch_->Serve(queue);
       health_->Serve(queue);
       threads_.emplace_back(ServeQueue, std::ref(queue), std::ref(engine_));
     }
-    return sharing;
+    acceptor_.emplace(std::move(listeners), options_.max_connections,
+                      counters_[metrics::Event::kConnectionRefused]);
+    return absl::OkStatus();
   }
 
   ~GrpcServer() override {
+    acceptor_.reset();
     if (server_ != nullptr) {
       // Time for clients to acknowledge the GOAWAY, so that no reply is lost to a reset.
       server_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(500));
@@ -129,6 +132,8 @@ class GrpcServer final : public Server {
   }
 
   const std::vector<std::string>& addresses() const override { return addresses_; }
+
+  int64_t connections() override { return acceptor_->connections(); }
 
   bool Drain(Time deadline) override {
     health_->StopServing();
@@ -142,12 +147,29 @@ class GrpcServer final : public Server {
   }
 
  private:
+  // A Unix socket has its permissions in place of TLS.
+  absl::StatusOr<std::vector<Acceptor::Listener>> Listen(grpc::ServerBuilder& builder) {
+    OPMUX_ASSIGN_OR_RETURN(const auto tls, LoadTls(options_.tls));
+    std::vector<Acceptor::Listener> listeners;
+    for (const host::Address& address : options_.listen) {
+      OPMUX_ASSIGN_OR_RETURN(auto listening, address.Listen(options_.socket_mode));
+      addresses_.push_back(address.ToString(listening.port));
+      doors_.push_back(builder.experimental().AddExternalConnectionAcceptor(
+          grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+          address.is_unix() ? grpc::InsecureServerCredentials() : tls));
+      for (Descriptor& socket : listening.sockets) {
+        listeners.push_back({std::move(socket), doors_.back().get()});
+      }
+    }
+    return listeners;
+  }
+
   absl::Status StartMemorySocket() {
-    if (!options_.memory_socket || server_ == nullptr) return absl::OkStatus();
-    auto started =
-        MemorySocket::Start(*options_.memory_socket, options_.sharing, engine_.regions());
-    if (!started.ok()) return WithContext(started.status(), "--memory_socket");
-    memory_socket_ = *std::move(started);
+    if (!options_.memory_socket) return absl::OkStatus();
+    auto listening = options_.memory_socket->Listen(options_.socket_mode);
+    if (!listening.ok()) return WithContext(listening.status(), "--memory_socket");
+    memory_socket_ =
+        MemorySocket::Start(std::move(listening->sockets[0]), options_.sharing, engine_.regions());
     return absl::OkStatus();
   }
 
@@ -162,11 +184,16 @@ class GrpcServer final : public Server {
   }
 
   const ServerOptions options_;
+  const Token token_;
   Engine& engine_;
+  metrics::Counters& counters_;
+  RequestLog log_{counters_, options_.slow_request};
   const std::unique_ptr<DispatchService> dispatch_;
   const std::unique_ptr<Health> health_ = Health::Make();
   std::deque<Queue> queues_;
   std::unique_ptr<grpc::Server> server_;
+  std::vector<std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor>> doors_;
+  std::optional<Acceptor> acceptor_;
   std::unique_ptr<MemorySocket> memory_socket_;
   std::vector<std::thread> threads_;
   std::vector<std::string> addresses_;
@@ -177,7 +204,8 @@ class GrpcServer final : public Server {
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options,
                                                       const Registry& registry, Engine& engine,
                                                       metrics::Counters& counters) {
-  auto server = std::make_unique<GrpcServer>(options, registry, engine, counters);
+  OPMUX_ASSIGN_OR_RETURN(Token token, Token::Load(options.token_file));
+  auto server = std::make_unique<GrpcServer>(options, std::move(token), registry, engine, counters);
   OPMUX_RETURN_IF_ERROR(server->Start());
   return server;
 }

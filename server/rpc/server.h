@@ -7,6 +7,7 @@
 
 #include "server/engine/engine.h"
 #include "server/host/address.h"
+#include "server/rpc/credentials.h"
 #include "server/rpc/mapping.h"
 
 namespace opmux::rpc {
@@ -16,6 +17,11 @@ struct ServerOptions {
   std::optional<host::Address> memory_socket;
   SharingLimits sharing;
   Duration keepalive = std::chrono::minutes(1);
+  std::optional<Duration> max_connection_age;
+  Duration slow_request = std::chrono::seconds(1);
+  TlsFiles tls;  // For the TCP listeners.
+  std::string token_file;
+  int64_t max_connections = 4096;
   int socket_mode = 0660;
   int64_t max_message = int64_t{256} << 20;
   int network_threads = 1;
@@ -33,6 +39,8 @@ class Server {
 
   // With the ports that were chosen.
   virtual const std::vector<std::string>& addresses() const = 0;
+
+  virtual int64_t connections() = 0;
 
   // Reports NOT_SERVING, ends streams, refuses new work, and returns whether all accepted work was
   // answered, and the answers sent, by the deadline. Then it removes its socket files.

@@ -33,7 +33,7 @@ class StreamMethod::StreamCall final : public Call {
         state.aborted =
             planned() != nullptr ? planned()->batch.Mutates() : Glance::At(Message()).mutates;
       }
-      Count(reply.status());
+      Count(reply.status(), outcome);
       call_->Write(reply);
     }
 
@@ -46,6 +46,9 @@ class StreamMethod::StreamCall final : public Call {
 
   void OnStart() override {
     method_.Serve(queue_);
+    auto caller = method_.daemon_.Admit(context_, metrics::Method::kExecuteStream);
+    if (!caller.ok()) return End(ToGrpc(caller.status()));
+    caller_ = *std::move(caller);
     state_ = method_.daemon_.engine.OpenStream();
     Read();
   }
@@ -72,7 +75,7 @@ class StreamMethod::StreamCall final : public Call {
     }
     state_->aborted = false;
     job_ = std::make_shared<StreamJob>(std::static_pointer_cast<StreamCall>(self()));
-    job_->Start(job_, request_, context_, queue_);
+    job_->Start(job_, caller_, request_, context_, queue_);
   }
 
   // On any thread.
@@ -98,6 +101,7 @@ class StreamMethod::StreamCall final : public Call {
 
   StreamMethod& method_;
   Wire wire_{&context_};
+  std::shared_ptr<metrics::Client> caller_;
   std::unique_ptr<StreamState> state_;
   std::shared_ptr<StreamJob> job_;  // From its request until its reply has been written.
   bool cancelled_ = false;

@@ -11,10 +11,6 @@ namespace {
 using namespace std::chrono_literals;
 using absl::StatusCode;
 
-bool MemoryReturns(const Daemon& daemon) {
-  return Eventually([&] { return CpuOf(daemon.client()).memory_used_bytes() == 0; });
-}
-
 TEST(Load, EachOfManyConcurrentCallsGetsItsOwnAnswerUnderEveryPreset) {
   for (const Arguments& flags :
        std::vector<Arguments>{{},
@@ -54,7 +50,7 @@ TEST(Load, ThousandsOfShortDeadlinesLeakNothing) {
                   testing::AnyOf(grpc::OK, grpc::DEADLINE_EXCEEDED, grpc::CANCELLED));
     }
   }
-  EXPECT_TRUE(MemoryReturns(daemon));
+  EXPECT_TRUE(ComesToRest(daemon.client()));
   daemon.Signal(SIGTERM);
   EXPECT_EQ(daemon.Wait(), 0);
   EXPECT_THAT(daemon.Output(), testing::HasSubstr("stopped"));
@@ -78,7 +74,7 @@ TEST(Load, TheQueuedWorkOfADeadClientNeverRuns) {
   EXPECT_TRUE(Eventually([&] { return CpuOf(daemon.client()).queued() == 0; }));
   EXPECT_TRUE(IsOk(daemon.client().Run("neg", {MakeScalar(1.0F)})));
   blocker.context.TryCancel();
-  EXPECT_TRUE(MemoryReturns(daemon));
+  EXPECT_TRUE(ComesToRest(daemon.client()));
   const v1::GetStatsResponse stats = daemon.client().GetStats().value();
   for (const auto& use : stats.ops()) {
     EXPECT_NE(use.op(), "sin");
@@ -99,7 +95,7 @@ TEST(Load, TenTimesTheBudgetIsAnsweredOrRefused) {
     answered += response.ok() ? 1 : 0;
   }
   EXPECT_GE(answered, 7);
-  EXPECT_TRUE(MemoryReturns(daemon));
+  EXPECT_TRUE(ComesToRest(daemon.client()));
 }
 
 TEST(Load, BatchesThatFitOneAtATimeAllWaitTheirTurn) {

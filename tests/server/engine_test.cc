@@ -59,13 +59,15 @@ class EngineTest : public testing::Test {
   JobPtr Submit(BatchBuilder builder, Caller caller = Caller::kWaiting,
                 Time deadline = Time::max()) {
     auto job = std::make_shared<TestJob>(std::move(builder));
+    job->client = engine_->clients().Named(client_);
+    job->size = size_;
     job->cancellation().set_deadline(deadline);
     engine_->Submit(job, caller);
     return job;
   }
 
-  JobPtr OccupyWorker() {
-    JobPtr job = Submit(One("gate", 0, kLarge));
+  JobPtr OccupyWorker(int priority = 0) {
+    JobPtr job = Submit(One("gate", 0, kLarge, priority));
     entered_.acquire();
     return job;
   }
@@ -78,6 +80,8 @@ class EngineTest : public testing::Test {
   std::counting_semaphore<> entered_{0};
   std::counting_semaphore<> gate_{0};
   std::vector<float> noted_;
+  std::string client_;  // Of the next jobs.
+  int64_t size_ = 100;
   std::optional<Engine> engine_;
 };
 
@@ -138,7 +142,7 @@ TEST_F(EngineTest, OneMoreThanAGroupHoldsIsAnsweredByTheWindowEvenWhileAllWorker
 
 TEST_F(EngineTest, HigherPriorityRunsFirstAndCheapUrgentWorkDoesNotQueue) {
   Start({.batching = {.enabled = false}});
-  const JobPtr busy = OccupyWorker();
+  const JobPtr busy = OccupyWorker(100);
   const JobPtr low = Submit(One("note", 1, kLarge, -100));
   const JobPtr middle = Submit(One("note", 2, kLarge, 0));
   const JobPtr high = Submit(One("note", 3, kLarge, 50));
@@ -205,26 +209,77 @@ TEST_F(EngineTest, WorkWaitsForMemoryWithoutStallingWhatFits) {
 TEST_F(EngineTest, ALargeMessageIsDecodedOnAWorker) {
   Start({});
   const JobPtr busy = OccupyWorker();
-  const auto job = std::make_shared<TestJob>(One("neg", 1));
-  job->size = 1 << 20;
-  engine_->Submit(job);
-  EXPECT_EQ(counters_[Event::kOpLookup].total(), 1);
-  gate_.release();
+  size_ = 1 << 20;
+  const JobPtr job = Submit(One("neg", 1, 1, /*priority=*/1));
   EXPECT_EQ(job->value(), -1);
+  EXPECT_NE(job->decoder, std::this_thread::get_id());
+  gate_.release();
 }
 
 TEST_F(EngineTest, ALargeMessageThatIsCancelledGivesUpItsPlaceAtOnce) {
   Start({.max_queued = 1});
   const JobPtr busy = OccupyWorker();
+  const JobPtr spare = OccupyWorker(1);
+  size_ = 1 << 20;
   for (int i = 0; i < 3; ++i) {
-    const auto job = std::make_shared<TestJob>(One("neg", 1));
-    job->size = 1 << 20;
-    engine_->Submit(job);
+    const JobPtr job = Submit(One("neg", 1));
     EXPECT_EQ(engine_->ReadGauges().devices[0].queued, 1);
     engine_->Cancel(*job);
     EXPECT_TRUE(job->answered() && Fails(job->outcome(), StatusCode::kCancelled));
   }
+  gate_.release(2);
+}
+
+TEST_F(EngineTest, UrgentWorkAndAnotherClientsBriefWorkDoNotWaitForARunningBatch) {
+  Start({});
+  const JobPtr busy = OccupyWorker();
+  const JobPtr own = Submit(One("note", 1, kLarge / 8));
+  EXPECT_EQ(Submit(One("note", 2, 4 * kLarge, /*priority=*/1))->value(), 2);
+  client_ = "other";
+  EXPECT_EQ(Submit(One("note", 3, kLarge / 8))->value(), 3);
+  EXPECT_FALSE(own->answered());
   gate_.release();
+  EXPECT_EQ(own->value(), 1);
+}
+
+TEST_F(EngineTest, AFloodGivesUpPlacesToOtherClientsAndToUrgentWork) {
+  Start({.max_queued = 6});
+  const JobPtr busy = OccupyWorker(100);
+  const auto submit = [this](const char* client, int count, int priority = 0) {
+    client_ = client;
+    std::vector<JobPtr> jobs;
+    while (count-- > 0) jobs.push_back(Submit(One("note", 1, kLarge, priority)));
+    return jobs;
+  };
+  const auto waiting = [](const std::vector<JobPtr>& jobs) {
+    return std::ranges::count(jobs, false, &TestJob::answered);
+  };
+  const auto flood = submit("flood", 10);
+  EXPECT_EQ(waiting(flood), 6);
+  const auto other = submit("other", 10);
+  EXPECT_EQ(waiting(flood), 3);
+  EXPECT_EQ(waiting(other), 3);
+  EXPECT_TRUE(Fails(flood[5]->outcome(), StatusCode::kUnavailable, "nothing ran"));
+  EXPECT_EQ(waiting(submit("low", 1, -1)), 0);
+  EXPECT_EQ(waiting(submit("flood", 1, 1)), 1);
+  EXPECT_EQ(counters_[Event::kDisplaced].total(), 4);
+  gate_.release();
+}
+
+TEST_F(EngineTest, AFloodGivesUpMemoryToAnotherClient) {
+  Start({.memory_budget = 32 << 20});
+  JobPtr busy = OccupyWorker(100);
+  client_ = "flood";
+  size_ = 32 << 10;
+  while (!Submit(One("note", 1, kLarge / 4))->answered()) continue;
+  EXPECT_GT(engine_->clients().Named("flood")->held_bytes, 24 << 20);
+  client_ = "other";
+  const JobPtr other = Submit(One("note", 2, 2 * kLarge));
+  EXPECT_FALSE(other->answered());
+  EXPECT_LT(engine_->clients().Named("flood")->held_bytes, 24 << 20);
+  busy.reset();
+  gate_.release();
+  EXPECT_EQ(other->value(), 2);
 }
 
 TEST_F(EngineTest, DrainingAnswersAcceptedWorkAndRefusesTheRest) {

@@ -1,6 +1,6 @@
 // The engine's decisions that take the time as an argument: batching, queue order and prediction.
 #include "server/engine/batcher.h"
-#include "server/engine/job.h"
+#include "server/engine/fair_queue.h"
 #include "tests/support/expect.h"
 
 namespace opmux::test {
@@ -91,6 +91,50 @@ TEST(Rank, PriorityThenCostThenArrivalWithAgeing) {
   EXPECT_EQ(Rank::Of(kStart, 5000, 0, 1), Rank::Of(kStart, 100, 0, 1));
   EXPECT_GT(Rank::Of(kStart, -100, 0, 1), Rank::Of(kStart + 20s - 1ns, 100, 0, 2));
   EXPECT_LT(Rank::Of(kStart, -100, 0, 1), Rank::Of(kStart + 20s, 100, 0, 2));
+}
+
+TEST(FairQueue, ClientsTakeTurnsHoweverLongOneHasFlooded) {
+  const std::array<metrics::Client, 2> clients = {{{"flood"}, {"other"}}};
+  FairQueue queue;
+  uint64_t sequence = 0;
+  const auto push = [&](int client, Time now, int priority = 0) {
+    queue.Push({.jobs = {nullptr},
+                .client = &clients[client],
+                .priority = priority,
+                .rank = Rank::Of(now, priority, 0, ++sequence)});
+  };
+  for (int i = 0; i < 100; ++i) push(0, kStart);
+  Time now = kStart + 1h;
+  queue.Take(queue.front(), now);
+  for (int i = 0; i < 3; ++i) push(1, now + 1ms);
+  push(0, now + 2ms, /*priority=*/1);
+  std::string order;
+  for (int i = 0; i < 9; ++i) {
+    const Task task = queue.Take(queue.front(), now += 10ms);
+    order += task.priority > 0 ? '!' : task.client->name[0];
+  }
+  EXPECT_EQ(order, "!fofofoff");
+  EXPECT_EQ(queue.jobs(), 94);
+}
+
+TEST(Clients, AreBoundedAndKeepTheBusyAndTheHeavy) {
+  metrics::Clients clients;
+  const auto busy = clients.Named("busy\n");
+  busy->held_bytes = 5;
+  clients.Named("heavy")->nanoseconds.Add(2s);
+  clients.Named("heavy")->requests.Add();
+  const std::weak_ptr<metrics::Client> idle = clients.Named("idle");
+  for (size_t i = 0; i < 3 * metrics::Clients::kRemembered; ++i) {
+    const auto passing = clients.Named(std::to_string(i));
+    passing->requests.Add();
+    passing->nanoseconds.Add(1ms);
+  }
+  EXPECT_TRUE(idle.expired());
+  const std::vector<metrics::Gauges::Client> heaviest = clients.Heaviest();
+  ASSERT_EQ(heaviest.size(), 12);
+  EXPECT_EQ(heaviest[0].name, "heavy");
+  EXPECT_EQ(heaviest[0].seconds, 2);
+  EXPECT_EQ(heaviest[8].name, "busy?");
 }
 
 TEST(CostModel, MovesThreeTenthsTowardsEachMeasurementAndScalesWithSize) {

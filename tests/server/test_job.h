@@ -2,6 +2,7 @@
 #pragma once
 
 #include <future>
+#include <thread>
 
 #include "server/engine/job.h"
 #include "tests/support/batch_builder.h"
@@ -18,12 +19,14 @@ class TestJob final : public Job {
   uint32_t group_size() const { return outcome().value().steps.at(0).group_size; }
 
   int64_t size = 100;
+  std::thread::id decoder;
   StreamState* state = nullptr;  // The stream that it belongs to.
 
  private:
   int64_t wire_bytes() const override { return size; }
   absl::Status Decode(const Payload& /*payload*/, const Regions& /*regions*/, Batch& batch,
-                      Reservation& /*memory*/) override {
+                      Hold /*hold*/) override {
+    decoder = std::this_thread::get_id();
     batch = builder_.batch;
     return absl::OkStatus();
   }

@@ -20,13 +20,11 @@
 #include "absl/status/statusor.h"
 #include "opmux/builder.h"
 #include "opmux/request.h"
+#include "opmux/settings.h"
 #include "opmux/shared_memory.h"
 #include "opmux/stream.h"
 
 namespace opmux {
-
-// OPMUX_ADDRESS, or else "127.0.0.1:7470".
-std::string DefaultAddress();
 
 struct CallOptions {
   std::optional<std::chrono::nanoseconds> timeout;
@@ -35,13 +33,13 @@ struct CallOptions {
 // A batch that is serialised once, for a loop whose tensors are in shared memory.
 class PreparedBatch {
  public:
-  explicit PreparedBatch(const v1::ExecuteBatchRequest& request)
-      : bytes_(request.SerializeAsString()) {}
+  explicit PreparedBatch(const v1::ExecuteBatchRequest& request);
 
  private:
   friend class Client;
 
   grpc::Slice bytes_;
+  bool writes_shared_;
 };
 
 // What a batch came to. An error means that it failed as a whole.
@@ -52,6 +50,9 @@ class Client {
  public:
   // "host:port" or "unix:path".
   explicit Client(const std::string& address = DefaultAddress());
+
+  // If a file cannot be read, each call fails and says so.
+  explicit Client(const ClientSettings& settings);
 
   // An error means that the batch failed as a whole. Each result has a status too: see TensorOf.
   absl::StatusOr<v1::ExecuteBatchResponse> Execute(const v1::ExecuteBatchRequest& request,
@@ -96,7 +97,7 @@ class Client {
   // OK while the daemon accepts work.
   absl::Status CheckHealth(const CallOptions& options = {}) const;
 
-  // For the generated stubs.
+  // For the generated stubs. It does not add the token or the name.
   const std::shared_ptr<grpc::Channel>& channel() const;
 
  private:

@@ -1,0 +1,58 @@
+#include "server/metrics/clients.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+
+namespace opmux::metrics {
+
+std::shared_ptr<Client> Clients::Named(absl::string_view name) {
+  name = name.substr(0, 64);
+  const std::lock_guard lock(mutex_);
+  if (const auto found = clients_.find(name); found != clients_.end()) return found->second;
+  if (clients_.size() >= limit_) ForgetIdle();
+  std::string shown(name);
+  std::ranges::replace_if(shown, std::not_fn(absl::ascii_isprint), '?');
+  return clients_[name] = std::shared_ptr<Client>(new Client{std::move(shown)});
+}
+
+void Clients::ForgetIdle() {
+  std::vector<std::pair<uint64_t, std::string>> idle;
+  for (const auto& [name, client] : clients_) {
+    if (client.use_count() == 1) idle.emplace_back(client->nanoseconds.recent(), name);
+  }
+  std::ranges::sort(idle, std::greater());
+  for (size_t i = kRemembered / 4; i < idle.size(); ++i) clients_.erase(idle[i].second);
+  limit_ = std::max(kRemembered, 2 * clients_.size());
+}
+
+std::vector<Gauges::Client> Clients::Heaviest() const {
+  constexpr size_t kByTime = 8;
+  constexpr size_t kByMemory = 4;
+  std::vector<Gauges::Client> uses;
+  {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [name, client] : clients_) {
+      if (client->requests.recent() == 0 && client->held_bytes == 0) continue;
+      uses.push_back({client->name, client->requests.recent(),
+                      static_cast<double>(client->nanoseconds.recent()) * 1e-9,
+                      client->held_bytes});
+    }
+  }
+  std::ranges::sort(uses, std::greater(), &Gauges::Client::seconds);
+  if (uses.size() <= kByTime + kByMemory) return uses;
+  std::ranges::stable_sort(uses.begin() + kByTime, uses.end(), std::greater(),
+                           &Gauges::Client::held_bytes);
+  uses.resize(kByTime + kByMemory);
+  return uses;
+}
+
+void Clients::Reset() {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [name, client] : clients_) {
+    client->requests.Reset();
+    client->nanoseconds.Reset();
+  }
+}
+
+}  // namespace opmux::metrics

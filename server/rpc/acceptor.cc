@@ -1,0 +1,85 @@
+#include "server/rpc/acceptor.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <pthread.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+namespace opmux::rpc {
+namespace {
+
+ino_t InodeOfSocket(int descriptor) {
+  struct stat file = {};
+  return fstat(descriptor, &file) == 0 && S_ISSOCK(file.st_mode) ? file.st_ino : 0;
+}
+
+}  // namespace
+
+Acceptor::Acceptor(std::vector<Listener> listeners, int64_t max_connections,
+                   metrics::Counter& refused)
+    : listeners_(std::move(listeners)),
+      max_connections_(max_connections),
+      refused_(refused),
+      thread_([this] { Serve(); }) {}
+
+Acceptor::~Acceptor() {
+  eventfd_write(stop_.get(), 1);
+  thread_.join();
+}
+
+void Acceptor::Serve() {
+  pthread_setname_np(pthread_self(), "opmux-accept");
+  std::vector<pollfd> polled = {{stop_.get(), POLLIN}};
+  for (const Listener& listener : listeners_) polled.push_back({listener.socket.get(), POLLIN});
+  while (true) {
+    poll(polled.data(), polled.size(), -1);
+    if (polled[0].revents != 0) return;
+    for (size_t i = 1; i < polled.size(); ++i) {
+      constexpr int kPauseMilliseconds = 50;
+      if (polled[i].revents != 0 && !Accept(listeners_[i - 1])) {
+        poll(polled.data(), 1, kPauseMilliseconds);
+      }
+    }
+  }
+}
+
+// False when the system refuses, which is worth a pause.
+bool Acceptor::Accept(const Listener& listener) {
+  host::Descriptor connection(
+      accept4(listener.socket.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+  if (connection.get() < 0) return errno == EAGAIN || errno == ECONNABORTED;
+  if (!Admit(connection.get())) {
+    refused_.Add();
+    return true;
+  }
+  const int on = 1;
+  setsockopt(connection.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);  // Unix sockets lack it.
+  grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters handed;
+  handed.listener_fd = listener.socket.get();
+  handed.fd = connection.Release();
+  listener.server->HandleNewConnection(&handed);
+  return true;
+}
+
+bool Acceptor::Admit(int connection) {
+  const std::lock_guard lock(mutex_);
+  if (std::ssize(inodes_) >= max_connections_) ForgetClosed();
+  if (std::ssize(inodes_) >= max_connections_) return false;
+  inodes_[connection] = InodeOfSocket(connection);
+  return true;
+}
+
+void Acceptor::ForgetClosed() {
+  absl::erase_if(inodes_,
+                 [](const auto& each) { return InodeOfSocket(each.first) != each.second; });
+}
+
+int64_t Acceptor::connections() {
+  const std::lock_guard lock(mutex_);
+  ForgetClosed();
+  return std::ssize(inodes_);
+}
+
+}  // namespace opmux::rpc

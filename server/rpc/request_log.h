@@ -1,0 +1,41 @@
+// Counts each call that ends, and logs the slow and the failed ones at a bounded rate. Thread-safe.
+#pragma once
+
+#include <mutex>
+
+#include "server/metrics/clients.h"
+
+namespace opmux::rpc {
+
+struct EndedCall {
+  metrics::Method method;
+  const metrics::Client& client;
+  const absl::Status& status;
+  const absl::Status& result;  // The first that failed in a batch that was answered.
+  Duration time = {};
+};
+
+class RequestLog {
+ public:
+  // Of each kind, so that a flood of refusals hides no slow call.
+  static constexpr int kLinesPerSecond = 5;
+
+  RequestLog(metrics::Counters& counters, Duration slow) : counters_(counters), slow_(slow) {}
+
+  void Record(const EndedCall& call);
+
+ private:
+  struct Allowance {
+    Time second;
+    int lines = 0;
+    int64_t skipped = 0;
+  };
+
+  metrics::Counters& counters_;
+  const Duration slow_;
+
+  std::mutex mutex_;
+  std::array<Allowance, 2> allowances_;  // For slow calls, and failed ones. Guarded by mutex_.
+};
+
+}  // namespace opmux::rpc

@@ -1,0 +1,38 @@
+// The fuzzers' targets for a few seconds, without libFuzzer.
+#include <gtest/gtest.h>
+
+#include "tests/fuzz/targets.h"
+
+namespace opmux::test {
+namespace {
+
+std::string WithAByteChanged(std::string bytes, Draw& draw) {
+  bytes[draw() % bytes.size()] = static_cast<char>(draw());
+  return bytes;
+}
+
+TEST(Fuzz, Requests) {
+  Draw draw(1);
+  int results = 0;
+  for (int lineage = 0; lineage < 1500; ++lineage) {
+    std::string request;
+    for (int step = 0; step < 8; ++step) {
+      request = MutateRequest(request, draw);
+      results += TryRequest(request) + TryRequest(WithAByteChanged(request, draw));
+    }
+  }
+  EXPECT_GT(results, 5000);
+}
+
+TEST(Fuzz, NpyFiles) {
+  Draw draw(1);
+  for (int i = 0; i < 20000; ++i) {
+    const std::string file = SoundNpy(draw);
+    ASSERT_TRUE(TryNpy(file));
+    TryNpy(WithAByteChanged(file, draw));
+    ASSERT_FALSE(TryNpy(file.substr(0, draw() % file.size())));
+  }
+}
+
+}  // namespace
+}  // namespace opmux::test

@@ -1,0 +1,23 @@
+// What is fuzzed, by libFuzzer for long and by a seeded test briefly. A finding ends the process.
+#pragma once
+
+#include <random>
+#include <string>
+
+namespace opmux::test {
+
+using Draw = std::mt19937;
+
+// Runs an ExecuteStreamRequest through the wire reader, the planner and the kernels. Gives how many
+// results succeeded.
+int TryRequest(const std::string& bytes);
+
+// Changes one thing in it, with an eye to what ops take, so that most requests get to run.
+std::string MutateRequest(const std::string& bytes, Draw& draw);
+
+// Whether the bytes were read.
+bool TryNpy(const std::string& bytes);
+
+std::string SoundNpy(Draw& draw);
+
+}  // namespace opmux::test
