@@ -31,11 +31,12 @@ FROM ${BASE_IMAGE} AS runtime
 RUN groupadd --gid 7470 opmux \
  && useradd --uid 7470 --gid opmux --home-dir /nonexistent --shell /usr/sbin/nologin opmux \
  && install -d -o opmux -g opmux /run/opmux
-RUN --mount=type=bind,from=build,source=/out,target=/mnt \
-    apt-get update \
- && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends /mnt/opmux_*.deb \
+# Copied, though it costs 2 MB: buildah's cache ignores what a mount holds, and keeps an old daemon.
+COPY --from=build /out/*.deb /tmp/
+RUN apt-get update \
+ && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends /tmp/opmux_*.deb \
  && apt-get clean \
- && rm -r /var/lib/apt/lists/*
+ && rm -r /tmp/opmux_*.deb /var/lib/apt/lists/*
 # Calls over TCP need credentials, which an image cannot bring, so they are off until asked for.
 # OPMUX_ADDRESS is for the health check: the Unix socket needs no certificate.
 ENV OPMUX_LISTEN=unix:/run/opmux/grpc.sock \
