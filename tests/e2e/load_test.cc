@@ -67,8 +67,9 @@ TEST(Load, TheQueuedWorkOfADeadClientNeverRuns) {
   late.Start(sine, {10ms});
   EXPECT_FALSE(late.Finish().front().status.ok());
   {
+    // At the same priority, another client's brief work would run at once.
     Process doomed({Built("opmux"), "--address", daemon.address(), "run", "expand", "1", "-a",
-                    "shape=9000000", "-o", "/dev/null"});
+                    "shape=9000000", "--priority=-1", "-o", "/dev/null"});
     ASSERT_TRUE(Eventually([&] { return CpuOf(daemon.client()).queued() == 1; }));
   }
   EXPECT_TRUE(Eventually([&] { return CpuOf(daemon.client()).queued() == 0; }));

@@ -1,4 +1,5 @@
 // The fuzzers' targets for a few seconds, without libFuzzer.
+#include <google/protobuf/stubs/logging.h>
 #include <gtest/gtest.h>
 
 #include "tests/fuzz/targets.h"
@@ -12,6 +13,7 @@ std::string WithAByteChanged(std::string bytes, Draw& draw) {
 }
 
 TEST(Fuzz, Requests) {
+  const google::protobuf::LogSilencer silencer;  // It complains of each name that is not UTF-8.
   Draw draw(1);
   int results = 0;
   for (int lineage = 0; lineage < 1500; ++lineage) {

@@ -28,7 +28,10 @@ class EngineTest : public testing::Test {
       gate_.acquire();
       return x;
     });
-    Add("note", [this](float x, RunContext&) { return noted_.emplace_back(x); });
+    Add("note", [this](float x, RunContext&) {
+      const std::lock_guard lock(noting_);
+      return noted_.emplace_back(x);
+    });
     Add("throw", [](float, RunContext&) -> float { throw std::runtime_error("boom"); });
     Add("endless", [this](float x, RunContext& context) {
       entered_.release();
@@ -79,6 +82,7 @@ class EngineTest : public testing::Test {
   metrics::Counters counters_;
   std::counting_semaphore<> entered_{0};
   std::counting_semaphore<> gate_{0};
+  std::mutex noting_;
   std::vector<float> noted_;
   std::string client_;  // Of the next jobs.
   int64_t size_ = 100;
