@@ -14,7 +14,8 @@ opmux_library(opmux_ops
 # Each includes itself once for each instruction set.
 set(simd_sources
   cpu/simd/activation_loops.cc cpu/simd/arithmetic_loops.cc cpu/simd/convert_loops.cc
-  cpu/simd/fold_loops.cc cpu/simd/math_loops.cc cpu/simd/move_loops.cc cpu/simd/row_loops.cc)
+  cpu/simd/fold_loops.cc cpu/simd/math_loops.cc cpu/simd/move_loops.cc cpu/simd/product_loops.cc
+  cpu/simd/row_loops.cc)
 set_source_files_properties(${simd_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 opmux_library(opmux_cpu
@@ -26,7 +27,7 @@ opmux_library(opmux_cpu
           cpu/scratch.cc cpu/shape_kernels.cc cpu/tape.cc cpu/tape_runner.cc cpu/target.cc
           cpu/thread_pool.cc cpu/tile_context.cc cpu/topk_kernel.cc
   PUBLIC opmux_core
-  PRIVATE hwy::hwy PkgConfig::SLEEF TBB::tbb ${DNNL_LIBRARY} OpenMP::OpenMP_CXX ${BLIS_LIBRARY})
+  PRIVATE hwy::hwy PkgConfig::SLEEF ${DNNL_LIBRARY} OpenMP::OpenMP_CXX ${BLIS_LIBRARY})
 target_include_directories(opmux_cpu SYSTEM PRIVATE ${BLIS_INCLUDE_DIR})
 # Leaves Highway the four targets of cpu/target.h, with its one-lane target as the fallback.
 target_compile_definitions(opmux_cpu PRIVATE HWY_DISABLED_TARGETS=HWY_SSSE3 HWY_BROKEN_EMU128=1)

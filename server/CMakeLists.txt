@@ -27,7 +27,7 @@ opmux_library(opmux_rpc
           rpc/decode.cc rpc/describe.cc rpc/dispatch_service.cc
           rpc/encode.cc rpc/execute_call.cc rpc/health.cc rpc/mapping.cc rpc/memory_socket.cc
           rpc/ops_dir.cc rpc/quick_call.cc rpc/request_log.cc rpc/server.cc
-          rpc/stream_call.cc rpc/wire_scan.cc
+          rpc/split_cache.cc rpc/stream_call.cc rpc/wire_scan.cc
           rpc/wire_split.cc
   PUBLIC opmux_engine opmux_host opmux_proto
   PRIVATE opmux_message_file absl::synchronization gRPC::grpc++_reflection OpenSSL::SSL)

@@ -70,7 +70,7 @@ absl::StatusOr<Hardware> Hardware::Start(const DeviceOptions& options, int threa
   if (!target.ok()) return WithContext(target.status(), "--cpu_target");
   const std::vector<OpDef> ops = BuiltinOps();
   OPMUX_RETURN_IF_ERROR(registry.Register(ops, cpu::CpuKernels(*target, ops)));
-  Hardware hardware = {cpu::MakeCpuDevice(*target, cpu::MakeThreadPool(threads))};
+  Hardware hardware = {cpu::MakeCpuDevice(*target, threads)};
 
   for (const Backend backend : {Backend::kCuda, Backend::kOpenCl}) {
     const bool named = std::ranges::count(kinds, Name(backend)) > 0;

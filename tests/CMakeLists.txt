@@ -24,7 +24,7 @@ opmux_test(kernel_tests
   SOURCES kernels/core_test.cc kernels/elementwise_test.cc
           kernels/known_faults_test.cc kernels/network_test.cc kernels/op_rules_test.cc
           kernels/plugin_test.cc
-          kernels/reduction_test.cc kernels/shape_test.cc
+          kernels/reduction_test.cc kernels/shape_test.cc kernels/thread_pool_test.cc
   LIBRARIES opmux_plugin opmux_test_fixtures)
 
 opmux_test(server_tests

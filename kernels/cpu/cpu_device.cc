@@ -36,8 +36,7 @@ Strategy StrategyOf(Backend backend, bool split, bool table) {
 
 class CpuDevice final : public HostDevice {
  public:
-  CpuDevice(Target target, std::unique_ptr<ThreadPool> pool)
-      : target_(target), pool_(std::move(pool)), meter_(Clock::now()) {}
+  CpuDevice(Target target, int threads) : target_(target), pool_(threads), meter_(Clock::now()) {}
 
   DeviceKind kind() const override { return DeviceKind::kCpu; }
   const std::string& name() const override { return name_; }
@@ -45,7 +44,7 @@ class CpuDevice final : public HostDevice {
     return absl::StrCat(Name(target_), ", ", threads(), threads() == 1 ? " thread" : " threads");
   }
   bool healthy() const override { return true; }
-  int threads() const override { return pool_->threads(); }
+  int threads() const override { return pool_.threads(); }
   double Utilization(Time now) const override {
     return std::min(meter_.Load(now) / threads(), 1.0);
   }
@@ -77,7 +76,7 @@ class CpuDevice final : public HostDevice {
 
   void Run(Launch& launch) override {
     const Time start = Clock::now();
-    ThreadPool* pool = launch.parallel ? pool_.get() : nullptr;
+    ThreadPool* pool = launch.parallel ? &pool_ : nullptr;
     const bool alone = launch.members.size() == 1;
     TileContext context(pool, alone ? launch.members[0].cancellation : nullptr, meter_);
     if (alone) {
@@ -111,14 +110,14 @@ class CpuDevice final : public HostDevice {
 
   const std::string name_ = "cpu";
   Target target_;
-  std::unique_ptr<ThreadPool> pool_;
+  ThreadPool pool_;
   UtilizationMeter meter_;
 };
 
 }  // namespace
 
-std::unique_ptr<HostDevice> MakeCpuDevice(Target target, std::unique_ptr<ThreadPool> pool) {
-  return std::make_unique<CpuDevice>(target, std::move(pool));
+std::unique_ptr<HostDevice> MakeCpuDevice(Target target, int threads) {
+  return std::make_unique<CpuDevice>(target, threads);
 }
 
 }  // namespace opmux::cpu

@@ -69,7 +69,8 @@ class Folder {
         int64_t count = 0;
         for (int64_t at = begin; at < end; at += leaf_, ++count) {
           const int64_t length = std::min(leaf_, end - at);
-          loops_.rows(&leaves[count * width_], Terms(runner, row + at, length), 1, length);
+          runner.EvaluateAndPrefetch(row + at, length);
+          loops_.rows(&leaves[count * width_], runner.output(0), 1, length);
         }
         loops_.rows(out + item * width_, leaves.data(), 1, count);
       }

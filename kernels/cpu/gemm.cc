@@ -27,27 +27,65 @@ void Sgemm(int64_t m, int64_t n, int64_t k, const Matrix& a, const Matrix& b, st
   }
 }
 
-// At the size of a tile oneDNN reads b where it lies. Rows a multiple of 1 KiB apart then fall in
-// the same cache sets and halve its speed, so such a b is copied to compact panels.
-void SgemmInPanels(int64_t m, int64_t n, int64_t k, const Matrix& a, const Matrix& b, std::byte* c,
-                   int64_t c_stride, bool accumulate) {
-  constexpr int64_t kDepth = 256;
-  constexpr int64_t kWidth = 64;
-  constexpr int64_t kSize = sizeof(float);
-  const int64_t stride = (b.transposed ? kDepth : kWidth) + 16;
-  const int64_t bytes = (kDepth + 16) * (kWidth + 16) * kSize;
-  std::byte* panel = Scratch::OfThread(bytes).Take(bytes);
-  for (int64_t inner = 0; inner < k; inner += kDepth) {
-    const int64_t depth = std::min(kDepth, k - inner);
-    for (int64_t column = 0; column < n; column += kWidth) {
-      const int64_t width = std::min(kWidth, n - column);
-      const std::byte* from = b.At(inner, column, kSize).data;
-      for (int64_t row = 0; row < (b.transposed ? width : depth); ++row) {
-        std::memcpy(panel + row * stride * kSize, from + row * b.stride * kSize,
-                    (b.transposed ? depth : width) * kSize);
+const float* Floats(const Matrix& matrix, int64_t row, int64_t column) {
+  return reinterpret_cast<const float*>(matrix.At(row, column, sizeof(float)).data);
+}
+
+// From the element (inner, column) of b on.
+void PackStrips(const Loops& loops, const Matrix& b, int64_t inner, int64_t column,
+                const Panel& panel, float* strips) {
+  const int64_t whole = panel.columns / kStripWidth * kStripWidth;
+  if (whole < panel.columns)
+    std::fill_n(strips + whole * panel.depth, kStripWidth * panel.depth, 0);
+  const float* from = Floats(b, inner, column);
+  for (int64_t first = 0; b.transposed && first < panel.columns; first += kStripWidth) {
+    loops.transpose[2](strips + first * panel.depth, kStripWidth, from + first * b.stride, b.stride,
+                       std::min(kStripWidth, panel.columns - first), panel.depth);
+  }
+  for (int64_t i = 0; !b.transposed && i < panel.depth; ++i, from += b.stride) {
+    float* to = strips + i * kStripWidth;
+    for (int64_t first = 0; first < whole; first += kStripWidth) {
+      __builtin_prefetch(from + 4 * b.stride + first);
+      std::memcpy(to + first * panel.depth, from + first, kStripWidth * sizeof(float));
+    }
+    std::copy(from + whole, from + panel.columns, to + whole * panel.depth);
+  }
+}
+
+// A panel of b stays in the L2 cache while a passes by, a few rows at a time and where it lies.
+void SgemmInPanels(const Loops& loops, int64_t m, int64_t n, int64_t k, const Matrix& a,
+                   const Matrix& b, const float* bias, float* c, int64_t c_stride) {
+  constexpr int64_t kSide = 256;
+  constexpr int64_t kTransposedRows = 48;
+  Scratch scratch = Scratch::OfThread((kSide + kTransposedRows) * kSide * sizeof(float));
+  auto* strips = reinterpret_cast<float*>(scratch.Take(kSide * kSide * sizeof(float)));
+  auto* rows_of_a = reinterpret_cast<float*>(scratch.Take(0));
+  const int64_t depth = std::min(kSide, RoundUp(CeilDiv(k, CeilDiv(k, kSide)), 16));
+  // With few rows, as in inference, reading the weights takes as long as multiplying them. Narrow
+  // panels let the two overlap.
+  const bool overlap = m <= 96 && b.transposed && b.stride == k && k <= 4096;
+  const int64_t width = overlap ? 64 : kSide;
+  Panel panel = {
+      .a_stride = a.transposed ? kSide : a.stride, .strips = strips, .c_stride = c_stride};
+  for (int64_t column = 0; column < n; column += width) {
+    panel.columns = std::min(width, n - column);
+    // After the last panel comes the first of the next tile, and a prefetch cannot fault.
+    if (overlap) panel.ahead = absl::MakeSpan(Floats(b, 0, column + panel.columns), width * k);
+    for (int64_t inner = 0; inner < k; inner += depth) {
+      panel.depth = std::min(depth, k - inner);
+      PackStrips(loops, b, inner, column, panel, strips);
+      for (int64_t row = 0; row < m; row += panel.rows) {
+        panel.rows = a.transposed ? std::min(kTransposedRows, m - row) : m;
+        panel.a = Floats(a, row, inner);
+        if (a.transposed) {
+          loops.transpose[2](rows_of_a, kSide, panel.a, a.stride, panel.depth, panel.rows);
+          panel.a = rows_of_a;
+        }
+        panel.c = c + row * c_stride + column;
+        panel.addend = inner > 0 ? panel.c : bias != nullptr ? bias + column : nullptr;
+        panel.addend_stride = inner > 0 ? c_stride : 0;
+        loops.multiply(panel);
       }
-      Sgemm(m, width, depth, a.At(0, inner, kSize), {panel, stride, b.transposed},
-            c + column * kSize, c_stride, accumulate || inner > 0);
     }
   }
 }
@@ -79,12 +117,21 @@ void SgemmInPieces(int64_t m, int64_t n, int64_t k, Matrix a, Matrix b, std::byt
 
 }  // namespace
 
-void Gemm(Dtype dtype, int64_t m, int64_t n, int64_t k, const Matrix& a, const Matrix& b,
-          std::byte* c, int64_t c_stride, bool accumulate) {
+void Gemm(const Loops& loops, Dtype dtype, int64_t m, int64_t n, int64_t k, const Matrix& a,
+          const Matrix& b, const std::byte* bias, std::byte* c, int64_t c_stride) {
+  if (dtype == Dtype::kF32 && loops.multiply != nullptr && m >= 12 && n >= 8 && k > 0) {
+    return SgemmInPanels(loops, m, n, k, a, b, reinterpret_cast<const float*>(bias),
+                         reinterpret_cast<float*>(c), c_stride);
+  }
+  const bool accumulate = bias != nullptr;
+  for (int64_t row = 0; row < m && (accumulate || k == 0); ++row) {
+    std::byte* to = c + row * c_stride * SizeOf(dtype);
+    accumulate ? std::memcpy(to, bias, n * SizeOf(dtype)) : std::memset(to, 0, n * SizeOf(dtype));
+  }
+  if (k == 0) return;  // oneDNN would write nothing.
   if (dtype == Dtype::kF32) {
     if (m == 1 || n == 1) return SgemmInPieces(m, n, k, a, b, c, c_stride, accumulate);
-    const bool copy_pays = b.stride % 256 == 0 && m >= 32;
-    return (copy_pays ? SgemmInPanels : Sgemm)(m, n, k, a, b, c, c_stride, accumulate);
+    return Sgemm(m, n, k, a, b, c, c_stride, accumulate);
   }
   static_assert(sizeof(dim_t) == sizeof(int64_t));
   // BLIS's interface has no const.

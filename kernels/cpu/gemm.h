@@ -1,10 +1,10 @@
-// One matrix product on the calling thread: oneDNN for f32, BLIS for f64.
+// One matrix product on the calling thread: our own loops or oneDNN for f32, and BLIS for f64.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
-#include "kernels/core/dtype.h"
+#include "kernels/cpu/loops.h"
 
 namespace opmux::cpu {
 
@@ -20,8 +20,8 @@ struct Matrix {
   bool transposed;
 };
 
-// c = a * b, or c += a * b, where c is [m, n] and k is above 0. Throws if the library fails.
-void Gemm(Dtype dtype, int64_t m, int64_t n, int64_t k, const Matrix& a, const Matrix& b,
-          std::byte* c, int64_t c_stride, bool accumulate);
+// c = a * b + bias, where c is [m, n] and the bias is a row or null. Throws if the library fails.
+void Gemm(const Loops& loops, Dtype dtype, int64_t m, int64_t n, int64_t k, const Matrix& a,
+          const Matrix& b, const std::byte* bias, std::byte* c, int64_t c_stride);
 
 }  // namespace opmux::cpu

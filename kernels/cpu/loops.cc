@@ -14,7 +14,7 @@ const Loops& Loops::For(Target target) {
   // Even the code that fills a table uses its instruction set, so only the one asked for is built.
   std::call_once(entry.once, [&] {
     for (const auto add : {AddMathLoops, AddActivationLoops, AddArithmeticLoops, AddConvertLoops,
-                           AddFoldLoops, AddRowLoops, AddMoveLoops}) {
+                           AddFoldLoops, AddRowLoops, AddMoveLoops, AddProductLoops}) {
       add(target, entry.loops);
     }
   });

@@ -75,6 +75,23 @@ struct FilterLoops {
                            int64_t taps, int64_t n) = nullptr;
 };
 
+// A piece of c = a * b + addend, in f32. b is packed into strips of kStripWidth columns, each
+// row after row and aligned to 64. The last is padded with zeros.
+inline constexpr int64_t kStripWidth = 16;
+struct Panel {
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+  const float* a;
+  int64_t a_stride;
+  const float* strips;
+  float* c;
+  int64_t c_stride;
+  const float* addend;  // Or null. It may be c.
+  int64_t addend_stride;
+  absl::Span<const float> ahead;  // To be fetched into cache meanwhile. What has been is removed.
+};
+
 struct Loops {
   // Built on first use, and never freed.
   static const Loops& For(Target target);
@@ -95,6 +112,7 @@ struct Loops {
   std::array<ByDtype<FoldLoops>, 4> folds;  // By Fold and compute dtype.
   ByDtype<RowLoops> rows;
   ByDtype<FilterLoops> filters;
+  void (*multiply)(Panel& panel) = nullptr;  // Where it is null, a library does better.
 
   // By compute dtype: the first i at which x[i] ranks strictly above *bar, or below it, or else n.
   // NaN ranks highest.
@@ -119,5 +137,6 @@ void AddConvertLoops(Target target, Loops& loops);
 void AddFoldLoops(Target target, Loops& loops);
 void AddRowLoops(Target target, Loops& loops);
 void AddMoveLoops(Target target, Loops& loops);
+void AddProductLoops(Target target, Loops& loops);
 
 }  // namespace opmux::cpu

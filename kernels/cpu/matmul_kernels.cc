@@ -1,6 +1,4 @@
 // matmul and linear: the result is cut into tiles, each one single-threaded Gemm over all of k.
-#include <cstring>
-
 #include "kernels/core/geometry.h"
 #include "kernels/core/walk.h"
 #include "kernels/cpu/convert.h"
@@ -82,8 +80,10 @@ class Product {
     while (std::max(rows_, columns_) > 32) {
       const auto tiles = static_cast<double>(Tiles());
       if (TileWork() <= std::min(kLeastWork * tiles * tiles, kMostWork)) break;
-      int64_t& longer = rows_ > columns_ ? rows_ : columns_;
-      longer = RoundUp(CeilDiv(longer, 2), 16);
+      // Packing b costs more than reading a again, so tiles are tall.
+      const bool tall = rows_ > 4 * columns_ || (columns_ <= 64 && rows_ > columns_);
+      int64_t& longer = tall || columns_ <= 32 ? rows_ : columns_;
+      longer = RoundUp(CeilDiv(longer, 2), longer > 128 ? 64 : 16);
     }
   }
 
@@ -99,20 +99,11 @@ class Product {
     std::byte* c = staged ? staging : out;
     const int64_t c_stride = staged ? columns : n;
 
-    for (int64_t row = 0; row < rows && (tile.bias != nullptr || k == 0); ++row) {
-      std::byte* to = c + row * c_stride * width();
-      if (tile.bias != nullptr) {
-        std::memcpy(to, tile.bias + tile.column * width(), columns * width());
-      } else {
-        std::memset(to, 0, columns * width());
-      }
-    }
-    if (k > 0) {
-      const Matrix a = {tile.a, shape_.transpose_a ? m : k, shape_.transpose_a};
-      const Matrix b = {tile.b, shape_.transpose_b ? k : n, shape_.transpose_b};
-      Gemm(ComputeDtype(stored()), rows, columns, k, a.At(tile.row, 0, width()),
-           b.At(0, tile.column, width()), c, c_stride, tile.bias != nullptr);
-    }
+    const Matrix a = {tile.a, shape_.transpose_a ? m : k, shape_.transpose_a};
+    const Matrix b = {tile.b, shape_.transpose_b ? k : n, shape_.transpose_b};
+    Gemm(loops, ComputeDtype(stored()), rows, columns, k, a.At(tile.row, 0, width()),
+         b.At(0, tile.column, width()),
+         tile.bias == nullptr ? nullptr : tile.bias + tile.column * width(), c, c_stride);
     for (int64_t row = 0; row < rows && staged; ++row) {
       Convert(loops, stored(), out + row * n * SizeOf(stored()), Dtype::kF32,
               c + row * c_stride * width(), columns);

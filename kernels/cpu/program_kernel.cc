@@ -82,6 +82,12 @@ class ProgramKernel final : public HostKernel {
   absl::Status Run(const KernelCall& call, RunContext& context) const override {
     const Shape& shape = call.outputs[0].shape();
     const int64_t elements = Elements(shape);
+    if (IsOneLoop(call, elements)) {
+      const auto& [loop, failure, out, in] = tape_.instructions()[0];
+      const bool defined = loop(call.outputs[0].data, call.inputs[in[0]].data,
+                                call.inputs[in[1]].data, call.inputs[in[2]].data, elements);
+      return defined ? absl::OkStatus() : absl::InvalidArgumentError(failure);
+    }
     absl::InlinedVector<Source, 6> sources;
     for (const TensorRef& input : call.inputs) {
       const int64_t count = input.elements();
@@ -97,6 +103,15 @@ class ProgramKernel final : public HostKernel {
   }
 
  private:
+  // Setting up blocks would take longer than such a small op does. Inputs have the first slots.
+  bool IsOneLoop(const KernelCall& call, int64_t elements) const {
+    const auto as_it_lies = [&](const TensorRef& input) {
+      return SizeOf(input.dtype()) >= 4 && input.elements() == elements;
+    };
+    return tape_.instructions().size() == 1 && elements % kGranule == 0 && elements <= 8192 &&
+           std::ranges::all_of(call.inputs, as_it_lies);
+  }
+
   Tape tape_;
   LookupTable table_;
 };

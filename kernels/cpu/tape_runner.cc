@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstring>
 
+#include "kernels/core/program.h"
 #include "kernels/cpu/tiles.h"
 
 namespace opmux::cpu {
@@ -13,17 +14,24 @@ constexpr int64_t kStreamingBytes = int64_t{16} << 20;
 
 class TileWriter {
  public:
-  TileWriter(const Tape& tape, absl::Span<std::byte* const> outputs, bool buffered, bool streaming)
-      : tape_(tape), outputs_(outputs), buffered_(buffered || streaming), streaming_(streaming) {}
+  // An output that is `buffered`, by its bit, is written only when its block is complete.
+  TileWriter(const Tape& tape, absl::Span<std::byte* const> outputs, uint64_t buffered,
+             bool streaming, bool prefetching)
+      : tape_(tape),
+        outputs_(outputs),
+        buffered_(streaming ? kAll : buffered),
+        streaming_(streaming),
+        prefetching_(prefetching) {}
 
   const char* Write(TapeRunner& runner, int64_t position, int64_t count) const {
-    const bool direct = count % kGranule == 0 && !buffered_;
+    const uint64_t buffered = count % kGranule == 0 ? buffered_ : kAll;
     for (size_t i = 0; i < outputs_.size(); ++i) {
-      runner.Redirect(i, direct ? outputs_[i] + position * Width(i) : nullptr);
+      runner.Redirect(i, (buffered >> i & 1) == 0 ? outputs_[i] + position * Width(i) : nullptr);
     }
-    if (const char* failure = runner.Evaluate(position, count)) return failure;
-    if (direct) return nullptr;
-    for (size_t i = 0; i < outputs_.size(); ++i) {
+    const char* failure = prefetching_ ? runner.EvaluateAndPrefetch(position, count)
+                                       : runner.Evaluate(position, count);
+    for (size_t i = 0; failure == nullptr && i < outputs_.size(); ++i) {
+      if ((buffered >> i & 1) == 0) continue;
       std::byte* to = outputs_[i] + position * Width(i);
       const int64_t bytes = count * Width(i);
       if (streaming_ && (reinterpret_cast<uintptr_t>(to) | bytes) % 64 == 0) {
@@ -32,16 +40,20 @@ class TileWriter {
         std::memcpy(to, runner.output(i), bytes);
       }
     }
-    return nullptr;
+    return failure;
   }
 
  private:
+  static constexpr uint64_t kAll = ~uint64_t{0};
+  static_assert(Program::kMaxInstructions <= 64, "each output needs a bit");
+
   int64_t Width(size_t output) const { return tape_.slots()[tape_.outputs()[output]].width; }
 
   const Tape& tape_;
   absl::Span<std::byte* const> outputs_;
-  bool buffered_;
+  uint64_t buffered_;
   bool streaming_;
+  bool prefetching_;
 };
 
 // Whether an instruction would read an input that an earlier one has overwritten in place.
@@ -74,7 +86,10 @@ TapeRunner::TapeRunner(const Tape& tape, absl::Span<const Source> sources, int64
   for (const Source& source : sources) bytes += BlockReader::ScratchBytes(source.dtype, block);
   Scratch scratch = Scratch::OfThread(bytes);
   buffers_ = scratch.Take(tape.buffers() * buffer_bytes_);
-  for (const Source& source : sources) readers_.emplace_back(tape.loops(), source, block, scratch);
+  for (const Source& source : sources) {
+    readers_.emplace_back(tape.loops(), source, block, scratch);
+    if (source.dense()) dense_.emplace_back(source.data, SizeOf(source.dtype));
+  }
   for (const Tape::Instruction& instruction : tape.instructions()) {
     slots_[instruction.out] = BufferOf(instruction.out);
   }
@@ -85,14 +100,38 @@ void TapeRunner::Redirect(size_t output, std::byte* to) {
   slots_[slot] = to != nullptr ? to : BufferOf(slot);
 }
 
-const char* TapeRunner::Evaluate(int64_t position, int64_t count) {
-  std::byte** slots = slots_.data();
+void TapeRunner::Load(int64_t position, int64_t count) {
   const int* input = tape_.inputs().data();
   for (BlockReader& reader : readers_) {
-    slots[*input++] = const_cast<std::byte*>(reader.Read(position, count));
+    slots_[*input++] = const_cast<std::byte*>(reader.Read(position, count));
   }
+}
+
+const char* TapeRunner::Evaluate(int64_t position, int64_t count) {
+  Load(position, count);
+  std::byte** slots = slots_.data();
   const int64_t padded = RoundUp(count, kGranule);
   for (const auto& [loop, failure, out, in] : tape_.instructions()) {
+    if (!loop(slots[out], slots[in[0]], slots[in[1]], slots[in[2]], padded)) return failure;
+  }
+  return nullptr;
+}
+
+const char* TapeRunner::EvaluateAndPrefetch(int64_t position, int64_t count) {
+  if (tape_.instructions().empty()) return Evaluate(position, count);
+  Load(position, count);
+  std::byte** slots = slots_.data();
+  const int64_t padded = RoundUp(count, kGranule);
+  constexpr int64_t kLeadBytes = 4096;
+  const int64_t share = RoundUp(CeilDiv(count, std::ssize(tape_.instructions())), kGranule);
+  int64_t next = position + count;
+  for (const auto& [loop, failure, out, in] : tape_.instructions()) {
+    const int64_t wanted = std::min(share, position + 2 * count - next);
+    for (const auto& [data, width] : dense_) {
+      const std::byte* from = data + next * width + kLeadBytes;
+      for (int64_t at = 0; at < wanted * width; at += 64) __builtin_prefetch(from + at, 0, 2);
+    }
+    next += wanted;
     if (!loop(slots[out], slots[in[0]], slots[in[1]], slots[in[2]], padded)) return failure;
   }
   return nullptr;
@@ -101,16 +140,19 @@ const char* TapeRunner::Evaluate(int64_t position, int64_t count) {
 absl::Status RunTape(const Tape& tape, absl::Span<const Source> sources,
                      absl::Span<std::byte* const> outputs, int64_t elements, RunContext& context) {
   bool streaming = elements * tape.slots()[tape.outputs()[0]].width >= kStreamingBytes;
-  bool buffered = false;
+  uint64_t buffered = 0;
   for (size_t out = 0; out < outputs.size(); ++out) {
     for (size_t in = 0; in < sources.size(); ++in) {
       if (sources[in].data != outputs[out]) continue;
       streaming = false;  // Its lines are in cache already.
-      buffered |= Clobbers(tape, tape.inputs()[in], tape.outputs()[out]);
+      if (Clobbers(tape, tape.inputs()[in], tape.outputs()[out])) buffered |= uint64_t{1} << out;
     }
   }
   const int64_t block = TapeRunner::BlockSize(tape, sources, streaming ? 512 : elements);
-  const TileWriter writer(tape, outputs, buffered, streaming);
+  // The processor itself keeps up with one loop that runs straight through.
+  const bool prefetching =
+      streaming || (elements >= Tiling::kElements && tape.instructions().size() > 1);
+  const TileWriter writer(tape, outputs, buffered, streaming, prefetching);
   std::atomic<const char*> failure = nullptr;
   Tiling(elements, 1).Run(context, [&](int64_t position, int64_t end, int /*lane*/) {
     TapeRunner runner(tape, sources, block);

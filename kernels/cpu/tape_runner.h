@@ -21,9 +21,15 @@ class TapeRunner {
   // Computes `count` elements, and more up to a whole granule. Returns null, or why it failed.
   const char* Evaluate(int64_t position, int64_t count);
 
+  // The same. Between instructions it asks the cache for elements further on, or else memory would
+  // stand idle while the tape computes.
+  const char* EvaluateAndPrefetch(int64_t position, int64_t count);
+
   const std::byte* output(size_t index) const { return slots_[tape_.outputs()[index]]; }
 
  private:
+  void Load(int64_t position, int64_t count);
+
   std::byte* BufferOf(int slot) const {
     return buffers_ + tape_.slots()[slot].buffer * buffer_bytes_;
   }
@@ -32,6 +38,7 @@ class TapeRunner {
   int64_t buffer_bytes_;
   std::byte* buffers_;
   absl::InlinedVector<BlockReader, 6> readers_;
+  absl::InlinedVector<std::pair<const std::byte*, int64_t>, 6> dense_;  // Sources, and widths.
   absl::InlinedVector<std::byte*, 24> slots_;
 };
 

@@ -91,6 +91,7 @@ absl::Span<const Plan::Step> Execution::NextLaunch() const {
 }
 
 bool Execution::PassFaultsOn(const Plan::Step& step) {
+  if (faults_.empty()) return true;
   const PreparedKernel& kernel = *step.kernel;
   bool wanted = false;
   for (size_t out = 0; out < step.outputs.size(); ++out) {
@@ -106,6 +107,7 @@ bool Execution::PassFaultsOn(const Plan::Step& step) {
 }
 
 void Execution::WipeFailedInputs(const Plan::Step& step) {
+  if (faults_.empty()) return;
   for (const int id : step.inputs) {
     if (values_[id].fault != kNone) std::fill_n(buffer(id).get(), type(id).bytes(), std::byte{0});
   }
@@ -115,6 +117,7 @@ void Execution::Record(const Plan::Step& step, const LaunchMember& member, doubl
   const Graph& graph = plan_.graph;
   // A step that ran on what an earlier one failed to give has that one's fault.
   if (step.kernel->gpu != nullptr && !PassFaultsOn(step)) return;
+  if (member.status.ok() && !explain_) return;
   if (absl::IsCancelled(member.status) || absl::IsDeadlineExceeded(member.status) ||
       absl::IsResourceExhausted(member.status)) {
     Abort(member.status);

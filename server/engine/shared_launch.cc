@@ -67,7 +67,9 @@ SharedLaunch::SharedLaunch(absl::Span<Execution* const> executions)
   for (Execution* execution : executions) {
     execution->Abort(execution->cancellation().Check(now));
     if (execution->done()) continue;
-    for (const Plan::Step& step : execution->NextLaunch()) entries_.push_back({execution, &step});
+    const absl::Span<const Plan::Step> steps = execution->NextLaunch();
+    if (entries_.empty()) entries_.reserve(steps.size());
+    for (const Plan::Step& step : steps) entries_.push_back({execution, &step});
   }
 }
 
@@ -120,19 +122,19 @@ Launch* SharedLaunch::Build(bool parallel_groups) {
   };
   entries_.erase(std::ranges::remove_if(entries_, needless).begin(), entries_.end());
   if (entries_.empty()) return nullptr;
+  refs_.reserve(entries_.size() *
+                (entries_[0].step->inputs.size() + entries_[0].step->outputs.size()));
   for (Entry& entry : entries_) {
     if (kernel_.gpu == nullptr) entry.execution->WipeFailedInputs(*entry.step);
     predicted_ += entry.predicted = kernel_.cost.Predict(entry.step->work);
     const auto data = [&](int id) { return entry.execution->buffer(id).get(); };
     AppendRefs(entry.execution->plan().graph, *entry.step, data, refs_);
   }
-  members_.resize(entries_.size());
-  const TensorRef* next = refs_.data();
-  for (size_t i = 0; i < entries_.size(); ++i) {
-    members_[i].call = CallOf(*entries_[i].step, next);
-    members_[i].call.scratch = entries_[i].scratch.get();
-    members_[i].cancellation = &entries_[i].execution->cancellation();
-    next = members_[i].call.outputs.end();
+  members_.reserve(entries_.size());
+  for (const TensorRef* next = refs_.data(); const Entry& entry : entries_) {
+    LaunchMember member = {CallOf(*entry.step, next), &entry.execution->cancellation()};
+    member.call.scratch = entry.scratch.get();
+    next = members_.emplace_back(std::move(member)).call.outputs.end();
   }
   launch_ = {kernel_.kernel.get(), kernel_.backend, absl::MakeSpan(members_),
              predicted_ >= kWorthSplittingSeconds && (members_.size() == 1 || parallel_groups)};
@@ -143,12 +145,15 @@ void SharedLaunch::Report(metrics::Counters& counters) {
   if (members_.empty()) return;
   const double elapsed = ToSeconds(launch_.time.elapsed);
   LaunchTally tally(kernel_);
+  double observed = -1;  // Like steps of one launch make one measurement.
   for (size_t i = 0; i < entries_.size(); ++i) {
     const double share = entries_[i].predicted / predicted_;
     entries_[i].execution->Record(*entries_[i].step, members_[i], elapsed * share);
     if (!members_[i].status.ok()) continue;
     tally.Add(members_[i]);
-    kernel_.cost.Observe(entries_[i].step->work, ToSeconds(launch_.time.busy) * share);
+    if (const double work = entries_[i].step->work; work != std::exchange(observed, work)) {
+      kernel_.cost.Observe(work, ToSeconds(launch_.time.busy) * share);
+    }
   }
   tally.Publish(elapsed, predicted_);
   if (entries_.size() > 1 && !kernel_.transfer) {

@@ -39,7 +39,7 @@ BatchJob::BatchJob(const Daemon& daemon, Envelope envelope)
       envelope_(envelope) {}
 
 absl::StatusOr<absl::string_view> BatchJob::Split(Payload& payload, BufferPool& pool) {
-  OPMUX_ASSIGN_OR_RETURN(skeleton_, rpc::Split(bytes_, envelope_, pool, payload));
+  OPMUX_ASSIGN_OR_RETURN(skeleton_, daemon_.splits->Split(bytes_, envelope_, pool, payload));
   bytes_.Clear();
   constexpr size_t kLongestWorthHashing = 16 << 20;
   if (skeleton_->signature.size() > kLongestWorthHashing) return "";

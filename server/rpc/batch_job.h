@@ -64,7 +64,7 @@ class BatchJob : public WireJob {
   absl::Status CheckFits(double reply_bytes) const;
 
   const Envelope envelope_;
-  std::optional<Skeleton> skeleton_;
+  std::shared_ptr<const Skeleton> skeleton_;
 };
 
 }  // namespace opmux::rpc

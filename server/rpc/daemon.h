@@ -4,6 +4,7 @@
 #include "server/engine/engine.h"
 #include "server/rpc/credentials.h"
 #include "server/rpc/request_log.h"
+#include "server/rpc/split_cache.h"
 
 namespace opmux::rpc {
 
@@ -18,6 +19,7 @@ struct Daemon {
   RequestLog& log;
   const Token& token;
   int64_t max_message;
+  std::shared_ptr<SplitCache> splits = std::make_shared<SplitCache>();
 };
 
 }  // namespace opmux::rpc

@@ -17,7 +17,7 @@ namespace {
 class Bench {
  public:
   Bench(cpu::Target target, int threads)
-      : runner_(target, threads, /*guarded=*/false), pool_(cpu::MakeThreadPool(threads)) {}
+      : runner_(target, threads, /*guarded=*/false), pool_(threads) {}
 
   double Do(const std::string& command, const std::string& argument) {
     if (command == "load") return Load(argument);
@@ -63,16 +63,16 @@ class Bench {
   double Memcpy(const std::string& count) {
     const Tensor& from = batch_.inputs.at(0).tensor.value();
     if (copy_ == nullptr) copy_ = runner_.cpu().Allocate(from.type.bytes());
-    const int64_t share = from.type.bytes() / pool_->threads();
+    const int64_t share = from.type.bytes() / pool_.threads();
     return Repeat(count, [&] {
-      pool_->Run(pool_->threads(), [&](int lane) {
+      pool_.Run(pool_.threads(), [&](int lane) {
         std::memcpy(copy_.get() + lane * share, from.buffer.get() + lane * share, share);
       });
     });
   }
 
   Runner runner_;
-  std::unique_ptr<cpu::ThreadPool> pool_;
+  cpu::ThreadPool pool_;
   v1::ExecuteBatchRequest request_;
   Batch batch_;
   Plan plan_;

@@ -216,6 +216,19 @@ TEST_P(Network, LinearWithAndWithoutBias) {
   }
 }
 
+TEST_P(Network, LinearAtEveryEdgeOfABlock) {
+  Rng rng(5);
+  for (int64_t n = 7; n <= 135; ++n) {
+    const int64_t m = 11 + n % 8;
+    const int64_t k = n % 10 == 0 ? 250 + n : 1 + n % 37;
+    const std::vector in = {Values::Random(Dtype::kF32, {m, k}, rng),
+                            Values::Random(Dtype::kF32, {n, k}, rng),
+                            Values::Random(Dtype::kF32, {n}, rng)};
+    const Exact exact = Multiply(in, {{m, k}, {n, k}, {m, n}, false, true});
+    EXPECT_TRUE(Near(runner().Apply("linear", in), exact.result, exact.Within(4))) << Describe(in);
+  }
+}
+
 TEST_P(Network, MatmulPassesNanOnEvenBesideZeros) {
   for (const Dtype dtype : Members(kFloats)) {
     const Values a = Values::Of(dtype, {2, 2}, {0, 0, kInf, 1});

@@ -3,8 +3,8 @@
 
 #include "opmux/request.h"
 #include "server/rpc/encode.h"
+#include "server/rpc/split_cache.h"
 #include "server/rpc/wire_scan.h"
-#include "server/rpc/wire_split.h"
 #include "tests/support/expect.h"
 #include "tests/support/runner.h"
 
@@ -13,12 +13,16 @@ namespace {
 
 class Wire : public testing::Test {
  protected:
-  absl::StatusOr<rpc::Skeleton> Split(const std::string& bytes, size_t slice_size,
-                                      Payload& payload) {
+  static grpc::ByteBuffer Sliced(const std::string& bytes, size_t slice_size) {
     std::vector<grpc::Slice> slices;
     for (size_t at = 0; at < bytes.size(); at += slice_size)
       slices.emplace_back(bytes.substr(at, slice_size));
-    grpc::ByteBuffer buffer(slices.data(), slices.size());
+    return {slices.data(), slices.size()};
+  }
+
+  absl::StatusOr<rpc::Skeleton> Split(const std::string& bytes, size_t slice_size,
+                                      Payload& payload) {
+    grpc::ByteBuffer buffer = Sliced(bytes, slice_size);
     return rpc::Split(buffer, rpc::Envelope::kStream, pool_, payload);
   }
 
@@ -99,6 +103,32 @@ TEST_F(Wire, DamagedBytesSplitOnlyIfTheyMeanTheSameAfterwards) {
     ++split;
   }
   EXPECT_GT(split, 20000);
+}
+
+TEST_F(Wire, OnlyTheSameBytesWithoutInlineDataShareASplit) {
+  rpc::SplitCache cache;
+  const auto split = [&](uint64_t last_offset, const std::string& data, size_t slice_size) {
+    v1::ExecuteBatchRequest batch;
+    for (int i = 0; i < 200; ++i) {
+      v1::SharedSpan span;
+      span.set_region(1 << 30);
+      span.set_offset(i < 199 ? 64 : last_offset);
+      span.set_size(12);
+      AddInput(batch, std::to_string(i), MakeSharedTensor(v1::DTYPE_F32, {3}, span));
+    }
+    AddInput(batch, "inline", MakeRawTensor(v1::DTYPE_U8, {std::ssize(data)}, data));
+    grpc::ByteBuffer bytes = Sliced(batch.SerializeAsString(), slice_size);
+    Payload payload;
+    auto skeleton = cache.Split(bytes, rpc::Envelope::kBatch, pool_, payload).value();
+    EXPECT_EQ(payload.inputs.at(199).offset, last_offset);
+    return skeleton;
+  };
+  const auto first = split(8, "", 999);
+  EXPECT_EQ(split(8, "", 100), first);
+  EXPECT_NE(split(16, "", 999), first);
+  // An op may work in place on an inline input, so two requests must not share its buffer.
+  const auto with_data = split(8, "abc", 999);
+  EXPECT_NE(split(8, "abc", 999), with_data);
 }
 
 TEST_F(Wire, ALargeResultIsSentFromItsOwnBuffer) {

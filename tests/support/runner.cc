@@ -1,7 +1,5 @@
 #include "tests/support/runner.h"
 
-#include <thread>
-
 #include <stdexcept>
 
 #include "kernels/core/status.h"
@@ -15,29 +13,6 @@
 
 namespace opmux::test {
 namespace {
-
-// ThreadSanitizer cannot see oneTBB's synchronisation. And oneTBB obeys the lowest limit of all its
-// pools, so a pool of one must not be among them.
-class PlainThreads final : public cpu::ThreadPool {
- public:
-  explicit PlainThreads(int threads) : threads_(threads) {}
-
-  int threads() const override { return threads_; }
-  void Run(int lanes, absl::FunctionRef<void(int)> body) override {
-    std::vector<std::jthread> helpers;
-    for (int lane = 1; lane < lanes; ++lane) helpers.emplace_back(body, lane);
-    body(0);
-  }
-
- private:
-  const int threads_;
-};
-
-#ifdef __SANITIZE_THREAD__
-constexpr bool kThreadSanitizer = true;
-#else
-constexpr bool kThreadSanitizer = false;
-#endif
 
 void Require(const absl::Status& status) {
   if (!status.ok()) throw std::runtime_error(status.ToString());
@@ -54,9 +29,7 @@ T Require(absl::StatusOr<T> value) {
 std::unique_ptr<HostDevice> SetUpCpu(Registry& registry, cpu::Target target, int threads) {
   const std::vector<OpDef> ops = BuiltinOps();
   Require(registry.Register(ops, cpu::CpuKernels(target, ops)));
-  return cpu::MakeCpuDevice(target, threads == 1 || kThreadSanitizer
-                                        ? std::make_unique<PlainThreads>(threads)
-                                        : cpu::MakeThreadPool(threads));
+  return cpu::MakeCpuDevice(target, threads);
 }
 
 std::unique_ptr<Accelerator> SetUpGpu(Registry& registry, std::unique_ptr<gpu::Driver> driver,

@@ -46,20 +46,15 @@ inline constexpr int64_t kRun = 16;
 template <class T>
 inline constexpr int64_t kLongestRow = 4 * kLanes<T> * kRun * kRun;
 
-// The fold of map(x[i]).
-template <Fold kFold, class T, class Map>
-HWY_INLINE T FoldRow(const T* x, int64_t n, Map map) {
+// The fold of the n terms that terms(i) gives, a vector at a time. There is a whole vector of
+// them, and some are asked for twice.
+template <Fold kFold, class T, class Terms>
+HWY_INLINE T FoldTerms(int64_t n, Terms terms) {
   const hn::ScalableTag<T> d;
-  const hn::CappedTag<T, 1> single;
   constexpr int64_t kStep = kLanes<T>;
   const Vec<T> identity = hn::Set(d, Identity<kFold, T>());
   const auto take = [&](Vec<T> so_far, int64_t at)
-                        HWY_ATTR { return Combine<kFold>(so_far, map(hn::LoadU(d, x + at))); };
-  if (n < kStep) {
-    auto total = hn::Set(single, Identity<kFold, T>());
-    for (int64_t i = 0; i < n; ++i) total = Combine<kFold>(total, map(hn::LoadU(single, x + i)));
-    return hn::GetLane(total);
-  }
+                        HWY_ATTR { return Combine<kFold>(so_far, terms(at)); };
   Vec<T> total = identity;
   int64_t i = 0;
   while (i + 4 * kStep <= n) {
@@ -78,6 +73,19 @@ HWY_INLINE T FoldRow(const T* x, int64_t n, Map map) {
     total = hn::IfThenElse(hn::FirstN(d, kStep - (n - i)), total, take(total, n - kStep));
   }
   return hn::GetLane(AcrossLanes<kFold>(total));
+}
+
+// The fold of map(x[i]).
+template <Fold kFold, class T, class Map>
+HWY_INLINE T FoldRow(const T* x, int64_t n, Map map) {
+  if (n >= kLanes<T>) {
+    return FoldTerms<kFold, T>(
+        n, [&](int64_t i) HWY_ATTR { return map(hn::LoadU(hn::ScalableTag<T>(), x + i)); });
+  }
+  const hn::CappedTag<T, 1> single;
+  auto total = hn::Set(single, Identity<kFold, T>());
+  for (int64_t i = 0; i < n; ++i) total = Combine<kFold>(total, map(hn::LoadU(single, x + i)));
+  return hn::GetLane(total);
 }
 
 template <Fold kFold, class T>

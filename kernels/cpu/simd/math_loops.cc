@@ -81,6 +81,51 @@ HWY_INLINE F32 Sine(F32 x) {
   return HWY_LIKELY(All(x, near)) ? y : hn::IfThenElse(near, y, exact(x));
 }
 
+#if HWY_TARGET == HWY_AVX3
+// A polynomial for each of 16 equal pieces of the axis, since one instruction looks up 16 lanes.
+// The first row is where each piece is expanded, at a point whose tanh is all but exactly an f32.
+// The others are least-squares coefficients, from the constant up.
+alignas(64) constexpr std::array<std::array<float, 16>, 9> kTanhPieces = {
+    {{0, 0.5882513F, 1.1764666F, 1.7647018F, 2.3529432F, 2.9411545F, 3.5294108F, 4.1176972F,
+      4.7057123F, 5.294068F, 5.882083F, 6.473298F, 7.0549936F, 7.624932F, 8.316511F, 8.666862F},
+     {0, 0.52863675F, 0.8263342F, 0.9430258F, 0.98207825F, 0.9944388F, 0.9982819F, 0.99946994F,
+      0.99983644F, 0.9999496F, 0.99998444F, 0.99999523F, 0.9999985F, 0.9999995F, 0.9999999F,
+      0.99999994F},
+     {1, 0.7205432F, 0.3171718F, 0.11070229F, 0.035522304F, 0.0110914195F, 0.0034332562F,
+      0.0010598475F, 0.0003270839F, 0.00010084844F, 3.1112937e-05F, 9.537303e-06F, 2.9797773e-06F,
+      9.53551e-07F, 2.3855907e-07F, 1.1923996e-07F},
+     {-1.1431277e-07F, -0.38090572F, -0.2620902F, -0.10439503F, -0.034885686F, -0.011029734F,
+      -0.0034273695F, -0.0010592978F, -0.00032704728F, -0.00010083977F, -3.1091527e-05F,
+      -9.561203e-06F, -2.9541961e-06F, -9.2273064e-07F, -2.7678828e-07F, -7.113602e-08F},
+     {-0.33332607F, -0.03882358F, 0.11085134F, 0.061546348F, 0.022419581F, 0.0072712367F,
+      0.002277047F, 0.00070543925F, 0.00021794974F, 6.7222e-05F, 2.0740234e-05F, 6.3505895e-06F,
+      1.9752736e-06F, 5.7781614e-07F, 1.7179725e-07F, -1.3695602e-07F},
+     {-0.00015305752F, 0.147498F, -0.0042161155F, -0.023248259F, -0.010389767F, -0.0035542587F,
+      -0.001130358F, -0.00035167497F, -0.00010850728F, -3.368535e-05F, -1.08528875e-05F,
+      -2.62261e-06F, -1.5846068e-06F, -1.0979612e-06F, 1.1953292e-06F, -1.2969721e-06F},
+     {0.13478945F, -0.048886906F, -0.026446333F, 0.0038669652F, 0.0035220706F, 0.0013576727F,
+      0.0004460777F, 0.00014023617F, 4.3484673e-05F, 1.3438436e-05F, 4.167349e-06F, 1.4791517e-06F,
+      7.0771205e-07F, 1.8162883e-06F, 1.0945574e-06F, 1.0536261e-05F},
+     {-0.00667383F, -0.03189126F, 0.017019665F, 0.001922704F, -0.0007548274F, -0.00041122176F,
+      -0.0001476401F, -4.8647737e-05F, -1.7192056e-05F, -3.975294e-06F, 1.7974975e-06F,
+      -4.1107965e-06F, 3.7911861e-06F, 5.7433267e-06F, -1.3264263e-05F, -2.4587327e-05F},
+     {-0.0411858F, 0.02874115F, -0.0032388903F, -0.0018915427F, -1.8933468e-05F, 9.03435e-05F,
+      3.8753544e-05F, 1.2813479e-05F, 4.2693787e-06F, 1.27108e-06F, 2.4682805e-07F, -1.4795929e-06F,
+      -2.3586413e-06F, -1.3833703e-05F, -2.4031378e-05F, 1.9182962e-05F}}};
+
+HWY_INLINE F32 Tanh(F32 x) {
+  const F32 a = AtMost(hn::Abs(x), Like(x, 9.11));
+  const hn::Indices512<float> piece = {Bits(hn::MulAdd(a, Like(x, 1.7), Like(x, kRounder))).raw};
+  const auto row = [&](int i) HWY_ATTR {
+    return hn::TableLookupLanes(hn::Load(hn::DFromV<F32>(), kTanhPieces[i].data()), piece);
+  };
+  const F32 r = a - row(0);
+  F32 p = row(8);
+#pragma GCC unroll 7
+  for (int i = 7; i > 0; --i) p = hn::MulAdd(p, r, row(i));
+  return hn::CopySignToAbs(p, x);
+}
+#else
 // A polynomial below 1, where 1 - 2 / (exp(2a) + 1) would cancel.
 HWY_INLINE F32 Tanh(F32 x) {
   const F32 one = Like(x, 1);
@@ -92,6 +137,7 @@ HWY_INLINE F32 Tanh(F32 x) {
   return hn::CopySignToAbs(
       hn::IfThenElse(a >= one, one - Like(x, 2) / (e + one), hn::MulAdd(p, a2 * a, a)), x);
 }
+#endif
 
 // A rational function that passes 1 near 4.6.
 HWY_INLINE F32 FastTanh(F32 x) {

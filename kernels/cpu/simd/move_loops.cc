@@ -13,14 +13,30 @@ namespace opmux::cpu::HWY_NAMESPACE {
 namespace {
 
 #if HWY_TARGET != HWY_SCALAR
-// Transposes a square of 16 bytes a side: log2(side) perfect shuffles of its rows.
-template <class T>
-HWY_INLINE void TransposeSquare(T* to, int64_t to_stride, const T* from, int64_t from_stride) {
-  const hn::Full128<T> d;
+// Each block of 16 bytes comes from `stride` after the one before.
+template <class D, class T>
+HWY_INLINE hn::Vec<D> LoadBlocks(D d, const T* from, int64_t stride) {
+  constexpr int64_t kBlocks = hn::MaxLanes(D()) * sizeof(T) / 16;
+  if constexpr (kBlocks == 1) {
+    return hn::LoadU(d, from);
+  } else {
+    const hn::Half<D> half;
+    return hn::Combine(d, LoadBlocks(half, from + kBlocks / 2 * stride, stride),
+                       LoadBlocks(half, from, stride));
+  }
+}
+
+// Transposes 16 bytes of as many rows as a vector has lanes. Each block of the vectors holds a
+// square, which log2(side) perfect shuffles of its rows transpose.
+template <class D, class T>
+HWY_INLINE void TransposeSquares(D d, T* to, int64_t to_stride, const T* from,
+                                 int64_t from_stride) {
   constexpr int kSide = 16 / sizeof(T);
   std::array<hn::Vec<decltype(d)>, kSide> rows;
 #pragma GCC unroll 16
-  for (int i = 0; i < kSide; ++i) rows[i] = hn::LoadU(d, from + i * from_stride);
+  for (int i = 0; i < kSide; ++i) {
+    rows[i] = LoadBlocks(d, from + i * from_stride, kSide * from_stride);
+  }
 #pragma GCC unroll 4
   for (int round = 1; round < kSide; round *= 2) {
     const auto before = rows;
@@ -66,9 +82,15 @@ void Transpose(void* out, int64_t to_stride, const void* in, int64_t from_stride
     done_rows = rows / kSide * kSide;
     done_columns = columns / kSide * kSide;
     for (int64_t c = 0; c < done_columns; c += kSide) {
-      for (int64_t r = 0; r < done_rows; r += kSide) {
-        TransposeSquare(to + c * to_stride + r, to_stride, from + r * from_stride + c, from_stride);
-      }
+      int64_t r = 0;
+      const auto take = [&](auto d) HWY_ATTR {
+        for (const int64_t lanes = hn::MaxLanes(d); r + lanes <= rows; r += lanes) {
+          TransposeSquares(d, to + c * to_stride + r, to_stride, from + r * from_stride + c,
+                           from_stride);
+        }
+      };
+      if constexpr (sizeof(T) >= 4) take(hn::ScalableTag<T>());
+      take(hn::Full128<T>());
     }
   }
 #endif

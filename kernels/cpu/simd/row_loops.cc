@@ -24,14 +24,50 @@ HWY_INLINE void FillRow(T* out, int64_t n, At at) {
   hn::StoreU(end, d, out + last);
 }
 
+// It may miss a NaN, which then spoils the sum all the same.
+template <class T>
+HWY_INLINE std::pair<T, T> RangeOf(const T* x, int64_t n) {
+  const hn::ScalableTag<T> d;
+  Vec<T> low = hn::LoadU(d, x + n - kLanes<T>);
+  Vec<T> high = low;
+  int64_t i = 0;
+  for (; i + 2 * kLanes<T> <= n; i += 2 * kLanes<T>) {
+    const Vec<T> a = hn::LoadU(d, x + i);
+    const Vec<T> b = hn::LoadU(d, x + i + kLanes<T>);
+    low = hn::Min(low, hn::Min(a, b));
+    high = hn::Max(high, hn::Max(a, b));
+  }
+  const Vec<T> rest = hn::LoadU(d, x + std::min(i, n - kLanes<T>));
+  return {hn::GetLane(AcrossLanes<Fold::kMin>(hn::Min(low, rest))),
+          hn::GetLane(AcrossLanes<Fold::kMax>(hn::Max(high, rest)))};
+}
+
+// Exp without its branch, for results that are normal numbers, or NaN.
+HWY_INLINE F32 NormalExp(F32 x) {
+  const Power power = Expm1Parts(x);
+  const F32 scale = ScaleNormal(Like(x, 1), power.rounded);
+  return hn::MulAdd(power.fraction, scale, scale);
+}
+
+HWY_INLINE F64 NormalExp(F64 x) { return Exp(x); }
+
 template <class T, bool kLog>
 HWY_FLATTEN void Softmax(void* to, const void* from, int64_t n) {
   const hn::ScalableTag<T> d;
   const T* x = static_cast<const T*>(from);
   T* out = static_cast<T*>(to);
-  const Vec<T> top = hn::Set(d, FoldRow<Fold::kMax>(x, n));
-  FillRow(out, n, [&](int64_t i) HWY_ATTR { return Exp(hn::LoadU(d, x + i) - top); });
-  const T sum = FoldRow<Fold::kSum>(out, n);
+  const auto [low, high] = RangeOf(x, n);
+  const Vec<T> top = hn::Set(d, high);
+  const auto sum_of = [&](auto exp) HWY_ATTR {
+    return FoldTerms<Fold::kSum, T>(n, [&](int64_t i) HWY_ATTR {
+      const Vec<T> term = exp(hn::LoadU(d, x + i) - top);
+      if constexpr (!kLog) hn::StoreU(term, d, out + i);
+      return term;
+    });
+  };
+  const T sum = sizeof(T) == 4 && high - low < 86
+                    ? sum_of([](Vec<T> v) HWY_ATTR { return NormalExp(v); })
+                    : sum_of([](Vec<T> v) HWY_ATTR { return Exp(v); });
   if constexpr (kLog) {
     const Vec<T> shift = hn::Set(d, std::log(sum));
     FillRow(out, n, [&](int64_t i) HWY_ATTR { return hn::LoadU(d, x + i) - top - shift; });
