@@ -10,6 +10,9 @@ import onnxruntime
 import torch
 from harness import THREADS, Array, aligned
 
+SIZES = {"4K": 64, "256K": 512, "16M": 4096}
+"""The side of a square matrix of that many elements."""
+
 # Gives the array that holds the result. Where a peer allows, that is the preallocated one.
 Peer = Callable[[], Any]
 

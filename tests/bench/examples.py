@@ -12,11 +12,14 @@ from typing import Any
 import adamw
 import dataloader
 import minilm
+import numpy as np
+import onnxruntime
 import small_adds
 import torch
 import torch.nn.functional as F
 from daemon import Daemon
-from harness import check_agreement, race, timer_of
+from harness import THREADS, Array, check_agreement, race, timer_of
+from huggingface_hub import hf_hub_download
 from references import PyTorchAdamW, PyTorchMiniLM
 from report import Row, beside
 
@@ -98,19 +101,41 @@ def adamw_rows(mux: opmux.Client) -> Iterator[Row]:
     yield beside(label, times[""], "fused=True", times["fused"], 1)
 
 
+class OnnxMiniLM:
+    """The exported model ends before the pooling. NumPy does that, since PyTorch's threads would
+    compete with ONNX Runtime's."""
+
+    def __init__(self) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = THREADS
+        model = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+        self.session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+    def __call__(self, ids: Array, mask: Array) -> Any:
+        feed = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+        (tokens,) = self.session.run(["last_hidden_state"], feed)
+        weights = mask.astype(np.float32)
+        mean = (weights[:, None] @ tokens)[:, 0] / weights.sum(1, keepdims=True)
+        return mean / np.linalg.norm(mean, axis=1, keepdims=True)
+
+
 def minilm_rows(mux: opmux.Client) -> Iterator[Row]:
-    name, reference = minilm.register(mux), PyTorchMiniLM()
+    name, reference, exported = minilm.register(mux), PyTorchMiniLM(), OnnxMiniLM()
     text = "A daemon runs tensor ops for other processes, which share its threads and weights. " * 2
     for size in (1, 32):
         ids, mask = map(torch.from_numpy, minilm.tokenize([text] * size))
         sides = {
             "": functools.partial(mux.run, name, ids, mask),
             "eager": functools.partial(reference, ids, mask),
+            "ONNX Runtime": functools.partial(exported, ids.numpy(), mask.numpy()),
         }
-        torch.testing.assert_close(sides[""](), sides["eager"](), rtol=0, atol=1e-4)
+        for peer in ("eager", "ONNX Runtime"):
+            theirs = torch.as_tensor(sides[peer]())
+            torch.testing.assert_close(sides[""](), theirs, rtol=0, atol=1e-4)
         times = race({key: timer_of(side) for key, side in sides.items()}, 7)
         label = f"MiniLM: batch {size}, {ids.shape[1]} tokens"
-        yield beside(label, times[""], "eager", times["eager"], 1)
+        yield beside(label, times[""], "eager", times["eager"], 1.3)
+        yield beside(label, times[""], "ONNX Runtime", times["ONNX Runtime"])
 
 
 def small_adds_rows(mux: opmux.Client) -> Iterator[Row]:
@@ -123,7 +148,12 @@ def small_adds_rows(mux: opmux.Client) -> Iterator[Row]:
 
         check_agreement("adds", torch.cat(adds.run()).numpy(), torch.cat(eager()).numpy())
         times = race({"": timer_of(adds.run), "eager": timer_of(eager)}, 15)
-    yield beside("1,000 adds of 256 floats, prepared", times[""], "eager", times["eager"], 1.2)
+        x, y, z = triples[0]
+        lone = {"": lambda: mux.run("add", x, y), "eager": lambda: torch.add(x, y, out=z)}
+        check_agreement("add", lone[""]().numpy(), lone["eager"]().numpy())
+        one = race({name: timer_of(side) for name, side in lone.items()})
+    yield beside("One add of 256 floats", one[""], "eager", one["eager"])
+    yield beside("1,000 adds of 256 floats, prepared", times[""], "eager", times["eager"], 2)
 
 
 def example_rows(only: Sequence[str]) -> Iterator[Row]:

@@ -9,18 +9,25 @@ def show(seconds: float) -> str:
     return f"{seconds * 1e6:.3g} µs" if seconds < 999e-6 else f"{seconds * 1e3:,.4g} ms"
 
 
+def factor(ratio: float) -> str:
+    return f"{ratio:.2f}×" if ratio >= 0.1 else f"{ratio:.2g}×"
+
+
 def at_least(ratio: float, target: float) -> Row:
-    return f"{ratio:.2f}×", f"at least {target:g}×", "yes" if ratio >= target else "**no**"
+    return factor(ratio), f"at least {target:g}×", "yes" if ratio >= target else "**no**"
 
 
 def at_most(ratio: float, target: float) -> Row:
-    return f"{ratio:.2f}×", f"at most {target:g}×", "yes" if ratio <= target else "**no**"
+    return factor(ratio), f"at most {target:g}×", "yes" if ratio <= target else "**no**"
+
+
+def judged(ratio: float, target: float | None) -> Row:
+    return at_least(ratio, target) if target else (factor(ratio), "", "")
 
 
 def beside(work: str, ours: float, peer: str, theirs: float, target: float | None = None) -> Row:
     """Of two times."""
-    ratio = at_least(theirs / ours, target) if target else (f"{theirs / ours:.2f}×", "", "")
-    return work, show(ours), f"{peer} {show(theirs)}", *ratio
+    return work, show(ours), f"{peer} {show(theirs)}", *judged(theirs / ours, target)
 
 
 def table(title: str, header: str, rows: Iterable[Row]) -> None:

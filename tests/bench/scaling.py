@@ -1,0 +1,43 @@
+"""Whether time and memory grow in step with the work."""
+
+import functools
+from collections.abc import Callable, Iterator
+
+from harness import Kernels, op, race
+from report import Row, at_most, show
+from work import CHAIN, chain_inputs
+
+
+def scaling_rows() -> Iterator[Row]:
+    def elements(kernels: Kernels, scale: int) -> str:
+        kernels.load(chain_inputs(scale * 2**24), CHAIN)
+        return "run"
+
+    def ops(length: int, kernels: Kernels, scale: int) -> str:
+        adds = [op("add", ["x", "y"], str(i)) for i in range(scale * 6500)]
+        kernels.load(chain_inputs(length), adds)
+        return "whole"
+
+    loads: dict[str, Callable[[Kernels, int], str]] = {
+        "The chain on 160M elements": elements,
+        "65,000 adds of 4,096": functools.partial(ops, 4096),
+        "65,000 adds of 256 (a tenth fits in cache)": functools.partial(ops, 256),
+    }
+    for label, load in loads.items():
+        with Kernels() as small, Kernels() as large:
+            both = {"small": (small, 1), "large": (large, 10)}
+            for each, _ in both.values():
+                each.load({}, [])
+            start = {name: each.peak_mib() for name, (each, _) in both.items()}
+            timers = {name: each.timer(load(each, scale)) for name, (each, scale) in both.items()}
+            times = race(timers)
+            mib = {name: each.peak_mib() - start[name] for name, (each, _) in both.items()}
+        ratio = at_most(times["large"] / times["small"], 12)
+        yield f"{label}: time", show(times["large"]), f"a tenth: {show(times['small'])}", *ratio
+        ratio = at_most(mib["large"] / mib["small"], 12)
+        yield (
+            f"{label}: memory",
+            f"{mib['large']:.0f} MiB",
+            f"a tenth: {mib['small']:.0f} MiB",
+            *ratio,
+        )
