@@ -1,0 +1,59 @@
+"""The C++ folders depend on each other in one direction, and each library stays in its place."""
+
+import graphlib
+import re
+
+import pytest
+from daemon import ROOT
+
+MAY_INCLUDE = {
+    "proto": "",
+    "kernels/core": "",
+    "kernels/cpu": "kernels/core",
+    "kernels/gpu": "kernels/core",
+    "kernels/ops": "kernels/core",
+    "kernels/plugin": "kernels/core",
+    "server/host": "kernels/core",
+    "server/metrics": "kernels/core",
+    "server/registry": "kernels/core",
+    "server/engine": "kernels/core server/metrics server/registry",
+    "server/rpc": "kernels/core proto server/engine server/host server/metrics server/registry",
+    "client/cpp": "proto",
+    "client/cli": "client/cpp proto",
+    "client/examples": "client/cpp proto",
+}
+# Where the headers are that are included by another path. The first match counts.
+HOMES = {"opmux/v1/": "proto", "opmux/": "client/cpp"} | {f"{f}/": f for f in MAY_INCLUDE}
+CONFINED = {
+    "google/protobuf/|grpc": ("proto", "server/rpc", "client"),
+    "hwy/|sleef": ("kernels/cpu",),
+    "prometheus/": ("server/metrics",),
+}
+
+
+def includes(folder):
+    for file in (ROOT / folder).rglob("*"):
+        if file.suffix in (".c", ".cc", ".h"):
+            for header in re.findall(r'^#include [<"](.*)[>"]', file.read_text(), re.MULTILINE):
+                yield file.relative_to(ROOT), header
+
+
+def test_the_rules_have_no_cycle_and_cover_every_folder():
+    rules = {folder: allowed.split() for folder, allowed in MAY_INCLUDE.items()}
+    ordered = set(graphlib.TopologicalSorter(rules).static_order())
+    folders = (path for top in ("kernels", "server") for path in (ROOT / top).iterdir())
+    assert {str(path.relative_to(ROOT)) for path in folders if path.is_dir()} <= ordered
+
+
+@pytest.mark.parametrize("folder", MAY_INCLUDE)
+def test_a_folder_includes_only_what_it_may(folder):
+    found = list(includes(folder))
+    assert found
+    for file, header in found:
+        if home := next((home for start, home in HOMES.items() if header.startswith(start)), None):
+            assert home in (folder, *MAY_INCLUDE[folder].split()), f"{file} includes {header}"
+        else:
+            assert not header.startswith(("server/", "tests/")), f"{file} includes {header}"
+        for library, places in CONFINED.items():
+            if re.match(library, header):
+                assert folder.startswith(places), f"{file} includes {header}"
