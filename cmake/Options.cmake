@@ -35,6 +35,8 @@ add_compile_options(-ffp-contract=off -fno-math-errno -fno-strict-aliasing
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 # And, in a unity build, each source file for a header.
 add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+# Clang reports each instrumented loop that it cannot unroll.
+add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
 if(OPMUX_WERROR)
   add_compile_options(-Werror)
 endif()

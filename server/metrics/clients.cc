@@ -41,8 +41,8 @@ std::vector<Gauges::Client> Clients::Heaviest() const {
   }
   std::ranges::sort(uses, std::greater(), &Gauges::Client::seconds);
   if (uses.size() <= kByTime + kByMemory) return uses;
-  std::ranges::stable_sort(uses.begin() + kByTime, uses.end(), std::greater(),
-                           &Gauges::Client::held_bytes);
+  std::ranges::sort(uses.begin() + kByTime, uses.end(), std::greater(),
+                    [](const auto& use) { return std::pair(use.held_bytes, use.seconds); });
   uses.resize(kByTime + kByMemory);
   return uses;
 }
