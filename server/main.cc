@@ -74,9 +74,11 @@ void Stop(rpc::Server& server, Duration timeout) {
   const Time deadline = Clock::now() + timeout;
   if (!server.Drain(deadline)) {
     Log(Severity::kWarning, "--drain_timeout passed with calls unanswered or replies unread");
+    host::FlushLog();
     std::_Exit(0);
   }
   Log(Severity::kInfo, "stopped");
+  host::FlushLog();
   // All is answered. A frozen client can still block gRPC's shutdown past any deadline.
   std::thread([until = std::min(deadline, Clock::now() + std::chrono::seconds(2))] {
     std::this_thread::sleep_until(until);
@@ -129,6 +131,8 @@ absl::Status Serve(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   const absl::Status status = opmux::Serve(argc, argv);
-  if (!status.ok()) std::cerr << "opmuxd: " << status.message() << "\n";
-  return status.ok() ? 0 : 1;
+  if (status.ok()) return 0;
+  opmux::host::FlushLog();
+  std::cerr << "opmuxd: " << status.message() << "\n";
+  return 1;
 }

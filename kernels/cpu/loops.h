@@ -52,7 +52,7 @@ struct RowLoops {
     const void* bias;    // May be null.
     double eps;
   };
-  using Softmax = void (*)(void* out, const void* x, int64_t n);
+  using Softmax = void (*)(void* out, const void* x, int64_t n);  // They must not overlap.
   using Normalize = bool (*)(void* out, const void* x, int64_t n, const Affine& affine);
 
   Softmax softmax = nullptr;

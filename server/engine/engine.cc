@@ -72,7 +72,7 @@ void Engine::PrepareAndSchedule(const std::shared_ptr<Job>& job, Caller caller) 
   Finish(*job, std::move(status));
 }
 
-bool Engine::Displace(const Job& newcomer, std::optional<int64_t> bytes) {
+bool Engine::Displace(Job& newcomer, std::optional<int64_t> bytes) {
   const std::shared_ptr<Job> displaced = scheduler_.Displace(newcomer, bytes);
   if (displaced == nullptr) return false;
   counters_[Event::kDisplaced].Add();

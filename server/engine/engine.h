@@ -57,7 +57,7 @@ class Engine final : private Scheduler::Runner {
   void Rest() override { pool_.Clear(); }
 
   void PrepareAndSchedule(const std::shared_ptr<Job>& job, Caller caller);
-  bool Displace(const Job& newcomer, std::optional<int64_t> bytes);
+  bool Displace(Job& newcomer, std::optional<int64_t> bytes);
   void Finish(Job& job, absl::StatusOr<Outcome> outcome);
 
   const Registry& registry_;

@@ -1,6 +1,7 @@
-// The tasks that wait for one device. Each client has a lane for each priority, and only a lane's
-// first task competes, as if it had arrived when the lane was last served. So clients take turns,
-// however much each has queued. Not thread-safe; it takes the time as an argument.
+// The tasks that wait for one device, or to be planned. Each client has a lane for each priority,
+// and only a lane's first task competes, as if it had arrived when the lane was last served. So
+// clients take turns, however much each has queued. Not thread-safe; it takes the time as an
+// argument.
 #pragma once
 
 #include <map>
@@ -26,8 +27,10 @@ class FairQueue {
   int64_t jobs() const { return jobs_; }
   const Task& front() const { return turns_.begin()->second->tasks.begin()->second; }
 
+  const Rank& next_turn() const { return turns_.begin()->first; }
+
   // Whether a task of that rank would come first.
-  bool Yields(const Rank& rank) const { return empty() || rank < turns_.begin()->first; }
+  bool Yields(const Rank& rank) const { return empty() || rank < next_turn(); }
 
   void Push(Task task);
 

@@ -39,6 +39,9 @@ class Job {
   // The size of the request as it arrived.
   virtual int64_t wire_bytes() const = 0;
 
+  // The batch's priority, without decoding it.
+  virtual int GlanceAtPriority() const { return 0; }
+
   // Moves the tensors' elements and spans into `payload`, and gives a signature that is equal only
   // for requests that decode alike. It stays valid; an empty one matches none. Called once.
   virtual absl::StatusOr<absl::string_view> Split(Payload& /*payload*/, BufferPool& /*pool*/) {
@@ -76,7 +79,12 @@ class Job {
   friend class Preparer;
   friend class Scheduler;
 
-  int priority() const { return std::clamp(planned_->batch.priority, -100, 100); }
+  int priority() const {
+    return std::clamp(planned_ != nullptr ? planned_->batch.priority : glanced_, -100, 100);
+  }
+
+  // Before it competes with others. Not while it is queued.
+  void LearnPriority() { glanced_ = planned_ == nullptr ? GlanceAtPriority() : 0; }
 
   Cancellation cancellation_;
   std::optional<Reservation> memory_;
@@ -85,6 +93,7 @@ class Job {
   std::shared_ptr<const PlannedBatch> planned_;
   Regions::Held regions_;
   Bindings bindings_;
+  int glanced_ = 0;
   Time ready_;  // When planning ended.
   double predicted_seconds_ = 0;
   int64_t bytes_after_run_ = 0;

@@ -162,8 +162,7 @@ absl::Status Preparer::Reserve(Job& job) {
   return job.cancellation_.Check(job.ready_);
 }
 
-absl::Status Preparer::WithRoom(const Job& job, double bytes,
-                                absl::FunctionRef<absl::Status()> reserve) {
+absl::Status Preparer::WithRoom(Job& job, double bytes, absl::FunctionRef<absl::Status()> reserve) {
   absl::Status status = catalog_.WithRoom(bytes, reserve);
   while (absl::IsUnavailable(status) && parts_.displace(job, static_cast<int64_t>(bytes))) {
     status = reserve();

@@ -18,7 +18,7 @@ class Preparer {
     metrics::Counters& counters;
 
     // Tries to free memory for a job that wants that much more. False if nothing more can be done.
-    std::function<bool(const Job&, int64_t)> displace;
+    std::function<bool(Job&, int64_t)> displace;
   };
 
   Preparer(const Parts& parts, const PlanOptions& options);
@@ -39,7 +39,7 @@ class Preparer {
   bool FindPlan(Job& job);
   absl::StatusOr<bool> MakePlan(Job& job, bool quickly);
   absl::Status Reserve(Job& job);
-  absl::Status WithRoom(const Job& job, double bytes, absl::FunctionRef<absl::Status()> reserve);
+  absl::Status WithRoom(Job& job, double bytes, absl::FunctionRef<absl::Status()> reserve);
 
   const Parts parts_;
   const PlanOptions options_;

@@ -67,11 +67,19 @@ absl::Status Scheduler::CheckRoom() const {
 }
 
 absl::Status Scheduler::PrepareLater(const std::shared_ptr<Job>& job) {
-  const Lock lock(mutex_);
+  Lock lock(mutex_);
+  if (queued_ > 0 || cpu().running > 0) {  // Otherwise it is next, whatever its priority.
+    lock.unlock();
+    job->LearnPriority();
+    lock.lock();
+  }
   OPMUX_RETURN_IF_ERROR(CheckRoom());
   ++queued_;
-  job->rank_ = Rank{Time(), ++sequence_};
-  unprepared_.emplace(*job->rank_, job);
+  job->rank_ = Rank::Of(Clock::now(), job->priority(), 0, ++sequence_);
+  unprepared_.Push({.jobs = {job},
+                    .client = job->client.get(),
+                    .priority = job->priority(),
+                    .rank = *job->rank_});
   cpu().wake.notify_one();
   return absl::OkStatus();
 }
@@ -166,10 +174,10 @@ Time Scheduler::NextDeadline() const {
   return deadline;
 }
 
-Task Scheduler::Take(Pool& pool, const Task& task) {
+Task Scheduler::Take(FairQueue& queue, const Task& task) {
   task.jobs[0]->rank_.reset();
   queued_ -= std::ssize(task.jobs);
-  return pool.queue.Take(task, Clock::now());
+  return queue.Take(task, Clock::now());
 }
 
 std::optional<Task> Scheduler::TakeRunnable(Pool& pool) {
@@ -189,7 +197,7 @@ std::optional<Task> Scheduler::TakeRunnable(Pool& pool) {
   });
   if (found == nullptr) return std::nullopt;
   pool.short_of_memory = found != first;
-  return Take(pool, *found);
+  return Take(pool.queue, *found);
 }
 
 // What should not wait for a running batch to end. The system then shares the cores among them.
@@ -201,7 +209,7 @@ std::optional<Task> Scheduler::TakeUrgent() {
                       std::ranges::count(on_cpu_, task.client, &Task::client) == 0;
     return (task.priority > lowest || owed) && task.jobs[0]->memory_->TryClaim();
   });
-  return found == nullptr ? std::nullopt : std::optional(Take(cpu(), *found));
+  return found == nullptr ? std::nullopt : std::optional(Take(cpu().queue, *found));
 }
 
 // A GPU's round trip is often longer than the window, and costs the same however much it carries.
@@ -214,7 +222,7 @@ void Scheduler::JoinWaitingGroups(Pool& pool, Task& task) {
     }
     task.group_size += next.group_size;
     task.gpu_bytes += next.gpu_bytes;
-    std::ranges::move(Take(pool, next).jobs, std::back_inserter(task.jobs));
+    std::ranges::move(Take(pool.queue, next).jobs, std::back_inserter(task.jobs));
   }
 }
 
@@ -243,15 +251,16 @@ void Scheduler::WorkForCpu() {
     Tasks tasks;
     for (Pool& each : pools_) CloseIfDue(each, now, /*more_ready=*/false, &tasks);
     if (tasks.empty() && pool.running <= pool.most_running) {
-      // Preparing comes first, because until then a job's priority is unknown.
-      if (!unprepared_.empty()) {
-        std::shared_ptr<Job> job = Remove(*unprepared_.begin()->second);
+      std::optional<Task> task;
+      if (unprepared_.empty() || !pool.queue.Yields(unprepared_.next_turn())) {
+        if (std::ssize(on_cpu_) < pool.most_running) task = TakeRunnable(pool);
+        if (!task) task = TakeUrgent();
+      }
+      if (!task && !unprepared_.empty()) {
+        std::shared_ptr<Job> job = std::move(Take(unprepared_, unprepared_.front()).jobs[0]);
         unlocked(1, [&] { runner_.Prepare(std::move(job)); });
         continue;
       }
-      const bool spare = std::ssize(on_cpu_) == pool.most_running;
-      std::optional<Task> task = spare ? std::nullopt : TakeRunnable(pool);
-      if (!task) task = TakeUrgent();
       if (task) {
         on_cpu_.push_back(&*task);
         unlocked(1, [&] {
@@ -313,7 +322,8 @@ std::shared_ptr<Job> Scheduler::Withdraw(Job& job) {
   return Remove(job);
 }
 
-std::shared_ptr<Job> Scheduler::Displace(const Job& newcomer, std::optional<int64_t> bytes) {
+std::shared_ptr<Job> Scheduler::Displace(Job& newcomer, std::optional<int64_t> bytes) {
+  newcomer.LearnPriority();
   const auto load_of = [&](const metrics::Client& client) -> int64_t {
     return bytes ? client.held_bytes : client.unanswered;
   };
@@ -324,7 +334,7 @@ std::shared_ptr<Job> Scheduler::Displace(const Job& newcomer, std::optional<int6
     if (task.client == nullptr) return;
     Job& job = *task.jobs[0];
     const int64_t load = load_of(*task.client);
-    const int ahead = newcomer.planned_ == nullptr ? 0 : task.priority - newcomer.priority();
+    const int ahead = task.priority - newcomer.priority();
     const bool heavier = task.client != newcomer.client.get() &&
                          load - (bytes ? job.memory_->bytes() : 1) >= own_load;
     if (ahead > 0 || (ahead == 0 && !heavier)) return;
@@ -334,6 +344,7 @@ std::shared_ptr<Job> Scheduler::Displace(const Job& newcomer, std::optional<int6
   };
   const Lock lock(mutex_);
   for (const Pool& pool : pools_) pool.queue.ForEachLastOfLane(consider);
+  unprepared_.ForEachLastOfLane(consider);
   if (chosen == nullptr) return nullptr;
   PoolOf(*chosen).wake.notify_one();
   return Remove(*chosen);
@@ -342,8 +353,8 @@ std::shared_ptr<Job> Scheduler::Displace(const Job& newcomer, std::optional<int6
 std::shared_ptr<Job> Scheduler::Remove(Job& job) {
   --queued_;
   const Rank rank = *std::exchange(job.rank_, std::nullopt);
-  if (job.planned_ == nullptr) return std::move(unprepared_.extract(rank).mapped());
-  return std::move(PoolOf(job).queue.Remove(job.client.get(), job.priority(), rank).jobs[0]);
+  FairQueue& queue = job.planned_ == nullptr ? unprepared_ : PoolOf(job).queue;
+  return std::move(queue.Remove(job.client.get(), job.priority(), rank).jobs[0]);
 }
 
 void Scheduler::Drain() {
@@ -369,7 +380,7 @@ int64_t Scheduler::queued(const Accelerator* gpu) const {
   const Lock lock(mutex_);
   const Pool& pool = *std::ranges::find(pools_, gpu, &Pool::gpu);
   return std::ssize(pool.group.jobs) + pool.queue.jobs() +
-         (gpu == nullptr ? std::ssize(unprepared_) : 0);
+         (gpu == nullptr ? unprepared_.jobs() : 0);
 }
 
 }  // namespace opmux

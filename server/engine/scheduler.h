@@ -5,7 +5,6 @@
 #include <atomic>
 #include <condition_variable>
 #include <deque>
-#include <map>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -49,7 +48,7 @@ class Scheduler {
 
   // Likewise a job that should make way for a newcomer which wants that many bytes, or else a place
   // in the queue: one of lower priority, or the last of a client that would still have more.
-  std::shared_ptr<Job> Displace(const Job& newcomer, std::optional<int64_t> bytes);
+  std::shared_ptr<Job> Displace(Job& newcomer, std::optional<int64_t> bytes);
 
   // From now on no group waits for its window.
   void Drain();
@@ -92,7 +91,7 @@ class Scheduler {
   Time NextDeadline() const;
   std::optional<Task> TakeRunnable(Pool& pool);
   std::optional<Task> TakeUrgent();
-  Task Take(Pool& pool, const Task& task);
+  Task Take(FairQueue& queue, const Task& task);
   void JoinWaitingGroups(Pool& pool, Task& task);
   std::shared_ptr<Job> Remove(Job& job);
 
@@ -110,10 +109,10 @@ class Scheduler {
   std::atomic<int> small_unanswered_ = 0;
   std::deque<Pool> pools_;  // The CPU's comes first.
 
-  mutable std::mutex mutex_;                         // Guards the rest.
-  std::map<Rank, std::shared_ptr<Job>> unprepared_;  // In order of arrival.
-  std::vector<const Task*> on_cpu_;                  // What its workers run.
-  int64_t queued_ = 0;                               // Jobs there, in groups and in queues.
+  mutable std::mutex mutex_;  // Guards the rest.
+  FairQueue unprepared_;
+  std::vector<const Task*> on_cpu_;  // What its workers run.
+  int64_t queued_ = 0;               // Jobs there, in groups and in queues.
   uint64_t sequence_ = 0;
   Time last_dispatch_ = Time::max();
   bool draining_ = false;

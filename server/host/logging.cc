@@ -1,8 +1,8 @@
 #include "server/host/logging.h"
 
 #include <spdlog/async.h>
+#include <spdlog/sinks/base_sink.h>
 #include <spdlog/sinks/stdout_sinks.h>
-#include <spdlog/spdlog.h>
 
 #include <array>
 
@@ -17,8 +17,26 @@ constexpr std::array kLevels = {spdlog::level::debug, spdlog::level::info, spdlo
                                 spdlog::level::err};
 
 bool json = false;
-std::shared_ptr<spdlog::details::thread_pool> event_thread;
-std::shared_ptr<spdlog::logger> events;
+
+// Tells when all that was logged before a flush has been written.
+class FlushSink final : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
+ public:
+  std::atomic<int> flushes = 0;
+
+ private:
+  void sink_it_(const spdlog::details::log_msg& /*message*/) override {}
+  void flush_() override { ++flushes; }
+};
+
+struct Writer {
+  using Thread = spdlog::details::thread_pool;
+  std::shared_ptr<Thread> thread = std::make_shared<Thread>(/*q_max_items=*/1024, 1);
+  std::shared_ptr<FlushSink> flushed = std::make_shared<FlushSink>();
+  std::shared_ptr<spdlog::logger> logger = std::make_shared<spdlog::async_logger>(
+      "opmux", spdlog::sinks_init_list{std::make_shared<spdlog::sinks::stderr_sink_st>(), flushed},
+      thread, spdlog::async_overflow_policy::overrun_oldest);
+};
+Writer* writer = nullptr;  // Never destroyed, since that would wait for the log's reader.
 
 // Each byte beyond ASCII stands for its Latin-1 character, since it need not be UTF-8.
 std::string JsonString(absl::string_view text) {
@@ -56,26 +74,28 @@ absl::Status SetUpLogging(absl::string_view level, absl::string_view format) {
     return Invalid("--log_level: ", Quote(level), " is none of debug, info, warn, error and off");
   }
   json = format == "json";
-  spdlog::set_default_logger(spdlog::stderr_logger_mt("opmux"));
-  spdlog::set_pattern(
+  writer = new Writer;
+  writer->logger->set_pattern(
       json ? R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ","level":"%l",%v})" : "%Y-%m-%dT%H:%M:%S.%eZ %l %v",
       spdlog::pattern_time_type::utc);
-  spdlog::set_level(threshold);
-  event_thread = std::make_shared<spdlog::details::thread_pool>(/*q_max_items=*/256, 1);
-  events = std::make_shared<spdlog::async_logger>("events", spdlog::default_logger()->sinks()[0],
-                                                  event_thread,
-                                                  spdlog::async_overflow_policy::overrun_oldest);
-  events->set_level(threshold);
+  writer->logger->set_level(threshold);
   return absl::OkStatus();
 }
 
-void Log(Severity severity, absl::string_view message) {
+void Log(Severity severity, absl::string_view message, std::initializer_list<LogField> fields) {
   const spdlog::level::level_enum level = kLevels[static_cast<size_t>(severity)];
-  if (spdlog::should_log(level)) spdlog::log(level, "{}", Render(message, {}));
+  if (writer == nullptr || !writer->logger->should_log(level)) return;
+  writer->logger->log(level, "{}", Render(message, fields));
+  if (severity == Severity::kError) FlushLog();  // A library may abort next.
 }
 
-void LogEvent(absl::string_view message, std::initializer_list<LogField> fields) {
-  if (events != nullptr) events->warn("{}", Render(message, fields));
+void FlushLog() {
+  if (writer == nullptr) return;
+  const int before = writer->flushed->flushes;
+  writer->logger->flush();
+  for (int i = 0; i < 1000 && writer->flushed->flushes == before; ++i) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
 }
 
 }  // namespace opmux::host

@@ -13,14 +13,15 @@ absl::Status SetUpLogging(absl::string_view level, absl::string_view format);
 
 enum class Severity : uint8_t { kDebug, kInfo, kWarning, kError };
 
-void Log(Severity severity, absl::string_view message);
-
 struct LogField {
   const char* name;
   std::variant<absl::string_view, double> value;  // An empty text and a 0 are left out.
 };
 
-// A warning with fields. It never waits for the log's reader, but drops old lines if that stalls.
-void LogEvent(absl::string_view message, std::initializer_list<LogField> fields);
+// Old lines are dropped if the log's reader stalls. Only an error waits for it, as FlushLog does.
+void Log(Severity severity, absl::string_view message, std::initializer_list<LogField> fields = {});
+
+// Before the process ends. It waits for a second at most.
+void FlushLog();
 
 }  // namespace opmux::host

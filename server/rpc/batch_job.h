@@ -57,6 +57,7 @@ class BatchJob : public WireJob {
   grpc::ByteBuffer Message() const { return skeleton_ ? skeleton_->Message() : bytes_; }
 
  private:
+  int GlanceAtPriority() const final { return PriorityOf(Message(), envelope_); }
   absl::StatusOr<absl::string_view> Split(Payload& payload, BufferPool& pool) final;
   absl::Status Decode(const Payload& payload, const Regions& regions, Batch& batch,
                       Hold hold) final;

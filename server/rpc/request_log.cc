@@ -22,13 +22,13 @@ void RequestLog::Record(const EndedCall& call) {
     skipped = std::exchange(allowance.skipped, 0);
   }
   const char* what = call.status.ok() ? "a result failed" : "a request failed";
-  host::LogEvent(status.ok() ? "a request was slow" : what,
-                 {{"method", metrics::kMethodNames[static_cast<size_t>(call.method)]},
-                  {"client", call.client.name},
-                  {"code", absl::StatusCodeToString(status.code())},
-                  {"error", status.message().substr(0, 512)},
-                  {"seconds", ToSeconds(call.time)},
-                  {"skipped", static_cast<double>(skipped)}});
+  host::Log(host::Severity::kWarning, status.ok() ? "a request was slow" : what,
+            {{"method", metrics::kMethodNames[static_cast<size_t>(call.method)]},
+             {"client", call.client.name},
+             {"code", absl::StatusCodeToString(status.code())},
+             {"error", status.message().substr(0, 512)},
+             {"seconds", ToSeconds(call.time)},
+             {"skipped", static_cast<double>(skipped)}});
 }
 
 }  // namespace opmux::rpc

@@ -123,6 +123,22 @@ absl::StatusOr<Skeleton> Split(grpc::ByteBuffer& request, Envelope envelope, Buf
   return skeleton;
 }
 
+int PriorityOf(const grpc::ByteBuffer& request, Envelope envelope) {
+  int priority = 0;
+  WireCursor cursor(request, nullptr);
+  size_t fields_left = 8 * kMaxBatchEntries;
+  const auto in_batch = [&](const Field& field) {
+    if (field.Is(Request::kPriorityFieldNumber, kVarint)) priority = static_cast<int>(field.value);
+    return --fields_left > 0;
+  };
+  const bool whole = cursor.ForEach(cursor.whole(), [&](const Field& field) {
+    if (envelope == Envelope::kBatch) return in_batch(field);
+    return --fields_left > 0 && (!field.Is(StreamRequest::kBatchFieldNumber, kDelimited) ||
+                                 cursor.ForEach(field, in_batch));
+  });
+  return whole ? priority : 0;
+}
+
 Glance Glance::At(const grpc::ByteBuffer& stream_request) {
   Glance glance;
   WireCursor cursor(stream_request, nullptr);

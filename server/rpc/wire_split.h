@@ -25,6 +25,9 @@ struct Skeleton {
 absl::StatusOr<Skeleton> Split(grpc::ByteBuffer& request, Envelope envelope, BufferPool& pool,
                                Payload& payload);
 
+// The batch's priority, as far as a network thread can look for it.
+int PriorityOf(const grpc::ByteBuffer& request, Envelope envelope);
+
 // What a stream must know of a request that it does not decode. Quick enough for a network thread.
 struct Glance {
   static Glance At(const grpc::ByteBuffer& stream_request);

@@ -270,6 +270,29 @@ TEST_F(EngineTest, AFloodGivesUpPlacesToOtherClientsAndToUrgentWork) {
   gate_.release();
 }
 
+TEST_F(EngineTest, PrioritiesAndTurnsHoldBeforePlanningToo) {
+  Start({.max_queued = 4});
+  const JobPtr busy = OccupyWorker();
+  const JobPtr spare = OccupyWorker(1);
+  size_ = 1 << 20;
+  client_ = "flood";
+  std::vector<JobPtr> flood(4);
+  std::ranges::generate(flood, [&] { return Submit(One("note", 1, kLarge, 5)); });
+  client_ = "other";
+  const JobPtr low = Submit(One("note", 0, kLarge, -100));
+  ASSERT_TRUE(low->answered());
+  EXPECT_TRUE(Fails(low->outcome(), StatusCode::kUnavailable, "--max_queued"));
+  const JobPtr urgent = Submit(One("gate", 2, kLarge, 100));
+  ASSERT_TRUE(flood[3]->answered());
+  EXPECT_TRUE(Fails(flood[3]->outcome(), StatusCode::kUnavailable, "gave this batch's place"));
+  gate_.release();
+  entered_.acquire();  // The one free worker has planned it and started it, and nothing else.
+  EXPECT_EQ(flood[0]->decoder, std::thread::id());
+  gate_.release(2);
+  EXPECT_EQ(urgent->value(), 2);
+  EXPECT_EQ(flood[2]->value(), 1);
+}
+
 TEST_F(EngineTest, AFloodGivesUpMemoryToAnotherClient) {
   Start({.memory_budget = 32 << 20});
   JobPtr busy = OccupyWorker(100);

@@ -24,6 +24,7 @@ class TestJob final : public Job {
 
  private:
   int64_t wire_bytes() const override { return size; }
+  int GlanceAtPriority() const override { return builder_.batch.priority; }
   absl::Status Decode(const Payload& /*payload*/, const Regions& /*regions*/, Batch& batch,
                       Hold /*hold*/) override {
     decoder = std::this_thread::get_id();

@@ -131,6 +131,16 @@ TEST_F(Wire, OnlyTheSameBytesWithoutInlineDataShareASplit) {
   EXPECT_NE(split(8, "abc", 999), with_data);
 }
 
+TEST_F(Wire, ThePriorityIsFoundWithoutParsing) {
+  for (const int priority : {0, 7, -100}) {
+    v1::ExecuteStreamRequest request = Sample('a', 8);
+    request.mutable_batch()->set_priority(priority);
+    EXPECT_EQ(PriorityOf(Sliced(request.SerializeAsString(), 3), rpc::Envelope::kStream), priority);
+    EXPECT_EQ(PriorityOf(Sliced(request.batch().SerializeAsString(), 3), rpc::Envelope::kBatch),
+              priority);
+  }
+}
+
 TEST_F(Wire, ALargeResultIsSentFromItsOwnBuffer) {
   const Tensor tensor = {{Dtype::kU8, {1 << 20}}, pool_.Allocate(1 << 20)};
   for (const rpc::Envelope envelope : {rpc::Envelope::kBatch, rpc::Envelope::kStream}) {

@@ -1,7 +1,9 @@
 """Logs, each client's use, and the cap on connections."""
 
 import contextlib
+import fcntl
 import json
+import os
 import resource
 import socket
 import subprocess
@@ -9,7 +11,7 @@ import time
 
 import numpy as np
 import pytest
-from daemon import BIN, Daemon
+from daemon import BIN, Daemon, clean_environment
 
 import opmux
 
@@ -81,3 +83,19 @@ def test_it_accepts_again_after_running_out_of_descriptors(own_daemon):
     for each in opened:
         each.close()
     assert own_daemon.connect().run("neg", 1) == -1
+
+
+def test_a_stalled_log_reader_holds_up_neither_calls_nor_the_stop():
+    reading, writing = os.pipe()
+    command = [BIN / "opmuxd", "--devices=cpu", "--listen=127.0.0.1:0", "--metrics="]
+    daemon = subprocess.Popen(command, stderr=writing, env=clean_environment())
+    try:
+        with open(reading) as log, open(writing, "wb", buffering=0) as filler:
+            address = next(line for line in log if "listening on" in line).split()[-1]
+            filler.write(bytes(fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, 4096)))
+            with pytest.raises(opmux.Error, match="zero"):
+                opmux.connect(address, memory_socket="").run("floor_divide", np.arange(2), 0)
+            daemon.terminate()
+            assert daemon.wait(20) == 0
+    finally:
+        daemon.kill()
