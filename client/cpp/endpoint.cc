@@ -74,7 +74,8 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> Endpoint::LoadCredenti
     }
     authorization_ = absl::StrCat("Bearer ", token);
   }
-  const bool plain = settings_.tls_ca.empty() && settings_.client_cert.empty();
+  const bool plain =
+      settings_.tls_ca.empty() && settings_.client_cert.empty() && settings_.client_key.empty();
   if (plain || absl::StartsWith(settings_.address, "unix:")) {
     return grpc::InsecureChannelCredentials();
   }
@@ -115,8 +116,15 @@ absl::Status Endpoint::Translate(const grpc::Status& status) const {
   if (!fault_.ok()) return fault_;
   const auto code = static_cast<absl::StatusCode>(status.error_code());
   if (code == absl::StatusCode::kUnavailable && channel_->GetState(false) != GRPC_CHANNEL_READY) {
+    const std::string& why = status.error_message();
+    absl::string_view hint;
+    if (absl::StrContains(why, "Socket closed")) {
+      hint = "; it may have stopped, want TLS or another certificate, or be at --max_connections";
+    } else if (absl::StrContains(why, "empty address list") && !settings_.client_key.empty()) {
+      hint = "; the client key must be that of its certificate, and have no password";
+    }
     return absl::UnavailableError(
-        absl::StrCat("cannot reach opmuxd at ", settings_.address, ": ", status.error_message()));
+        absl::StrCat("cannot reach opmuxd at ", settings_.address, ": ", why, hint));
   }
   return absl::Status(code, status.error_message());
 }

@@ -1,5 +1,6 @@
 """Where the daemon is, and the gRPC channel to it."""
 
+import codecs
 import dataclasses
 import functools
 import os
@@ -28,6 +29,11 @@ _BALANCING = (
     "grpc.service_config",
     '{"loadBalancingConfig": [{"round_robin": {}}], "healthCheckConfig": {"serviceName": ""}}',
 )
+_HINTS = {
+    "Socket closed": "; it may have stopped, want TLS or another certificate, or be at "
+    "--max_connections",
+    "security handshaker": "; the client key must be that of its certificate, and have no password",
+}
 
 
 def _variable(name: str, default: str = "") -> Any:
@@ -67,7 +73,7 @@ class Options:
 
 def _read(path: str, needed: str = "") -> bytes | None:
     try:
-        content = Path(path).read_bytes() if path else None
+        content = Path(path).read_bytes().removeprefix(codecs.BOM_UTF8) if path else None
     except OSError as error:
         raise errors.InvalidArgument(f"cannot read {path}: {error.strerror}") from None
     if content is not None and needed.encode() not in content:
@@ -76,7 +82,8 @@ def _read(path: str, needed: str = "") -> bytes | None:
 
 
 def _credentials_for(settings: Settings) -> grpc.ChannelCredentials | None:
-    if settings.address.startswith("unix:") or not (settings.tls_ca or settings.client_cert):
+    files = settings.tls_ca, settings.client_cert, settings.client_key
+    if settings.address.startswith("unix:") or not any(files):
         return None
     if not settings.tls_ca or bool(settings.client_cert) != bool(settings.client_key):
         raise errors.InvalidArgument("a client certificate needs its key, and the daemon's CA")
@@ -92,7 +99,7 @@ def _metadata_for(settings: Settings) -> Iterator[tuple[str, str]]:
     name = settings.name or f"{program}[{os.getpid()}]@{os.uname().nodename}"
     yield "opmux-client", re.sub(r"[^ -~]", "?", name)
     if (content := _read(settings.token_file)) is not None:
-        token = content.decode("utf-8-sig", "replace").strip()
+        token = content.decode(errors="replace").strip()
         if not re.fullmatch(r"[!-~]+", token):
             raise errors.InvalidArgument(f"{settings.token_file} must hold one word of ASCII")
         yield "authorization", f"Bearer {token}"
@@ -168,4 +175,5 @@ class Connection:
         code, message = error.code().value[0], error.details() or ""
         if error.code() is grpc.StatusCode.UNAVAILABLE and "nothing ran" not in message:
             message = f"cannot reach opmuxd at {self.settings.address}: {message}"
+            message += "".join(hint for sign, hint in _HINTS.items() if sign in message)
         return errors.from_status(code, message)

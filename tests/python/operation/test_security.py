@@ -81,6 +81,8 @@ def test_tls(keys):
         assert outcomes(daemon.address, keys, tls_ca="ca.pem") == ["ok", "ok"]
         assert all_say("cannot reach", outcomes(daemon.address, keys))
         assert all_say("cannot reach", outcomes(daemon.address, keys, tls_ca="other.pem"))
+        (keys / "bom.pem").write_text("\ufeff" + (keys / "ca.pem").read_text())
+        assert outcomes(daemon.address, keys, tls_ca="bom.pem") == ["ok", "ok"]
         assert all_say("is not PEM", outcomes(daemon.address, keys, tls_ca="token"))
 
 
@@ -99,6 +101,9 @@ def test_mutual_tls_and_a_plain_unix_socket_beside_it(keys, tmp_path):
 
         assert as_client("client") == ["ok", "ok"]
         assert all_say("cannot reach", as_client("stranger"))
+        pair = {"client_cert": "client.pem", "client_key": "stranger.key"}
+        assert all_say("must be that of", outcomes(daemon.address, keys, tls_ca="ca.pem", **pair))
+        assert all_say("needs its key", outcomes(daemon.address, keys, client_key="client.key"))
         assert all_say("cannot reach", outcomes(daemon.address, keys, tls_ca="ca.pem"))
         assert outcomes(f"unix:{tmp_path}/grpc", keys, tls_ca="ca.pem") == ["ok", "ok"]
         for path in (tmp_path / "grpc", daemon.folder / "memory"):
