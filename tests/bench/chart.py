@@ -25,7 +25,7 @@ BARS = {
         ("One small add", "remote", "One call", ""),
         ("Small adds, 64 in flight", "remote", "1,000 calls", ""),
         ("1,000 small adds, batched", "remote", "1,000 adds batched, in shared", ""),
-        ("The same, if peers may stack or keep tensors", "remote", "The same", ""),
+        ("The same, if both may stack or keep tensors", "remote", "The same", ""),
     ],
 }
 

@@ -30,14 +30,15 @@ SIDES = [
 ROUNDS = 4
 PEERS = "torch.distributed.rpc", "TensorFlow", "Triton"
 
+ANY_BATCHING = ["separate", "packed", "kept", "stacked"]
+
 # The label, opmux's side, the kinds of work that count (see side.py), and the target.
 COMPARISONS = [
     ("One call", "opmux inline", ["one"], 1),
     ("1,000 calls, 64 in flight", "opmux inline", ["in_flight"], 1),
     ("1,000 adds batched, inline", "opmux inline", ["separate"], None),
     ("1,000 adds batched, in shared memory", "opmux shared", ["separate"], 100),
-    ("The same; peers may stack or keep tensors", "opmux shared", ["packed", "kept"], 100),
-    ("One add of all 1,000, already stacked", "opmux shared", ["stacked"], None),
+    ("The same; both may stack or keep tensors", "opmux shared", ANY_BATCHING, 100),
 ]
 
 Times = dict[tuple[str, str, str], float]
@@ -113,7 +114,7 @@ def best(times: Times, side: str, works: Sequence[str]) -> tuple[float, str] | N
 
 def rows(times: Times) -> Iterator[Row]:
     for label, side, works, target in COMPARISONS:
-        ours = best(times, side, works) or best(times, side, ["separate"])
+        ours = best(times, side, works)
         assert ours
         for peer in PEERS:
             if theirs := best(times, peer, works):

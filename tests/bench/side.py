@@ -79,6 +79,10 @@ def time_and_check(way: Callable[[], Any] | Elsewhere, count: int, expected: Any
     for answer in [way.fetch()] if isinstance(way, Elsewhere) else answers:
         rows = [np.asarray(row) for row in answer] if isinstance(answer, list) else answer
         np.testing.assert_array_equal(np.asarray(rows).ravel(), expected.ravel())
+    # Memory that the next run writes to again must not pass its check with this run's sums.
+    for each in answer if isinstance(answer, list) else [answer]:
+        if isinstance(each, np.ndarray) and each.flags.writeable:
+            each[...] = 0
     return seconds
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import sys
 from concurrent.futures import Future
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,12 +13,10 @@ from small_adds import add_all
 import opmux
 import opmux.aio
 
-ADDRESS = f"unix:{Path.cwd() / 'calls'}"
 
-
-def inline() -> dict[str, Ways]:
-    mux, loop = opmux.connect(ADDRESS), asyncio.new_event_loop()
-    aio, stream = opmux.aio.connect(ADDRESS), mux.stream()
+def inline(address: str) -> dict[str, Ways]:
+    mux, loop = opmux.connect(address, memory_socket=""), asyncio.new_event_loop()
+    aio, stream = opmux.aio.connect(address, memory_socket=""), mux.stream()
     xs, ys = separate(XS), separate(YS)
 
     async def awaited() -> list[Any]:
@@ -55,17 +52,18 @@ def inline() -> dict[str, Ways]:
     }
 
 
-def shared(socket: str) -> dict[str, Ways]:
-    mux = opmux.connect(ADDRESS, memory_socket=socket)
+def shared(daemon: Daemon) -> dict[str, Ways]:
+    mux = daemon.connect()
     xs, ys = ([mux.share(row) for row in matrix] for matrix in (XS, YS))
     sums = [mux.share(np.zeros_like(x)) for x in xs]
     whole = mux.prepare("add", mux.share(XS), mux.share(YS), out=mux.share(np.zeros_like(XS)))
     return {
         "separate": {"prepared": mux.prepare(add_all, xs, ys, out=sums)},
-        "stacked": {"prepared": whole},
+        "stacked": {"prepared, stacked": whole},
     }
 
 
 if __name__ == "__main__":
-    with Daemon(f"--listen={ADDRESS}") as daemon:
-        answer_commands("opmux", shared(daemon.socket) if sys.argv[1] == "shared" else inline())
+    with Daemon() as daemon:
+        works = shared(daemon) if sys.argv[1] == "shared" else inline(daemon.address)
+        answer_commands("opmux", works)

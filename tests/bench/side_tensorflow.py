@@ -106,9 +106,9 @@ def main() -> None:
                 "eager ops from threads": lambda: list(threads.map(add, xs, ys)),
             },
             "separate": {"one tf.function": lambda: call(returning, xs + ys)},
-            "packed": {"an eager op": lambda: list(add(np.stack(xs), np.stack(ys)))},
-            "stacked": {"an eager op": lambda: add(XS, YS)},
-            "kept": {"one tf.function": Elsewhere(add_kept, lambda: kept)},
+            "packed": {"stacking": lambda: list(add(np.stack(xs), np.stack(ys)))},
+            "stacked": {"stacked": lambda: add(XS, YS)},
+            "kept": {"kept, in one tf.function": Elsewhere(add_kept, lambda: kept)},
         },
     )
 

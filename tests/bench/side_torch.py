@@ -75,10 +75,10 @@ def main(transport: str, role: str = "client") -> None:
                 f"rpc_async over {over}": lambda: in_flight(start, lambda f: f.wait(), xs, ys)
             },
             "separate": {f"foreach on lists over {over}": lambda: call(add_lists, xs, ys)},
-            "packed": {f"over {over}": packed},
-            "stacked": {f"over {over}": lambda: call(torch.add, *whole)},
+            "packed": {f"stacking, over {over}": packed},
+            "stacked": {f"stacked, over {over}": lambda: call(torch.add, *whole)},
             "kept": {
-                f"foreach over {over}": Elsewhere(lambda: call(add_kept), lambda: call(kept_sums))
+                f"kept, over {over}": Elsewhere(lambda: call(add_kept), lambda: call(kept_sums))
             },
         },
     )

@@ -217,7 +217,7 @@ def main(stack: contextlib.ExitStack) -> None:
             "packed": {name: functools.partial(packed, each) for name, each in adders.items()},
             "stacked": {
                 **{name: functools.partial(each, XS, YS) for name, each in adders.items()},
-                "in shared memory": in_shared_memory(client, "direct"),
+                "stacked in shared memory": in_shared_memory(client, "direct"),
             },
         },
     )
