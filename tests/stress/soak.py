@@ -41,7 +41,8 @@ def run(seconds: float) -> Iterator[Finding]:
         script = Path(__file__).with_name("random_client.py")
 
         def start() -> subprocess.Popen[bytes]:
-            command = ["setpriv", "--pdeathsig=KILL", sys.executable, "-B", str(script)]
+            python = [sys.executable, "-B", "-X", "faulthandler"]
+            command = ["setpriv", "--pdeathsig=KILL", *python, str(script)]
             with open(daemon.folder / "words", "ab") as words:
                 arguments = [str(next(seeds)), str(seconds + 60)]
                 return subprocess.Popen([*command, *arguments], stdout=words, env=environment)
@@ -52,12 +53,16 @@ def run(seconds: float) -> Iterator[Finding]:
             for tick in range(round(seconds)):
                 time.sleep(1)
                 samples.append(usage(daemon))
-                events["crashed"] += sum(client.poll() is not None for client in clients)
+                for i, client in enumerate(clients):
+                    if (code := client.poll()) is not None:
+                        print(f"soak: a client ended with {code}", file=sys.stderr)
+                        events["crashed"] += 1
+                        clients[i] = start()
                 for i in [i for i, at in thaw.items() if at <= tick]:
                     clients[i].send_signal(signal.SIGCONT)
                     del thaw[i]
                 i = draw.randrange(CLIENTS)
-                if tick % 6 == 2 or clients[i].returncode is not None:
+                if tick % 6 == 2:
                     clients[i].kill()
                     clients[i].wait()
                     clients[i] = start()
