@@ -47,7 +47,7 @@ absl::StatusOr<v1::ExecuteBatchResponse> SendBytes(const Client& client, const s
 
 v1::ExecuteBatchRequest LongWork(int products) {
 #ifdef __SANITIZE_ADDRESS__
-  products = std::max(products / 10, 2);  // Each takes a hundred times as long.
+  if (products > 10) products /= 10;  // Each takes a hundred times as long.
 #endif
   v1::ExecuteBatchRequest request;
   AddInput(request, "x", MakeScalar(1.0F / 1024));
