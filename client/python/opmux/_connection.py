@@ -29,11 +29,6 @@ _BALANCING = (
     "grpc.service_config",
     '{"loadBalancingConfig": [{"round_robin": {}}], "healthCheckConfig": {"serviceName": ""}}',
 )
-_HINTS = {
-    "Socket closed": "; it may have stopped, want TLS or another certificate, or be at "
-    "--max_connections",
-    "security handshaker": "; the client key must be that of its certificate, and have no password",
-}
 
 
 def _variable(name: str, default: str = "") -> Any:
@@ -175,5 +170,9 @@ class Connection:
         code, message = error.code().value[0], error.details() or ""
         if error.code() is grpc.StatusCode.UNAVAILABLE and "nothing ran" not in message:
             message = f"cannot reach opmuxd at {self.settings.address}: {message}"
-            message += "".join(hint for sign, hint in _HINTS.items() if sign in message)
+            if "Socket closed" in message:
+                message += "; it may have stopped, want TLS or another certificate, or be at "
+                message += "--max_connections"
+            elif self.settings.client_key and re.search("handshaker|empty address list", message):
+                message += "; the client key must be that of its certificate, and have no password"
         return errors.from_status(code, message)
