@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Iterator
 
 from harness import BIN
-from report import Row, at_least, at_most, show
+from report import Row, at_least, at_most, judged, show
 
 
 def call_rows() -> Iterator[Row]:
@@ -22,9 +22,7 @@ def call_rows() -> Iterator[Row]:
         "The same, plus the client's protobuf work",
         show(ours),
         "that echo",
-        f"{ours / echo:.2f}×",
-        "",
-        "",
+        *judged(ours / echo, None),
     )
     ours, echo = seen["opmux_rate"], max(seen["echo_one_rate"], seen["echo_all_rate"])
     for name, rate, target in (("echo", echo, 0.9), ("batching off", seen["unbatched_rate"], 1)):
@@ -39,9 +37,7 @@ def call_rows() -> Iterator[Row]:
         "The same, plus the client's protobuf work",
         f"{ours:,.0f}/s",
         "that echo",
-        f"{ours / echo:.2f}×",
-        "",
-        "",
+        *judged(ours / echo, None),
     )
     for label, value, unit, limit in (
         ("Idle, after that load: resident", seen["idle_bytes"] / 2**20, " MiB", 60),

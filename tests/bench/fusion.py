@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import torch
 from cases import SIZES
 from harness import Kernels, check_agreement, race, timer_of
-from report import Row, at_least, show
+from report import Row, beside
 from work import CHAIN, chain, chain_inputs
 
 
@@ -23,5 +23,4 @@ def chain_rows() -> Iterator[Row]:
                 timers[name] = timer_of(functools.partial(function, *tensors))
             times = race(timers)
             for name, target in (("eager", 10), ("torch.compile", 3)):
-                ratio = at_least(times[name] / times[""], target)
-                yield size, show(times[""]), f"{name} {show(times[name])}", *ratio
+                yield beside(size, times[""], name, times[name], target)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 from harness import Calls, Kernels, check_agreement, op, race, timer_of
-from report import Row, at_least, at_most, beside, show
+from report import Row, at_most, beside, judged, show
 from work import chain, chain_inputs, long_chain, small_adds
 
 
@@ -20,12 +20,7 @@ def relu_rows() -> Iterator[Row]:
             side.load({"x": x}, [op("relu", ["x"])])
             check_agreement(mode, side.result(), x if "echo" in mode else np.maximum(x, 0))
         times = race({name: side.timer() for name, side in sides.items()}, 9)
-    yield (
-        "relu on 16 MiB in shared memory",
-        show(times["shared"]),
-        f"inline {show(times['inline'])}",
-        *at_least(times["inline"] / times["shared"], 20),
-    )
+    yield beside("relu on 16 MiB in shared memory", times["shared"], "inline", times["inline"], 20)
     for mode, label in (("stock_echo", "protobuf echo"), ("echo", "that with our malloc settings")):
         yield (
             "relu on 16 MiB inline",
@@ -39,8 +34,8 @@ def small_adds_rows(shared: Calls) -> Iterator[Row]:
     work = small_adds("cpu")
     times = work.race(shared, {"unprepared": shared.timer("build")}, rounds=15)
     yield beside(f"{work.label} in shared memory", times[""], "eager", times["eager"], 2)
-    ratio = f"{times['eager'] / times['unprepared']:.2f}×"
-    yield "The same, serialised afresh", show(times["unprepared"]), "that", ratio, "", ""
+    ratio = judged(times["eager"] / times["unprepared"], None)
+    yield "The same, serialised afresh", show(times["unprepared"]), "that", *ratio
 
 
 def long_chain_rows(shared: Calls) -> Iterator[Row]:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from cases import SIZES, Case, cases
 from harness import Array, Kernels, check_agreement, op, race, timer_of
-from report import Row, at_least, show, table
+from report import Row, at_least, beside, show, table
 
 # The error that opmux allows itself, in ULP. gelu's bound is absolute, and the rest are not in ULP.
 BOUNDS = {"exp": 2, "log": 2, "sin": 2, "tanh": 2, "sigmoid": 8}
@@ -34,11 +34,8 @@ def simd_rows() -> Iterator[Row]:
             times = race(
                 {"": simd.timer(), "scalar": scalar.timer(), "PyTorch": timer_of(pytorch)}, 15
             )
-            for name, target in (("scalar", 4), ("PyTorch", 1)):
-                ratio = at_least(times[name] / times[""], target)
-                if case.op == "add" and name == "scalar":
-                    ratio = ratio[0], "", ""
-                yield case.op, show(times[""]), f"{name} {show(times[name])}", *ratio
+            for name, target in (("scalar", None if case.op == "add" else 4), ("PyTorch", 1)):
+                yield beside(case.op, times[""], name, times[name], target)
 
 
 def kernel_rows(ratios: dict[str, float], only: list[str]) -> Iterator[Row]:
