@@ -56,9 +56,10 @@ class SliceWriter {
     Flush();
     size_t length = 0;
     for (const grpc::Slice& slice : slices_) length += slice.size();
-    Header(field, length);
+    const size_t contents = slices_.size();
+    Header(field, length);  // It takes two slices if it crosses the end of a chunk.
     Flush();
-    std::rotate(slices_.begin(), slices_.end() - 1, slices_.end());
+    std::rotate(slices_.begin(), slices_.begin() + contents, slices_.end());
   }
 
   grpc::ByteBuffer Finish() && {

@@ -141,6 +141,27 @@ TEST_F(Wire, ThePriorityIsFoundWithoutParsing) {
   }
 }
 
+TEST_F(Wire, EveryReplySizeDecodesInBothEnvelopes) {
+  constexpr int64_t kLargest = 64 << 10;
+  const Buffer buffer = pool_.Allocate(kLargest);
+  for (int64_t i = 0; i < kLargest; ++i) buffer.get()[i] = static_cast<std::byte>(i % 251);
+  for (int64_t size = 0; size <= kLargest; ++size) {
+    const Outcome outcome = {{{"y", {}, {{Dtype::kU8, {size}}, buffer}}}};
+    v1::ExecuteBatchResponse plain;
+    v1::ExecuteStreamResponse wrapped;
+    grpc::ByteBuffer bytes = rpc::Encode(outcome, /*readable=*/false, rpc::Envelope::kBatch);
+    ASSERT_TRUE(IsOk(rpc::Parse(bytes, plain))) << size;
+    bytes = rpc::Encode(outcome, /*readable=*/false, rpc::Envelope::kStream);
+    ASSERT_TRUE(IsOk(rpc::Parse(bytes, wrapped))) << size;
+    for (const v1::ExecuteBatchResponse* reply : {&std::as_const(plain), &wrapped.batch()}) {
+      ASSERT_EQ(reply->results_size(), 1) << size;
+      ASSERT_TRUE(reply->results(0).tensor().data() ==
+                  absl::string_view(reinterpret_cast<const char*>(buffer.get()), size))
+          << size;
+    }
+  }
+}
+
 TEST_F(Wire, ALargeResultIsSentFromItsOwnBuffer) {
   const Tensor tensor = {{Dtype::kU8, {1 << 20}}, pool_.Allocate(1 << 20)};
   for (const rpc::Envelope envelope : {rpc::Envelope::kBatch, rpc::Envelope::kStream}) {
