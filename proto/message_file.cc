@@ -12,6 +12,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 
 namespace opmux {
@@ -116,7 +117,9 @@ absl::Status ParseMessage(absl::string_view bytes, MessageFormat format, pb::Mes
         "it is not text in UTF-8, but binary or UTF-16, which Windows PowerShell writes; save it "
         "as UTF-8");
   }
-  const absl::string_view text = absl::StripPrefix(bytes, "\xEF\xBB\xBF");
+  // Protobuf ends a comment only at a line feed.
+  const std::string text =
+      absl::StrReplaceAll(absl::StripPrefix(bytes, "\xEF\xBB\xBF"), {{"\r\n", "\n"}, {"\r", "\n"}});
   if (absl::StripAsciiWhitespace(text).empty()) return absl::InvalidArgumentError("it is empty");
   return format == MessageFormat::kJson ? ParseJson(text, message) : ParseText(text, message);
 }

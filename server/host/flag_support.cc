@@ -5,9 +5,11 @@
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
+#include <sstream>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "kernels/core/status.h"
@@ -23,9 +25,13 @@ absl::Status Append(const Arguments& given, int depth, Arguments& out);
 absl::Status AppendFile(const std::string& path, int depth, Arguments& out) {
   if (depth > 8) return Invalid("--flagfile: ", path, " includes itself");
   std::ifstream file(path);
+  file.peek();  // A folder opens, and fails only when it is read.
+  if (file.fail()) return Invalid("--flagfile: cannot read ", path, ": ", std::strerror(errno));
+  const std::string content = absl::StrReplaceAll((std::ostringstream() << file.rdbuf()).str(),
+                                                  {{"\r\n", "\n"}, {"\r", "\n"}});
   Arguments lines;
   int number = 0;
-  for (std::string text; std::getline(file, text);) {
+  for (const absl::string_view text : absl::StrSplit(content, '\n')) {
     const absl::string_view line =
         absl::StripAsciiWhitespace(absl::StripPrefix(text, "\xEF\xBB\xBF"));
     ++number;
@@ -35,7 +41,6 @@ absl::Status AppendFile(const std::string& path, int depth, Arguments& out) {
     }
     lines.emplace_back(line);
   }
-  if (!file.eof()) return Invalid("--flagfile: cannot read ", path, ": ", std::strerror(errno));
   return Append(lines, depth + 1, out);
 }
 

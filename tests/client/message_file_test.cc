@@ -1,4 +1,4 @@
-// Advice for the mistakes that people make in JSON.
+// Messages in files, as people write and save them.
 #include "proto/message_file.h"
 
 #include "opmux/v1/opmux.pb.h"
@@ -23,6 +23,15 @@ TEST(MessageFile, NamesThePlaceAndTheWayOut) {
     const absl::Status status = ParseMessage(text, MessageFormat::kJson, tensor);
     EXPECT_TRUE(IsInvalid(status, place));
     EXPECT_TRUE(IsInvalid(status, advice));
+  }
+}
+
+TEST(MessageFile, ACommentEndsAtAnyLineEnd) {
+  for (const std::string end : {"\n", "\r\n", "\r"}) {
+    v1::Tensor tensor;
+    ASSERT_TRUE(IsOk(
+        ParseMessage("name: 'x' # Why." + end + "shape: 3" + end, MessageFormat::kText, tensor)));
+    EXPECT_THAT(tensor.shape(), testing::ElementsAre(3));
   }
 }
 

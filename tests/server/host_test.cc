@@ -55,6 +55,10 @@ TEST(FlagFile, IsReadAsEditorsSaveIt) {
   const auto gather = [](const std::string& path) {
     return host::GatherArguments({"", "--flagfile=" + path}, {});
   };
+  EXPECT_THAT(*gather(dir.Write("mac", "# note\r--a=1\r--b=2\r")),
+              testing::ElementsAre("", "--a=1", "--b=2"));
+  EXPECT_THAT(*gather(dir.Write("empty", "")), testing::ElementsAre(""));
+  EXPECT_TRUE(IsInvalid(gather(dir.File("")), "Is a directory"));
   EXPECT_TRUE(IsInvalid(gather(dir.Write("bad", "--a\nthreads=2")), "line 2"));
   EXPECT_TRUE(
       IsInvalid(gather(dir.Write("loop", "--flagfile=" + dir.File("loop"))), "includes itself"));
