@@ -66,7 +66,7 @@ void AddActivations(Table& add) {
   add.Floats("gelu:tanh",
              sigmoid("a * ((T)1.5957691216057308 + (T)0.07135481627260025 * a * a)") + gated);
   for (const char* op : {"leaky_relu", "prelu"}) {
-    add.Floats(op, "y = a < 0 ? (b == 0 ? 0 : a * b) : a;");
+    add.Floats(op, "y = a > 0 ? a : (b == 0 && a < -1 ? -1 : a) * b;");
   }
   add.Floats("elu", "y = a < 0 ? b * expm1(a) : a;");
   add.Floats("softplus", "const T z = a * b; y = (z > 0 ? a : 0) + log1p(exp(-fabs(z))) / b;");

@@ -57,6 +57,23 @@ TEST_P(KnownFaults, NanAtEachPositionOfEachLength) {
   EXPECT_EQ(runner().Apply("argmax", {Values::Vector(kF32, {3, kNan, 1, 5})}).values[0], 1);
 }
 
+TEST_P(KnownFaults, ALeakyZeroHasTheSignOfTheProduct) {
+  struct Known {
+    Real x;
+    double slope;
+    bool negative;
+  };
+  for (const auto& [x, slope, negative] : std::vector<Known>{
+           {-1, 0.0, true}, {-kInf, 0.0, true}, {0, 0.0, false}, {0, -2, true}, {-0.0, 2, true}}) {
+    for (const Values& y :
+         {runner().Apply("leaky_relu", {Filled(kF32, 19, x)}, {{"negative_slope", slope}}),
+          runner().Apply("prelu", {Filled(kF32, 19, x), Filled(kF32, 19, slope)})}) {
+      EXPECT_EQ(y.values[18], 0);
+      EXPECT_EQ(std::signbit(y.values[18]), negative) << x << " " << slope;
+    }
+  }
+}
+
 TEST_P(KnownFaults, FmodOfAHugeQuotient) {
   for (const int64_t length : {3, 4}) {
     EXPECT_TRUE(

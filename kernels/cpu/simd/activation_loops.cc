@@ -18,11 +18,12 @@ HWY_INLINE V Gated(V x, V gate) {
   return AtLeast(x, Like(x, -800)) * gate;
 }
 
-// Likewise, a slope of 0 gives 0 at -inf.
+// Likewise, a slope of 0 gives 0 at -inf. A zero has the sign of the product, as in PyTorch.
 template <class V>
 HWY_INLINE V Leaky(V x, V slope) {
   const V zero = Like(x, 0);
-  return hn::IfThenElse(x < zero, hn::IfThenZeroElse(slope == zero, x * slope), x);
+  const V factor = hn::IfThenElse(slope == zero, AtLeast(x, Like(x, -1)), x);
+  return hn::IfThenElse(x > zero, x, factor * slope);
 }
 
 template <class V>
