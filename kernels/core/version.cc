@@ -22,9 +22,12 @@ absl::StatusOr<VersionSpec> VersionSpec::Parse(absl::string_view text) {
   VersionSpec spec;
   if (text.empty()) return spec;
   const auto malformed = [text] {
-    return Invalid("version ", Quote(text), R"( is malformed; use "", "1", "1.2" or "=1.2.0")");
+    return Invalid("version ", Quote(text),
+                   R"( is malformed; use "", "1", "1.2", ">=1.2" or "=1.2.0")");
   };
-  spec.kind_ = absl::ConsumePrefix(&text, "=") ? Kind::kExact : Kind::kCompatible;
+  if (!absl::ConsumePrefix(&text, ">=")) {
+    spec.kind_ = absl::ConsumePrefix(&text, "=") ? Kind::kExact : Kind::kCompatible;
+  }
   std::array<uint32_t, 3> numbers = {};
   size_t count = 0;
   for (const absl::string_view part : absl::StrSplit(text, '.')) {
@@ -38,7 +41,7 @@ absl::StatusOr<VersionSpec> VersionSpec::Parse(absl::string_view text) {
 }
 
 bool VersionSpec::Accepts(Version version) const {
-  if (kind_ == Kind::kLatest) return true;
+  if (kind_ == Kind::kAtLeast) return version >= version_;
   if (kind_ == Kind::kExact) return version == version_;
   return version.major == version_.major && version >= version_;
 }

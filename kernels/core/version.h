@@ -25,7 +25,8 @@ struct Version {
 class VersionSpec {
  public:
   // "" accepts all, "=1.2.0" just that, and "1", "1.2" or "1.2.0" those of the same major number
-  // that are not lower. Of the versions that a spec accepts, the highest is meant.
+  // that are not lower. ">=1.2.0" accepts higher major numbers too. Of the versions that a spec
+  // accepts, the highest is meant.
   static absl::StatusOr<VersionSpec> Parse(absl::string_view text);
 
   bool Accepts(Version version) const;
@@ -33,9 +34,9 @@ class VersionSpec {
   Version version() const { return version_; }
 
  private:
-  enum class Kind : uint8_t { kLatest, kExact, kCompatible };
+  enum class Kind : uint8_t { kAtLeast, kExact, kCompatible };
 
-  Kind kind_ = Kind::kLatest;
+  Kind kind_ = Kind::kAtLeast;
   Version version_;
 };
 

@@ -1,5 +1,7 @@
 #include "server/rpc/dispatch_service.h"
 
+#include <chrono>
+
 #include "opmux/v1/opmux.grpc.pb.h"
 #include "server/rpc/describe.h"
 #include "server/rpc/execute_call.h"
@@ -32,8 +34,11 @@ class QueueService final : public DispatchService, RawService {
         }));
     Add(Method::kGetStats, &RawService::RequestGetStats,
         Typed<v1::GetStatsRequest>([this](const v1::GetStatsRequest&) {
-          return absl::StatusOr<v1::GetStatsResponse>(
-              DescribeStats(metrics::Stats::Read(daemon_.counters, daemon_.engine.ReadGauges())));
+          v1::GetStatsResponse stats =
+              DescribeStats(metrics::Stats::Read(daemon_.counters, daemon_.engine.ReadGauges()));
+          stats.set_uptime_seconds(
+              std::chrono::duration<double>(std::chrono::steady_clock::now() - started_).count());
+          return absl::StatusOr<v1::GetStatsResponse>(std::move(stats));
         }));
     Add(Method::kResetStats, &RawService::RequestResetStats,
         Typed<v1::ResetStatsRequest>([this](const v1::ResetStatsRequest& request) {
@@ -78,6 +83,7 @@ class QueueService final : public DispatchService, RawService {
 
   const Registry& registry_;
   const Daemon daemon_;
+  const std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
   const UnaryCall::Requester execute_ = Bound(&RawService::RequestExecuteBatch);
   const UnaryCall::Requester register_ = Bound(&RawService::RequestRegisterOp);
   StreamMethod streams_{

@@ -45,6 +45,14 @@ TEST(VersionSpec, RefusesMalformedText) {
   }
 }
 
+TEST(VersionSpec, ALowerBoundCrossesMajorVersions) {
+  const VersionSpec spec = VersionSpec::Parse(">=1.2").value();
+  EXPECT_FALSE(spec.Accepts({1, 1, 9}));
+  EXPECT_TRUE(spec.Accepts({1, 2, 0}));
+  EXPECT_TRUE(spec.Accepts({3, 0, 0}));
+  EXPECT_TRUE(IsInvalid(VersionSpec::Parse(">="), "malformed"));
+}
+
 TEST(Quote, IsShortAndStaysValidUtf8) {
   EXPECT_EQ(Quote("a\n\"b"), R"("a\n\"b")");
   EXPECT_EQ(Quote(std::string(63, 'x') + "\xC3\xA9 and more"),

@@ -96,7 +96,7 @@ class GetStatsRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetStatsResponse(_message.Message):
-    __slots__ = ["batcher", "clients", "daemon_version", "devices", "open_streams", "ops", "recommendations", "registry", "shared_regions"]
+    __slots__ = ["batcher", "clients", "daemon_version", "devices", "open_streams", "ops", "recommendations", "registry", "shared_regions", "uptime_seconds"]
     class Batcher(_message.Message):
         __slots__ = ["batched_ops", "efficiency", "groups", "launches_saved", "mean_group_size", "unbatched_ops"]
         BATCHED_OPS_FIELD_NUMBER: _ClassVar[int]
@@ -184,6 +184,7 @@ class GetStatsResponse(_message.Message):
     RECOMMENDATIONS_FIELD_NUMBER: _ClassVar[int]
     REGISTRY_FIELD_NUMBER: _ClassVar[int]
     SHARED_REGIONS_FIELD_NUMBER: _ClassVar[int]
+    UPTIME_SECONDS_FIELD_NUMBER: _ClassVar[int]
     batcher: GetStatsResponse.Batcher
     clients: _containers.RepeatedCompositeFieldContainer[GetStatsResponse.Client]
     daemon_version: str
@@ -193,7 +194,8 @@ class GetStatsResponse(_message.Message):
     recommendations: _containers.RepeatedScalarFieldContainer[str]
     registry: GetStatsResponse.Registry
     shared_regions: int
-    def __init__(self, registry: _Optional[_Union[GetStatsResponse.Registry, _Mapping]] = ..., batcher: _Optional[_Union[GetStatsResponse.Batcher, _Mapping]] = ..., ops: _Optional[_Iterable[_Union[GetStatsResponse.OpUse, _Mapping]]] = ..., devices: _Optional[_Iterable[_Union[GetStatsResponse.Device, _Mapping]]] = ..., open_streams: _Optional[int] = ..., shared_regions: _Optional[int] = ..., recommendations: _Optional[_Iterable[str]] = ..., daemon_version: _Optional[str] = ..., clients: _Optional[_Iterable[_Union[GetStatsResponse.Client, _Mapping]]] = ...) -> None: ...
+    uptime_seconds: float
+    def __init__(self, registry: _Optional[_Union[GetStatsResponse.Registry, _Mapping]] = ..., batcher: _Optional[_Union[GetStatsResponse.Batcher, _Mapping]] = ..., ops: _Optional[_Iterable[_Union[GetStatsResponse.OpUse, _Mapping]]] = ..., devices: _Optional[_Iterable[_Union[GetStatsResponse.Device, _Mapping]]] = ..., open_streams: _Optional[int] = ..., shared_regions: _Optional[int] = ..., recommendations: _Optional[_Iterable[str]] = ..., daemon_version: _Optional[str] = ..., clients: _Optional[_Iterable[_Union[GetStatsResponse.Client, _Mapping]]] = ..., uptime_seconds: _Optional[float] = ...) -> None: ...
 
 class InputType(_message.Message):
     __slots__ = ["dtype", "rank"]
