@@ -15,24 +15,24 @@ from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
 
 import opmux
-from opmux import Value, ops
+from opmux import ops
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 OP = "text.minilm"
 LAYERS, HEADS, HEAD_SIZE = 6, 12, 32
 
 
-def encode(weights: dict[str, Any], ids: Value, mask: Value) -> Value:
+def encode(weights: dict[str, Any], ids: Any, mask: Any) -> Any:
     """It reads no shape, so it serves any batch size and length."""
 
-    def linear(x: Value, name: str) -> Value:
+    def linear(x: Any, name: str) -> Any:
         return ops.linear(x, weights[f"{name}.weight"], weights[f"{name}.bias"])
 
-    def norm(x: Value, name: str) -> Value:
+    def norm(x: Any, name: str) -> Any:
         name += ".LayerNorm"
         return ops.layer_norm(x, weights[f"{name}.weight"], weights[f"{name}.bias"], eps=1e-12)
 
-    def heads(x: Value, name: str) -> Value:
+    def heads(x: Any, name: str) -> Any:
         return linear(x, name).unflatten(-1, (HEADS, HEAD_SIZE)).transpose(1, 2)
 
     positions = ops.ones_like(ids[0]).cumsum(0) - 1
@@ -45,7 +45,7 @@ def encode(weights: dict[str, Any], ids: Value, mask: Value) -> Value:
         q, k, v = (heads(x, f"{layer}.attention.self.{each}") for each in ("query", "key", "value"))
         mixed = ((q @ k.mT * HEAD_SIZE**-0.5 + padding).softmax(-1) @ v).transpose(1, 2).flatten(2)
         x = norm(x + linear(mixed, f"{layer}.attention.output.dense"), f"{layer}.attention.output")
-        hidden = linear(x, f"{layer}.intermediate.dense").gelu()
+        hidden = ops.gelu(linear(x, f"{layer}.intermediate.dense"))
         x = norm(x + linear(hidden, f"{layer}.output.dense"), f"{layer}.output")
     return ops.normalize((x * mask[..., None]).sum(1))
 

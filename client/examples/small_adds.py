@@ -1,6 +1,7 @@
 """A thousand small adds in one prepared call. Start opmuxd, set OPMUX_MEMORY_SOCKET, and run it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -8,7 +9,7 @@ import opmux
 
 
 @opmux.function
-def add_all(xs: Sequence[opmux.Value], ys: Sequence[opmux.Value]) -> list[opmux.Value]:
+def add_all(xs: Sequence[Any], ys: Sequence[Any]) -> list[Any]:
     return [x + y for x, y in zip(xs, ys, strict=True)]
 
 

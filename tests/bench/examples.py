@@ -88,7 +88,7 @@ def adamw_rows(mux: opmux.Client) -> Iterator[Row]:
     for name in ("foreach", "fused"):
         optimizers[name] = PyTorchAdamW(weights[name], 1e-3, **{name: True})
     for ours, *theirs in zip(*weights.values(), strict=True):
-        grad = ours.grad.normal_()
+        grad = ours.grad = torch.randn_like(ours)
         for each in theirs:
             each.grad = grad.clone()
     for optimizer in optimizers.values():

@@ -1,9 +1,15 @@
+import functools
 import subprocess
 import sys
 import textwrap
 
 import pytest
 from daemon import ROOT, Daemon
+from ways import WAYS
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="all of PyTorch's samples, not a slice")
 
 
 @pytest.fixture(scope="session")
@@ -29,6 +35,12 @@ def mux(request, daemon):
 def shared(daemon):
     with daemon.connect() as client:
         yield client
+
+
+@pytest.fixture(params=WAYS)
+def run(request, shared):
+    """As `mux.run`, in each of the ways to make a call."""
+    return functools.partial(WAYS[request.param], shared)
 
 
 @pytest.fixture

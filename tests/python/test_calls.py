@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import opmux
+from opmux._transport import wire
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 
@@ -159,9 +160,9 @@ def test_a_repeated_call_reuses_its_bytes(shared):
     xs = [shared.share(X) for _ in range(50)]
     prepared = shared.prepare(lambda xs: [x.add_(1) for x in xs], xs)
     prepared()
-    misses = opmux._wire.shared_input.cache_info()
+    misses = wire.shared_input.cache_info()
     assert prepared()[49] is xs[49]
-    assert opmux._wire.shared_input.cache_info() == misses
+    assert wire.shared_input.cache_info() == misses
     assert_array_equal(xs[49], X + 2)
 
 

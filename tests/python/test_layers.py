@@ -1,5 +1,6 @@
-"""The C++ folders depend on each other in one direction, and each library stays in its place."""
+"""C++ folders and Python modules depend one way, and each library stays in its place."""
 
+import ast
 import graphlib
 import re
 
@@ -57,3 +58,46 @@ def test_a_folder_includes_only_what_it_may(folder):
         for library, places in CONFINED.items():
             if re.match(library, header):
                 assert folder.startswith(places), f"{file} includes {header}"
+
+
+PACKAGE = ROOT / "client" / "python" / "opmux"
+MAY_IMPORT = {
+    "_core": "",
+    "_graph": "_core",
+    "_memory": "_core",
+    "_ops": "_core _graph",
+    "_numpy": "_core _graph _ops",
+    "_torch": "_core _graph _ops",
+    "_transport": "_core _graph _memory",
+}
+PYTHON_CONFINED = {"grpc": ("_transport",), "torch": ("_torch", "_backend")}
+
+
+def module_name(file):
+    return ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(
+        ".__init__"
+    )
+
+
+def imports(file, modules):
+    """Also those inside functions."""
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (each.name for each in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            names = [f"{node.module}.{each.name}" for each in node.names]
+            yield from (name if name in modules else node.module for name in names)
+
+
+def test_the_python_modules_import_one_way():
+    files = {module_name(file): file for file in PACKAGE.rglob("*.py")}
+    graph = {name: set(imports(file, files)) for name, file in files.items()}
+    graphlib.TopologicalSorter(graph).prepare()
+    assert {path.name for path in PACKAGE.glob("_[a-z]*") if path.is_dir()} == set(MAY_IMPORT)
+    for name, imported in graph.items():
+        home = f"{name}.".split(".")[1]
+        for library, folder, *_ in (f"{each}.".split(".") for each in imported):
+            assert home in PYTHON_CONFINED.get(library, [home]), f"{name} imports {library}"
+            if library == "opmux" and home in MAY_IMPORT:
+                allowed = home, "errors", "v1", *MAY_IMPORT[home].split()
+                assert folder in allowed, f"{name} imports {folder}"

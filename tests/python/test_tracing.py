@@ -1,5 +1,6 @@
 """What is traced again, what is refused, and that every op is within reach."""
 
+import builtins
 import math
 
 import numpy as np
@@ -8,18 +9,23 @@ from numpy.testing import assert_array_equal
 
 import opmux
 from opmux import ops
+from opmux._numpy import tracer
 
 X = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+ISINSTANCE = isinstance
 
 
-def counted(body):
-    def traced(*args, **kwargs):
-        function.traces += 1
-        return body(*args, **kwargs)
-
-    function = opmux.function(traced)
-    function.traces = 0
-    return function
+@pytest.fixture
+def traced(monkeypatch):
+    """The names of the functions that have been traced. They cannot count that themselves, since
+    one that changes a counter is traced at every call."""
+    names, record = [], tracer._record
+    monkeypatch.setattr(
+        tracer,
+        "_record",
+        lambda name, *args, **how: names.append(name) or record(name, *args, **how),
+    )
+    return names
 
 
 def test_every_built_in_op_has_a_function(shared):
@@ -28,25 +34,25 @@ def test_every_built_in_op_has_a_function(shared):
     assert names <= set(vars(ops))
 
 
-def test_one_trace_serves_all_shapes_and_numbers(mux):
-    function = counted(lambda x, lr, step: (x * (lr / (1 - 0.9**step))).flatten(1)[:, 1:])
+def test_one_trace_serves_all_shapes_and_numbers(mux, traced):
+    function = opmux.function(lambda x, lr, step: (x * (lr / (1 - 0.9**step))).flatten(1)[:, 1:])
     for size, lr, step in [(1, 0.1, 1), (5000, 0.2, 2), (0, 0.3, 3)]:
         x = np.ones((size, 2, 3), np.float32)
         expected = np.full((size, 5), lr / (1 - 0.9**step), np.float32)
         assert_array_equal(mux.run(function, x, lr, step), expected, strict=True)
-    assert function.traces == 1
+    assert len(traced) == 1
     mux.run(function, X.astype(np.float64), 0.1, 1)
-    assert function.traces == 2
+    assert len(traced) == 2
 
 
-def test_a_trace_that_read_a_shape_or_a_number_holds_only_for_that(shared):
-    by_shape = counted(lambda x: x.sum() / x.shape[0])
+def test_a_trace_that_read_a_shape_or_a_number_holds_only_for_that(shared, traced):
+    by_shape = opmux.function(lambda x: x.sum() / x.shape[0])
     assert [shared.run(by_shape, np.ones(n, np.float32)) for n in (2, 3, 2)] == [1, 1, 1]
-    by_value = counted(lambda x, k: x * math.sqrt(k))
-    assert [shared.run(by_value, X[0, 0, 1], k) for k in (4.0, 9.0, 4.0)] == [2, 3, 2]
-    by_branch = counted(lambda x, k: x / (1 / k) if k != 0 else -x)
+    by_value = opmux.function(lambda x, k: x * math.sqrt(k))
+    assert [shared.run(by_value, np.array(1, np.float32), k) for k in (4.0, 9.0, 4.0)] == [2, 3, 2]
+    by_branch = opmux.function(lambda x, k: x / (1 / k) if k != 0 else -x)
     assert [shared.run(by_branch, X[0, 0, 1:2], k)[0] for k in (2.0, 4.0, 0.0)] == [2, 4, -1]
-    assert [each.traces for each in (by_shape, by_value, by_branch)] == [2, 2, 2]
+    assert len(traced) == 6
     power = opmux.function(lambda x, k: x * 2**k)
     assert [shared.run(power, np.int32([4]), k)[0] for k in (1, -1)] == [8, 2]
 
@@ -59,17 +65,22 @@ def test_a_function_is_sent_once(own_daemon):
     channel._methods["ExecuteBatch"] = lambda request, **rest: (
         sizes.append(len(request)) or execute(request, **rest)
     )
-    table = np.arange(10_000, dtype=np.float32)
-    function = opmux.function(lambda i: ops.index_select(table, i))
-    assert [mux.run(function, np.array([i]))[0] for i in range(3)] == [0, 1, 2]
-    assert [size > table.nbytes for size in sizes] == [True, False, False]
+
+    def long(x):
+        for _ in range(100):
+            x = x + 1
+        return x
+
+    assert [mux.run(long, np.array([i]))[0] for i in range(3)] == [100, 101, 102]
+    assert [size > 1000 for size in sizes] == [True, False, False]
 
 
 KEYS = [
     0, -1, (1, 2, 3), slice(1, None), (..., slice(None, None, 2)), (None, 1, ..., None),
     (slice(None), -2), (slice(-100, 100), slice(2, 1)), ..., (), [1, -1, 0], (0, 1, [3, -4]),
     (slice(None), np.array([[0, 1], [-1, 0]])), (..., np.array(-1)), [],
-    (slice(0, 2**63), np.int8(1)),
+    (slice(0, 2**63), np.int8(1)), slice(None, None, -1), (0, ..., slice(-2, 0, -2)),
+    (slice(None), 1, [0, 2]), ([0, 1], slice(None), 1),
 ]  # fmt: skip
 
 
@@ -158,7 +169,7 @@ def test_an_op_for_all_shapes_may_not_read_one(shared):
         shared.register("test.mean", lambda x: x.sum() / x.numel(), X)
 
 
-def test_each_object_traces_its_method_with_its_own_weights(shared):
+def test_a_method_runs_with_its_objects_weights(shared):
     class Scale:
         def __init__(self, by):
             self.by = np.float32([by])
@@ -187,13 +198,12 @@ def test_an_overriding_method_stays_in_place(shared):
 
 def test_values_pass_for_arrays(shared):
     def scale(batch):
+        assert builtins.isinstance is ISINSTANCE
         for key, item in batch.items():
             batch[key] = item / 2 if isinstance(item, np.ndarray) else item
         return batch
 
-    plain = isinstance
     assert shared.run(scale, {"x": X, "name": "n"})["x"][0, 0, 1] == 0.5
-    assert isinstance is plain
 
 
 def test_an_assignment_that_the_caller_would_miss_is_refused(shared):

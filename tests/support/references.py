@@ -12,8 +12,8 @@ class PyTorchAdamW:
         self.weights = weights
         self.averages = [weight.detach().clone() for weight in weights]
         s = adamw.SETTINGS
-        betas = s["beta1"], s["beta2"]
-        self.optimizer = torch.optim.AdamW(weights, lr, betas, s["eps"], s["weight_decay"], **how)
+        settings = s["betas"], s["eps"], s["weight_decay"]
+        self.optimizer = torch.optim.AdamW(weights, lr, *settings, **how)
 
     def step(self) -> None:
         with torch.no_grad():

@@ -6,10 +6,10 @@ y = mux.run("add", x, 0.5)
 
 from opmux import aio, ops
 from opmux._client import Client, Explanation, Prepared, connect
+from opmux._core.tensors import Kept
 from opmux._function import Function, function
+from opmux._numpy.value import Value
 from opmux._stream import Stream
-from opmux._tensors import Kept
-from opmux._value import Value
 from opmux.errors import (
     Aborted,
     AlreadyExists,

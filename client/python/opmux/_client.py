@@ -6,12 +6,13 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from opmux import _fork
-from opmux._base import BaseClient, BasePrepared, Op
+from opmux._base import BaseClient, Op, uncompiled
 from opmux._base import Explanation as Explanation
-from opmux._exchange import drive
-from opmux._memory import ARENA
+from opmux._prepared import Preparation
 from opmux._stream import Stream
+from opmux._transport import fork
+from opmux._transport.batch import Flight
+from opmux._transport.steps import drive
 from opmux.v1 import opmux_pb2 as pb
 
 
@@ -20,21 +21,30 @@ def _senders(_process: int) -> concurrent.futures.ThreadPoolExecutor:
     return concurrent.futures.ThreadPoolExecutor(64, "opmux")
 
 
-class Prepared(BasePrepared):
+class Prepared:
     """A call that is bound to its tensors, and encoded, once. Each run reads them afresh."""
 
+    def __init__(self, client: BaseClient, preparation: Preparation) -> None:
+        self._client, self._preparation = client, preparation
+
+    @uncompiled
     def __call__(self, **changes: Any) -> Any:
-        """Keyword arguments may be given anew, for this run. Numbers cost next to nothing."""
-        return drive(self._client._connection, self._client._finish(self._start(changes)))
+        """Keyword arguments may be given anew, for this run."""
+        steps = self._client._finish(self._preparation.start(changes))
+        return drive(self._client._connection, steps)
 
 
 class Client(BaseClient):
     """Thread-safe and picklable. It connects at its first call, and again after a restart."""
 
+    _BLOCKING = True
+
+    @uncompiled
     def run(self, op: Op, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         """Runs an op or a function. Results are PyTorch's if an argument is, and else NumPy's."""
         return drive(self._connection, self._run(op, args, kwargs, out))
 
+    @uncompiled
     def map(
         self,
         op: Op,
@@ -47,17 +57,21 @@ class Client(BaseClient):
         """As Python's map, in one call. Every item gets the keyword arguments."""
         return drive(self._connection, self._map(op, columns, kwargs, out, return_exceptions))
 
+    @uncompiled
     def submit(
         self, op: Op, /, *args: Any, out: Any = None, **kwargs: Any
     ) -> concurrent.futures.Future[Any]:
-        """As run, without waiting. Arguments outside shared memory are copied before it returns."""
-        _fork.check()
-        flight = drive(self._connection, self._start(op, args, kwargs, out))
+        """As run, without waiting. It copies each argument that is not from `share` or `empty`."""
+        fork.check()
+        call = drive(self._connection, self._bind(op, args, kwargs, out))
+        flight = Flight(self._batch([call], blocking=False))
         return _senders(os.getpid()).submit(drive, self._connection, self._finish(flight))
 
+    @uncompiled
     def prepare(self, op: Op, /, *args: Any, out: Any = None, **kwargs: Any) -> Prepared:
-        return Prepared(self, drive(self._connection, self._resolve(op)), args, kwargs, out)
+        return Prepared(self, drive(self._connection, self._prepare(op, args, kwargs, out)))
 
+    @uncompiled
     def explain(self, op: Op, /, *args: Any, out: Any = None, **kwargs: Any) -> Explanation:
         """Runs it, and also tells how the daemon did."""
         return drive(self._connection, self._explain(op, args, kwargs, out))
@@ -78,7 +92,8 @@ class Client(BaseClient):
     ) -> str:
         """Makes a function an op for all clients, and returns "name@=version".
 
-        The tensors among the arguments show its inputs' dtypes and ranks. All else is fixed.
+        The tensors among the arguments show its inputs' dtypes and ranks. All else is fixed:
+        this client keeps a snapshot of what the function captures, to send again after a restart.
         """
         about = {"name": name, "version": version, "doc": doc, "deprecation": deprecation}
         return drive(self._connection, self._register(op, args, kwargs, **about))
@@ -95,8 +110,7 @@ class Client(BaseClient):
 
     def close(self) -> None:
         """Lets go of the connection and of idle shared memory. A later call connects again."""
-        self._connection.reconnect()
-        ARENA.trim()
+        self._close()
 
     def __enter__(self) -> "Client":
         return self

@@ -3,22 +3,27 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from opmux._base import BaseClient, BasePrepared, Explanation, Op
-from opmux._exchange import drive_async
-from opmux._memory import ARENA
+from opmux._base import BaseClient, Explanation, Op
+from opmux._prepared import Preparation
+from opmux._transport.steps import drive_async
 from opmux.v1 import opmux_pb2 as pb
 
 __all__ = ["Client", "Prepared", "connect"]
 
 
-class Prepared(BasePrepared):
+class Prepared:
+    def __init__(self, client: BaseClient, preparation: Preparation) -> None:
+        self._client, self._preparation = client, preparation
+
     async def __call__(self, **changes: Any) -> Any:
-        steps = self._client._finish(self._start(changes))
+        steps = self._client._finish(self._preparation.start(changes))
         return await drive_async(self._client._connection, steps)
 
 
 class Client(BaseClient):
     """Cancelling a task cancels its call."""
+
+    _BLOCKING = False
 
     async def run(self, op: Op, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         return await drive_async(self._connection, self._run(op, args, kwargs, out))
@@ -36,8 +41,8 @@ class Client(BaseClient):
         return await drive_async(self._connection, steps)
 
     async def prepare(self, op: Op, /, *args: Any, out: Any = None, **kwargs: Any) -> Prepared:
-        resolved = await drive_async(self._connection, self._resolve(op))
-        return Prepared(self, resolved, args, kwargs, out)
+        steps = self._prepare(op, args, kwargs, out)
+        return Prepared(self, await drive_async(self._connection, steps))
 
     async def explain(self, op: Op, /, *args: Any, out: Any = None, **kwargs: Any) -> Explanation:
         return await drive_async(self._connection, self._explain(op, args, kwargs, out))
@@ -66,8 +71,7 @@ class Client(BaseClient):
         return await drive_async(self._connection, self._stats())
 
     async def close(self) -> None:
-        self._connection.reconnect()
-        ARENA.trim()
+        self._close()
 
     async def __aenter__(self) -> "Client":
         return self

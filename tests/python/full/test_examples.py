@@ -14,7 +14,7 @@ EXAMPLES = ROOT / "client" / "examples"
 
 @pytest.mark.parametrize(
     ("name", "words"),
-    [("small_adds", " = "), ("dataloader", "(32, 3, 224, 224)"), ("adamw", "step 300: loss 0.0")],
+    [("small_adds", " = "), ("dataloader", "(32, 3, 224, 224)"), ("adamw", "accuracy 0.9")],
 )
 def test_it_runs_as_a_program(python, name, words):
     assert words in python(EXAMPLES / f"{name}.py")
@@ -77,7 +77,54 @@ def test_adamw_goes_on_after_a_restart(own_daemon):
             own_daemon.restart()
     assert len(ours.state) == 300
     torch.testing.assert_close(list(model.parameters()), list(twin.parameters()))
-    torch.testing.assert_close([each[-1] for each in ours.state], theirs.averages)
+    torch.testing.assert_close(
+        [ours.state[each]["ema"] for each in model.parameters()], theirs.averages
+    )
+
+
+class Branches(torch.nn.Module):
+    """Its head is tied to its embedding, and each step leaves out one of two layers."""
+
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.head = torch.nn.Embedding(5, 4), torch.nn.Linear(4, 5)
+        self.head.weight = self.embedding.weight
+        self.layers = torch.nn.ModuleList([torch.nn.Linear(4, 4) for _ in range(3)])
+
+    def forward(self, step):
+        return self.head(self.layers[step % 3 // 2](self.embedding(torch.arange(5)))).square().sum()
+
+    def groups(self):
+        rest = [self.embedding.weight, self.head.bias]
+        return [{"params": self.layers.parameters(), "weight_decay": 0.5}, {"params": rest}]
+
+
+def test_adamw_is_an_optimizer_like_pytorchs(shared, tmp_path):
+    def train(model, make, clip):
+        optimizer = make(model.groups())
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=12)
+        for step in range(12):
+            optimizer.zero_grad(set_to_none=step != 7)
+            model(step).backward()
+            if clip:
+                torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+            optimizer.step()
+            schedule.step()
+            if step == 5:
+                torch.save(optimizer.state_dict(), tmp_path / "state")
+                schedule.optimizer = optimizer = make(model.groups())
+                optimizer.load_state_dict(torch.load(tmp_path / "state"))
+            if step == 8:
+                model.share_memory()
+        return [optimizer.state[each].get("exp_avg_sq") for each in model.parameters()]
+
+    torch.manual_seed(0)
+    model = Branches().double()
+    twin = copy.deepcopy(model)
+    ours = train(model, lambda groups: adamw.AdamW(shared, groups, lr=1e-3), clip=False)
+    theirs = train(twin, torch.optim.AdamW, clip=True)
+    assert ours[-1] is None
+    torch.testing.assert_close((model.state_dict(), ours), (twin.state_dict(), theirs))
 
 
 def test_minilm(shared, python):

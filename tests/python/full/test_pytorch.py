@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 import opmux
 
-DTYPES = [getattr(torch, name) for name in opmux._dtypes.LONG_NAMES.values()]
+DTYPES = [getattr(torch, name) for name in opmux._core.dtypes.LONG_NAMES.values()]
 
 
 def sample(*shape, dtype=torch.float32, seed=0):

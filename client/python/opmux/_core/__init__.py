@@ -1,0 +1,1 @@
+"""Users' data and code, as the rest of the package sees them."""

@@ -1,0 +1,1 @@
+"""The front end for NumPy arguments: a tracer that needs no PyTorch."""

@@ -1,0 +1,12 @@
+"""The ops, as functions that add to the graph that is being recorded, with PyTorch's rules."""
+
+from collections.abc import Callable
+from typing import Any
+
+from opmux._ops import elementwise, indexing, layout, network, reductions
+
+OPS: dict[str, Callable[..., Any]] = {
+    name: getattr(module, name)
+    for module in (elementwise, indexing, layout, network, reductions)
+    for name in module.__all__
+}

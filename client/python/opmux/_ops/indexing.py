@@ -1,0 +1,82 @@
+"""x[...], with integers, slices, None, an ellipsis and one list or tensor of indices."""
+
+from typing import Any
+
+import numpy as np
+
+from opmux._graph.symbol import Symbol, clone, is_number, lift, number_dtype
+from opmux._ops import layout
+from opmux._ops.elementwise import add, lt, ones_like, where
+from opmux._ops.promotion import Operand, dtype_of
+from opmux._ops.reductions import sum as total
+from opmux.errors import InvalidArgument, TraceError
+
+__all__ = ["index"]
+
+
+def is_integer(item: Any) -> bool:
+    return is_number(item) and number_dtype(item) == "i64"
+
+
+def _size_at_run_time(x: Symbol, dim: int) -> Symbol:
+    for other in reversed(range(x.ndim)):
+        if other != dim:
+            x = total(layout.slice(x, other, 0, 0), other)
+    return total(ones_like(x, dtype="i64"))
+
+
+def from_start(indices: Symbol, size: Operand) -> Symbol:
+    """Counts negative indices from the start. Those that are out of range stay so."""
+    return where(lt(indices, 0), add(indices, size), indices)
+
+
+def _slice(x: Symbol, dim: int, item: slice) -> Symbol:
+    start, stop, step = item.start, item.stop, 1 if item.step is None else item.step
+    if step < 0:  # The same elements, as a slice of the flipped dimension.
+        start, stop = (None if each is None else -1 - each for each in (start, stop))
+        x, step = layout.flip(x, dim).view_of(x), -step
+    if start is None and stop is None and step == 1:
+        return x
+    return layout.slice(x, dim, start, stop, step)
+
+
+def _take(x: Symbol, dim: int, item: Any) -> tuple[Symbol, int]:
+    """Also gives the number of dimensions that take the place of `dim`."""
+    if isinstance(item, (list, tuple, range)):
+        item = np.array(item)
+        item = item if item.size else item.astype(np.int64)
+    indices = lift(item)
+    if dtype_of(indices) not in ("i32", "i64"):
+        raise TraceError(
+            f"an index is {dtype_of(indices)}, not i32 or i64; for a mask, use where or masked_fill"
+        )
+    flat = layout.flatten(indices)
+    taken = layout.index_select(x, dim, from_start(flat, _size_at_run_time(x, dim)))
+    if indices.ndim == 0:
+        return layout.select(taken, dim, 0), 0
+    return taken if indices.ndim == 1 else layout.unflatten(taken, dim, indices.shape), indices.ndim
+
+
+def index(input: Operand, key: Any) -> Symbol:
+    x = lift(input)
+    items = list(key) if isinstance(key, tuple) else [key]
+    named = [item for item in items if item is not None and item is not ...]
+    if len(named) > x.ndim or sum(item is ... for item in items) > 1:
+        raise InvalidArgument(f"there are too many indices for a tensor of rank {x.ndim}")
+    if sum(not is_integer(item) and not isinstance(item, slice) for item in named) > 1:
+        raise TraceError("only one index may be a list or a tensor; use gather or index_select")
+    skipped = x.ndim - len(named)
+    result, dim = clone(x).view_of(x), 0
+    for item in items:
+        if item is ...:
+            dim += skipped
+        elif item is None:
+            result, dim = layout.unsqueeze(result, dim), dim + 1
+        elif is_integer(item):
+            result = layout.select(result, dim, item)
+        elif isinstance(item, slice):
+            result, dim = _slice(result, dim, item), dim + 1
+        else:
+            result, added = _take(result, dim, item)
+            dim += added
+    return result

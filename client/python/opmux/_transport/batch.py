@@ -1,0 +1,308 @@
+"""Calls as one request, and its reply as their results."""
+
+import math
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opmux import errors
+from opmux._core.dtypes import BY_CODE, STORAGE, Type
+from opmux._core.tensors import (
+    Array,
+    Kept,
+    Tensor,
+    adapt,
+    address_of,
+    export,
+    mark_changed,
+    overlap,
+)
+from opmux._graph.call import Call
+from opmux._graph.trace import Callee
+from opmux._memory.arena import ARENA, Place
+from opmux._memory.region import Region
+from opmux._transport import wire
+from opmux.v1 import opmux_pb2 as pb
+
+# From here on, a copy through shared memory is quicker than the message.
+_WORTH_SHARING = 16 << 10
+
+
+class _Output(NamedTuple):
+    name: str
+    call: int
+    position: int
+    type: Type | None
+    target: Tensor | Kept | None
+
+
+def _shared_bytes(
+    inputs: Iterable[tuple[str, Tensor, Place]],
+    outputs: Iterable[tuple[_Output, Place]],
+    ids: Mapping[Region, int],
+) -> list[bytes]:
+    return [
+        wire.shared_input(name, tensor.dtype, tensor.shape, ids[region], offset, size)
+        for name, tensor, (region, offset, size, _) in inputs
+    ] + [
+        wire.shared_output(output.name, ids[region], offset, size)
+        for output, (region, offset, size, _) in outputs
+    ]
+
+
+def _check_updates(calls: Sequence[Call]) -> None:
+    """The daemon reads all inputs before it writes, so an update must not be one's to see."""
+    written: list[Array] = []
+    read: list[Array] = []
+    for call in calls:
+        updated = {id(each): each.array for each in call.updated if isinstance(each, Tensor)}
+        written += updated.values()
+        others = {id(each): each for each in call.inputs if id(each) not in updated}
+        read += [each.array for each in others.values() if isinstance(each, Tensor)]
+    if overlap(written, read):
+        raise errors.InvalidArgument(
+            "a tensor that changes in place has the same memory as another of this call, or of "
+            "another item of this map; pass a copy of one, or make separate calls"
+        )
+
+
+class Batch:
+    """What stays the same when the calls are sent again. Tensors in shared memory are resident.
+
+    A `blocking` batch is answered before its caller goes on. Only such a batch reads an earlier
+    result where it lies, since the user may treat that as any other array.
+    """
+
+    def __init__(
+        self,
+        calls: Sequence[Call],
+        options: bytes,
+        sharing: bool,
+        blocking: bool,
+        stream: object = None,
+    ) -> None:
+        if any(call.updated for call in calls):
+            _check_updates(calls)
+        self.calls = calls
+        self.sharing, self.blocking = sharing, blocking
+        self.callees = {call.callee for call in calls if call.callee}
+        self.named = [callee for callee in self.callees if callee.version is not None]
+        self.resident_inputs: list[tuple[str, Tensor, Place]] = []
+        self.resident_outputs: list[tuple[_Output, Place]] = []
+        self.inputs: list[tuple[str, Tensor]] = []
+        self.outputs: list[_Output] = []
+        self._options, self._stream = options, stream
+        self._names: dict[int, str] = {}
+        self._ops = [
+            (
+                call.callee,
+                tuple([self._add_input(tensor) for tensor in call.inputs]),
+                tuple([self._add_output(i, call, k) for k in range(len(call.types))]),
+            )
+            for i, call in enumerate(calls)
+            if call.callee
+        ]
+        self.written = {place.region for _, place in self.resident_outputs}
+        self.regions = self.written.union([place.region for *_, place in self.resident_inputs])
+        self.copied_back = [
+            out.target.array for out in self.outputs if isinstance(out.target, Tensor)
+        ]
+        if self.copied_back and len(self.copied_back) + len(self.resident_outputs) > 1:
+            resident: list[Any] = [output.target for output, _ in self.resident_outputs]
+            if overlap(self.copied_back, [target.array for target in resident]):
+                raise errors.InvalidArgument("two results would be written to the same memory")
+        self.torch_targets = [
+            target.source
+            for call in calls
+            for target in call.targets
+            if isinstance(target, Tensor) and target.torch
+        ]
+        self._encoded: tuple[Any, bytes] = None, b""
+        self.sound_reply: bytes | None = None  # If it says no more than that all went well.
+
+    def _name_of(self, kept: Kept) -> str:
+        if kept.owner is not self._stream:
+            raise errors.InvalidArgument("a kept tensor works only on the stream that keeps it")
+        return kept.name
+
+    def _add_input(self, tensor: Tensor | Kept) -> str:
+        if isinstance(tensor, Kept):
+            return self._name_of(tensor)
+        key = id(tensor.array if tensor.source is None else tensor.source)
+        if key not in self._names:
+            name = self._names[key] = f"x{len(self._names)}"
+            if self.sharing and (place := ARENA.locate(tensor.array, self.blocking)):
+                self.resident_inputs.append((name, tensor, place))
+            else:
+                self.inputs.append((name, tensor))
+        return self._names[key]
+
+    def _add_output(self, index: int, call: Call, position: int) -> str:
+        target = call.targets[position]
+        count = len(self.outputs) + len(self.resident_outputs)
+        name = self._name_of(target) if isinstance(target, Kept) else f"y{count}"
+        output = _Output(name, index, position, call.types[position], target)
+        if self.sharing and isinstance(target, Tensor) and (place := ARENA.locate(target.array)):
+            self.resident_outputs.append((output, place))
+        else:
+            self.outputs.append(output)
+        return name
+
+    def encode(self, ids: Mapping[Region, int], versions: Mapping[Callee, str]) -> bytes:
+        """The resident tensors, the ops and the options."""
+        key = [ids[region] for region in self.regions], versions
+        known, encoded = self._encoded
+        if key != known:
+            fields = _shared_bytes(self.resident_inputs, self.resident_outputs, ids)
+            fields += [
+                wire.op(callee.heading, versions.get(callee, ""), inputs, outputs)
+                for callee, inputs, outputs in self._ops
+            ]
+            encoded = b"".join([*fields, self._options])
+            self._encoded = key, encoded
+        return encoded
+
+    def overwrites_inputs(self) -> bool:
+        places = [(place, False) for *_, place in self.resident_inputs]
+        places += [(place, True) for _, place in self.resident_outputs]
+        spans = sorted((at.region.address + at.offset, at.size, writes) for at, writes in places)
+        reach = [0, 0]
+        for start, size, writes in spans:
+            if start < reach[not writes]:
+                return True
+            reach[writes] = max(reach[writes], start + size)
+        return False
+
+
+class Flight:
+    """One sending of a batch, with its retries. It copies the inputs that are not resident."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.batch = batch
+        self.regions = set(batch.regions)
+        self.written = set(batch.written)
+        self.response: pb.ExecuteBatchResponse | None = None
+        self._inline: list[bytes] = []
+        self._staged: list[tuple[str, Tensor, Place]] = []
+        self._rooms: list[tuple[_Output, Place]] = []
+        self._arrays: list[Array] = []  # In those rooms.
+        self._others: list[_Output] = []
+        for name, tensor in batch.inputs:
+            size = tensor.array.nbytes
+            if batch.sharing and size >= _WORTH_SHARING:
+                array, place = ARENA.empty(tensor.shape, tensor.dtype)
+                array[...] = tensor.array
+                self._staged.append((name, Tensor(array, tensor.dtype), place))
+                self.regions.add(place.region)
+            else:
+                heading = wire.inline_input(name, tensor.dtype, tensor.shape, size)
+                self._inline += heading, tensor.tobytes()
+        for output in batch.outputs:
+            wanted, keep = output.type, isinstance(output.target, Kept)
+            if batch.sharing and wanted and not keep and _size_of(wanted) >= _WORTH_SHARING:
+                array, place = ARENA.empty(wanted.shape, wanted.dtype, output.target is None)
+                self._rooms.append((output, place))
+                self._arrays.append(array)
+                self.regions.add(place.region)
+                self.written.add(place.region)
+            else:
+                self._others.append(output)
+                self._inline.append(wire.output(output.name, keep))
+
+    def encode(
+        self, ids: Mapping[Region, int], versions: Mapping[Callee, str], definitions: list[bytes]
+    ) -> bytes:
+        """The outputs are asked for in this order: resident, given a room, others."""
+        shared = _shared_bytes(self._staged, self._rooms, ids) if ids else ()
+        return b"".join([self.batch.encode(ids, versions), *shared, *self._inline, *definitions])
+
+    def read(self, reply: bytes) -> dict[int, errors.Error]:
+        """The first error of each call that failed."""
+        if reply == self.batch.sound_reply:
+            return {}
+        failures = self.check(pb.ExecuteBatchResponse.FromString(reply))
+        if not failures and not self._others and self.response and not self.response.warnings:
+            self.batch.sound_reply = reply
+        return failures
+
+    def check(self, response: pb.ExecuteBatchResponse) -> dict[int, errors.Error]:
+        self.response = response
+        for text in response.warnings:
+            warnings.warn(text, FutureWarning, stacklevel=2)
+        placed = [output for output, _ in (*self.batch.resident_outputs, *self._rooms)]
+        failures: dict[int, errors.Error] = {}
+        for output, result in zip(placed + self._others, response.results, strict=True):
+            if result.error.code:
+                failure = errors.from_status(result.error.code, result.error.message)
+                failures.setdefault(output.call, failure)
+            elif isinstance(output.target, Tensor) or output.type is not None:
+                wanted: Any = output.type or output.target
+                got, own = _type_of(result.tensor), Type(wanted.dtype, wanted.shape)
+                if got != own:
+                    message = f"the result is {got}, but its tensor is {own}"
+                    failures.setdefault(output.call, errors.InvalidArgument(message))
+        return failures
+
+    def deliver(self, failures: Mapping[int, errors.Error]) -> list[Any]:
+        """Each call's result, or its error."""
+        calls = self.batch.calls
+        outputs: list[list[Any]] = [[None] * len(call.types) for call in calls]
+        made = [
+            (output, array, output.type)
+            for (output, _), array in zip(self._rooms, self._arrays, strict=True)
+        ]
+        if self._others and self.response is not None:
+            results = self.response.results[-len(self._others) :]
+            made += [
+                (output, *_unpack(result.tensor, output.target))
+                for output, result in zip(self._others, results, strict=True)
+                if output.call not in failures
+            ]
+        for (_, call, position, _, target), array, got in made:
+            if call in failures or got is None:
+                continue
+            if isinstance(target, Kept):
+                target.dtype, target.shape = got
+            elif target is not None:
+                _store(array, target)
+            else:
+                outputs[call][position] = export(array, got.dtype, calls[call].arguments.torch)
+        if self.batch.torch_targets:
+            if not self.batch.blocking:
+                self._follow_moved_targets()
+            mark_changed(self.batch.torch_targets)
+        return [failures.get(i) or call.assemble(outputs[i]) for i, call in enumerate(calls)]
+
+    def _follow_moved_targets(self) -> None:
+        """The caller has gone on meanwhile, and PyTorch may have given a target other memory."""
+        for output, _ in self.batch.resident_outputs:
+            target: Any = output.target
+            if target.torch and target.source.data_ptr() != address_of(target.array):
+                _store(target.array, target)
+
+
+def _store(array: Array, target: Tensor) -> None:
+    now = adapt(target.source) if target.torch else target
+    if now is None or (now.dtype, now.array.shape) != (target.dtype, target.shape):
+        raise errors.InvalidArgument(
+            "a tensor changed its shape or dtype during a call that writes it"
+        )
+    now.array[...] = array
+
+
+def _size_of(tensor: Type) -> int:
+    return math.prod(tensor.shape) * STORAGE[tensor.dtype].itemsize
+
+
+def _type_of(tensor: pb.Tensor) -> Type:
+    return Type(BY_CODE[tensor.dtype], tuple(tensor.shape))
+
+
+def _unpack(tensor: pb.Tensor, target: Tensor | Kept | None) -> tuple[Any, Type]:
+    got = _type_of(tensor)
+    if isinstance(target, Kept):
+        return None, got
+    data = bytearray(tensor.data) if target is None else tensor.data
+    return np.ndarray(got.shape, STORAGE[got.dtype], data), got

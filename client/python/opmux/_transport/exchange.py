@@ -1,0 +1,125 @@
+"""Gets a batch answered across restarts of the daemon, retrying only what is safe."""
+
+import functools
+
+from opmux import errors
+from opmux._memory.region import Attachment, Region
+from opmux._transport import fork, registry
+from opmux._transport.batch import Flight
+from opmux._transport.connection import Connection
+from opmux._transport.steps import Patience, Send, Steps
+
+_SETTLE_SECONDS = 5
+
+
+class _Unsafe(Exception):
+    """The daemon went away during a call that must not run twice."""
+
+
+def _nothing_ran(error: errors.Error) -> bool:
+    if isinstance(error, errors.Unavailable):
+        return "nothing ran" in str(error) or "failed to connect" in str(error)
+    return isinstance(error, (errors.InvalidArgument, errors.Unauthenticated, errors.NotFound))
+
+
+class Hold:
+    """Keeps a flight's regions attached while the daemon may use them. Each step is repeatable."""
+
+    def __init__(self, connection: Connection, flight: Flight) -> None:
+        self._connection, self._flight = connection, flight
+        self._held: dict[Region, Attachment] = {}
+        self.fresh = False  # Whether any had to be attached.
+
+    def acquire(self, patience: Patience) -> Steps[dict[Region, int]]:
+        path = self._connection.socket
+        for region in self._flight.regions:
+            while not region.enter(path, self._held, self):
+                yield functools.partial(region.attach, path, patience.bounded(10))
+                self.fresh = True
+        return {region: attachment.id for region, attachment in self._held.items()}
+
+    def intact(self) -> bool:
+        return all(attachment.alive() for attachment in self._held.values())
+
+    def abandon(self) -> None:
+        """The daemon may still write."""
+        flight = self._flight
+        for region in flight.written & self._held.keys():
+            visible = region in flight.batch.written
+            region.abandon(self._connection.socket, self._held[region], flight, visible)
+
+    def release(self) -> None:
+        for attachment in self._held.values():
+            attachment.users.discard(self)
+
+    def settle(self) -> None:
+        for region in self._flight.batch.written:
+            region.settle(_SETTLE_SECONDS)
+
+
+def _attempt(
+    connection: Connection, flight: Flight, patience: Patience, define: bool
+) -> Steps[dict[int, errors.Error]]:
+    """Raises Unavailable if another attempt may follow."""
+    batch, hold = flight.batch, Hold(connection, flight)
+    running = False  # Whether the daemon may be at work on it.
+    try:
+        ids = (yield from hold.acquire(patience)) if flight.regions else {}
+        if hold.fresh and batch.written and batch.overwrites_inputs():
+            # After a restart the channel may not know that it is broken, and this gets one try.
+            connection.reconnect()
+        definitions = connection.definitions(batch.callees, define)
+        request = flight.encode(ids, connection.versions(batch.named), definitions)
+        running = True
+        reply = yield Send("ExecuteBatch", request, patience.left())
+        running = False
+        hold.release()
+    except BaseException as error:
+        unsure = running and not (isinstance(error, errors.Error) and _nothing_ran(error))
+        if unsure:
+            hold.abandon()
+        hold.release()
+        if unsure and batch.written and not isinstance(error, GeneratorExit):
+            yield hold.settle
+        if unsure and isinstance(error, errors.Unavailable) and batch.overwrites_inputs():
+            raise _Unsafe(str(error)) from None
+        raise
+    if definitions:
+        connection.mark_sent(batch.callees)
+    failures = flight.read(reply)
+    if failures and not hold.intact() and not batch.overwrites_inputs():
+        raise errors.Unavailable("the daemon restarted during the call")
+    return failures
+
+
+def execute(
+    connection: Connection, flight: Flight, timeout: float | None
+) -> Steps[dict[int, errors.Error]]:
+    """The errors of the calls that failed. An error of the whole batch is raised."""
+    fork.check()
+    if not flight.batch.callees:
+        return {}
+    patience = Patience(connection, timeout)
+    batch = flight.batch
+    # If one of several definitions were missing, the others' work could not be repeated.
+    partial = len(batch.callees) > 1 and bool(batch.written) and batch.overwrites_inputs()
+    define = partial
+    while True:
+        try:
+            failures = yield from _attempt(connection, flight, patience, define)
+        except errors.Unavailable as error:
+            yield patience.pause_or_raise(error)
+            continue
+        except _Unsafe as error:
+            raise errors.Unavailable(
+                f"{error}. The call writes in place, so it was not repeated, and those tensors "
+                "may be updated in part"
+            ) from None
+        missing = [each for each in failures.values() if isinstance(each, errors.NotFound)]
+        if not missing:
+            registry.note_answer(connection, flight)
+            return failures
+        named = batch.named[0] if batch.named else None  # A batch names at most one.
+        if not (yield from registry.recover(connection, named, patience, define)):
+            return failures
+        define = True

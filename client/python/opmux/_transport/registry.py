@@ -1,0 +1,211 @@
+"""Registers ops, keeps them registered across restarts, and waits for those of other clients."""
+
+import collections
+import contextlib
+import threading
+import time
+import weakref
+from typing import Any
+
+import grpc
+
+from opmux import errors
+from opmux._graph.trace import Callee
+from opmux._transport import wire
+from opmux._transport.batch import Flight
+from opmux._transport.catalog import Snapshot, fits, parse
+from opmux._transport.connection import Connection
+from opmux._transport.steps import Patience, Pause, Steps, ask, drive
+from opmux.v1 import opmux_pb2 as pb
+
+# Owners reconnect within about a second. So for this long after its start, a daemon that lacks an
+# op may be about to get it.
+_RETURN_SECONDS = 2
+
+
+def list_ops(connection: Connection, name: str, patience: Patience) -> Steps[list[pb.OpInfo]]:
+    request = pb.ListOpsRequest(name=name).SerializeToString()
+    return list((yield from ask(connection, "ListOps", request, pb.ListOpsResponse, patience)).ops)
+
+
+def _started(connection: Connection, patience: Patience) -> Steps[float]:
+    """When the daemon started, by this host's clock."""
+    stats = yield from ask(connection, "GetStats", b"", pb.GetStatsResponse, patience)
+    return float(time.time() - stats.uptime_seconds)
+
+
+def _send(connection: Connection, definition: bytes, patience: Patience) -> Steps[None]:
+    request = wire.field(pb.RegisterOpRequest.DEFINITION_FIELD_NUMBER, definition)
+    yield from ask(connection, "RegisterOp", request, pb.RegisterOpResponse, patience)
+
+
+def register(
+    connection: Connection, definition: pb.OpDefinition, patience: Patience
+) -> Steps[None]:
+    name, version, catalog = definition.name, definition.version or "1.0.0", connection.catalog
+    encoded = definition.SerializeToString()
+    yield from _send(connection, encoded, patience)
+    catalog.snapshots[name, version] = Snapshot(name, version, encoded, time.time())
+    catalog.saw(name, [parse(version)])
+    catalog.outputs = {}
+    keep_registered(connection)
+
+
+def unregister(connection: Connection, name: str, version: str, patience: Patience) -> Steps[None]:
+    connection.catalog.snapshots.pop((name, version), None)
+    connection.catalog.saw(name, [], replace=True)
+    connection.catalog.outputs = {}
+    request = pb.UnregisterOpRequest(name=name, version=version).SerializeToString()
+    yield from ask(connection, "UnregisterOp", request, pb.UnregisterOpResponse, patience)
+
+
+def count_outputs(
+    connection: Connection, name: str, request: str, patience: Patience
+) -> Steps[int]:
+    """Of the version that the request means."""
+    catalog, callee = connection.catalog, Callee(name, b"", version=request)
+    own = catalog.own(name)
+    if own and connection.settings.balance:  # The replica that answers may not have it.
+        made = [pb.OpDefinition.FromString(each.definition) for each in own]
+        return len(max(made, key=lambda each: _rank(each.version, request)).outputs)
+    if own and (started := (yield from _started(connection, patience))) > own[0].since:
+        # The daemon has restarted, and another owner may be about to bring a higher version back.
+        yield Pause(patience.bounded(max(started + _RETURN_SECONDS - time.time(), 0)))
+    again = False
+    while True:
+        try:
+            found = yield from list_ops(connection, name or "?", patience)
+        except errors.NotFound:
+            if not (yield from recover(connection, callee, patience, again)):
+                raise
+        else:
+            catalog.saw(name, [parse(each.version) for each in found])
+            bounded = connection.versions([callee])[callee]
+            best = max(found, key=lambda each: _rank(each.version, bounded))
+            if fits(parse(best.version), bounded):
+                return len(best.outputs)
+            if not (yield from recover(connection, callee, patience, again)):
+                return len(best.outputs)  # The call will get the daemon's own message.
+        again = True
+
+
+def _rank(version: str, request: str) -> tuple[Any, ...]:
+    return fits(parse(version), request), parse(version)
+
+
+def note_answer(connection: Connection, flight: Flight) -> None:
+    for callee in flight.batch.named:
+        request, catalog = callee.version or "", connection.catalog
+        resolved = flight.response.versions.get(callee.name) if flight.response else None
+        if resolved or request.startswith("="):
+            catalog.saw(callee.name, [parse(resolved or request)])
+        elif found := catalog.highest(callee.name, request):
+            catalog.saw(callee.name, [found.version])
+
+
+def recover(
+    connection: Connection, callee: Callee | None, patience: Patience, again: bool
+) -> Steps[bool]:
+    """After the daemon has not found an op. Whether to try once more, with the definitions."""
+    if callee is None or callee.version is None:
+        return not again
+    name, request, catalog = callee.name, callee.version, connection.catalog
+    if (own := catalog.own(name)) and not again:
+        for each in own:
+            yield from _send(connection, each.definition, patience)
+        keep_registered(connection)
+        return True
+    if connection.settings.balance or "." not in name:
+        return False
+    started = yield from _started(connection, patience)
+    seen = catalog.highest(name, request)
+    if seen is not None and seen.when < started:
+        version = ".".join(map(str, seen.version))
+        message = (
+            f"the daemon has restarted, and the owner of {name} at {version} has not registered it "
+            "again; start that owner, or ask for another version by number"
+        )
+        yield patience.pause_or_raise(errors.NotFound(message))
+        return True
+    if seen is not None and not request.startswith("="):
+        # It was unregistered, so a lower version is now the right one.
+        catalog.saw(name, [], replace=True)
+        catalog.outputs = {}
+        return True
+    if time.time() < started + _RETURN_SECONDS:
+        with contextlib.suppress(errors.NotFound):
+            yield patience.pause_or_raise(errors.NotFound())
+            return True
+    return False
+
+
+class _Keeper:
+    """A thread that sends a client's snapshots again when the daemon has restarted.
+
+    It holds a health watch open, which ends when the daemon does. It ends with its client.
+    """
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = weakref.ref(connection)
+        self._stopped = False
+        self._watch: Any = None
+        self._restored = 0.0  # When the daemon last had all snapshots.
+        weakref.finalize(connection, self.stop).atexit = False
+        self._thread = threading.Thread(target=self._run, name="opmux-keeper", daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped = True
+        if self._watch is not None and self._thread.is_alive():  # Not in a forked child.
+            self._watch.cancel()
+
+    def _run(self) -> None:
+        while not self._stopped:
+            try:
+                self._watch_once()
+            except grpc.RpcError:
+                time.sleep(0.05)
+            except errors.Error:
+                time.sleep(1)
+
+    def _watch_once(self) -> None:
+        channel = self._living().channel()
+        watch = channel.grpc.unary_stream("/grpc.health.v1.Health/Watch")
+        self._watch = watch(b"", metadata=channel.metadata, wait_for_ready=True)
+        try:
+            if not self._stopped:
+                next(self._watch, None)
+                drive(self._living(), self._restore(self._living()))
+                collections.deque(self._watch, 0)
+        finally:
+            self._watch.cancel()
+
+    def _living(self) -> Connection:
+        if (connection := self._connection()) is None:
+            raise errors.Cancelled
+        return connection
+
+    def _restore(self, connection: Connection) -> Steps[None]:
+        snapshots, now = connection.catalog.snapshots, time.time()
+        started = yield from _started(connection, Patience(connection, None))
+        for key, each in list(snapshots.items()):
+            if max(each.since, self._restored) < started and key in snapshots:
+                # If another client has taken the name and version, the others must still go.
+                with contextlib.suppress(errors.AlreadyExists, errors.PermissionDenied):
+                    yield from _send(connection, each.definition, Patience(connection, None))
+        self._restored = now
+
+
+_keepers: "weakref.WeakKeyDictionary[Connection, _Keeper]" = weakref.WeakKeyDictionary()
+
+
+def keep_registered(connection: Connection) -> None:
+    """Replicas get the definitions with the calls instead."""
+    wanted = connection.catalog.snapshots and not connection.settings.balance
+    if wanted and connection not in _keepers:
+        _keepers[connection] = _Keeper(connection)
+
+
+def stop_keeping(connection: Connection) -> None:
+    if (keeper := _keepers.pop(connection, None)) is not None:
+        keeper.stop()

@@ -1,0 +1,131 @@
+"""One ExecuteStream call, and the thread that reads its answers."""
+
+import collections
+import concurrent.futures
+import contextlib
+import queue
+import threading
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+import grpc
+
+from opmux import errors
+from opmux._core.tensors import Kept
+from opmux._transport import registry, wire
+from opmux._transport.batch import Flight
+from opmux._transport.connection import SERVICE, Connection
+from opmux._transport.exchange import Hold
+from opmux.v1 import opmux_pb2 as pb
+
+Future = concurrent.futures.Future[Any]
+
+
+class Request:
+    """A batch on its way. `done` gets an item when the future has its outcome."""
+
+    def __init__(self, flight: Flight, hold: Hold, batch: bytes, resume: bool) -> None:
+        self.flight, self.hold, self.batch, self.resume = flight, hold, batch, resume
+        self.released: list[str] = []
+        self.future = Future()
+        self.future.set_running_or_notify_cancel()
+        # Waiting on the future itself takes a lock that Ctrl-C could leave held.
+        self.done: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self.future.add_done_callback(self.done.put)
+
+
+class _Handle(weakref.ref[Kept]):
+    __slots__ = ("name",)
+    name: str
+
+
+class StreamCall:
+    """It has no reference to the Stream, and ends when that is dropped."""
+
+    def __init__(self, connection: Connection, stream: object) -> None:
+        self._connection = connection
+        self._requests: queue.SimpleQueue[Any] = queue.SimpleQueue()  # Anything else ends them.
+        self._stream = weakref.ref(stream, self._requests.put)
+        self._handles: dict[str, _Handle] = {}
+        self._dropped: collections.deque[Any] = collections.deque()  # Handles, or their names.
+        self._lock = threading.Lock()  # Guards the next two.
+        self._unanswered: set[Request] = set()
+        self._end: errors.Error | None = None
+        self._sent: collections.deque[Request] = collections.deque()
+        self._channel = connection.channel()
+        method = self._channel.grpc.stream_stream(SERVICE + "ExecuteStream")
+        self._call = method(self._messages(), metadata=self._channel.metadata)
+        self.reader = threading.Thread(target=self._read, name="opmux-stream", daemon=True)
+        self.reader.start()
+
+    def release_when_dropped(self, kept: Kept) -> None:
+        handle = _Handle(kept, self._dropped.append)
+        handle.name = kept.name
+        self._handles[kept.name] = handle
+
+    def send(self, request: Request) -> None:
+        with self._lock:
+            if self._end is not None:
+                raise type(self._end)(*self._end.args)
+            self._unanswered.add(request)
+            self._requests.put(request)
+
+    def finish(self) -> None:
+        self._requests.put(None)
+
+    def cancel(self) -> None:
+        self._call.cancel()
+
+    def _messages(self) -> Iterator[bytes]:
+        """On gRPC's thread, where no Ctrl-C can come between noting a request and sending it."""
+        while isinstance(request := self._requests.get(), Request):
+            while self._dropped:
+                dropped = self._dropped.popleft()
+                request.released.append(getattr(dropped, "name", dropped))
+                self._handles.pop(request.released[-1], None)
+            rest = pb.ExecuteStreamRequest(release=request.released, resume=request.resume)
+            batch, request.batch = request.batch, b""
+            self._sent.append(request)
+            del request  # Or its tensors would live until the next one.
+            field = wire.field(pb.ExecuteStreamRequest.BATCH_FIELD_NUMBER, batch)
+            yield field + rest.SerializeToString()
+
+    def _read(self) -> None:
+        end: errors.Error = errors.FailedPrecondition("the stream is closed")
+        try:
+            for reply in self._call:
+                response = pb.ExecuteStreamResponse.FromString(reply)
+                self._answer(self._sent.popleft(), response)
+        except grpc.RpcError as error:
+            cause = self._connection.translate(error)
+            end = type(cause)(f"the stream has ended, and its tensors are gone: {cause}")
+        except BaseException as error:
+            end = errors.Internal(f"the stream has ended, since a reply was unreadable: {error!r}")
+            self.cancel()
+        with self._lock:
+            self._end = end
+        self.finish()
+        for request in self._unanswered:
+            request.hold.abandon()
+            request.hold.release()
+        while self._unanswered:
+            request = self._unanswered.pop()
+            request.hold.settle()
+            with contextlib.suppress(concurrent.futures.InvalidStateError):
+                request.future.set_exception(end)
+
+    def _answer(self, request: Request, response: pb.ExecuteStreamResponse) -> None:
+        request.hold.release()
+        try:
+            if response.error.code:
+                raise errors.from_status(response.error.code, response.error.message)
+            failures = request.flight.check(response.batch)
+            if failures:
+                raise failures[0]
+            registry.note_answer(self._connection, request.flight)
+            request.future.set_result(request.flight.deliver(failures)[0])
+        except Exception as error:
+            self._dropped.extend(request.released)  # A failed batch releases nothing.
+            request.future.set_exception(error)
+        self._unanswered.discard(request)

@@ -1,0 +1,73 @@
+"""The fields of a request as bytes.
+
+Protobuf messages concatenate, so a request is joined from pieces that are encoded once. Building it
+from message objects would take longer than most calls do.
+"""
+
+import functools
+import struct
+
+from opmux._core.dtypes import Shape
+from opmux.v1 import opmux_pb2 as pb
+
+_INPUTS = pb.ExecuteBatchRequest.INPUTS_FIELD_NUMBER
+_OUTPUTS = pb.ExecuteBatchRequest.OUTPUTS_FIELD_NUMBER
+_SPAN = struct.Struct("<BQ")
+
+
+def varint(number: int) -> bytes:
+    encoded = bytearray()
+    while number > 0x7F:
+        encoded.append(number & 0x7F | 0x80)
+        number >>= 7
+    encoded.append(number)
+    return bytes(encoded)
+
+
+def opening(field: int, length: int) -> bytes:
+    """What precedes a string or a message of that length."""
+    return varint(field << 3 | 2) + varint(length)
+
+
+def field(number: int, body: bytes) -> bytes:
+    return opening(number, len(body)) + body
+
+
+def _heading(name: str, dtype: str, shape: Shape) -> bytes:
+    return pb.Tensor(name=name, dtype=f"DTYPE_{dtype.upper()}", shape=shape).SerializeToString()
+
+
+@functools.lru_cache(16384)
+def inline_input(name: str, dtype: str, shape: Shape, size: int) -> bytes:
+    """The elements follow."""
+    heading = _heading(name, dtype, shape) + opening(pb.Tensor.DATA_FIELD_NUMBER, size)
+    return opening(_INPUTS, len(heading) + size) + heading
+
+
+def _span(region: int, offset: int, size: int) -> bytes:
+    return b"%b\x10%b\x18%b" % (_SPAN.pack(0x09, region), varint(offset), varint(size))
+
+
+@functools.lru_cache(16384)
+def shared_input(name: str, dtype: str, shape: Shape, region: int, offset: int, size: int) -> bytes:
+    span = field(pb.Tensor.SHARED_FIELD_NUMBER, _span(region, offset, size))
+    return field(_INPUTS, _heading(name, dtype, shape) + span)
+
+
+@functools.lru_cache(16384)
+def output(name: str, keep: bool = False) -> bytes:
+    wanted = pb.Output(name=name, keep=True) if keep else pb.Output(name=name)
+    return field(_OUTPUTS, wanted.SerializeToString())
+
+
+@functools.lru_cache(16384)
+def shared_output(name: str, region: int, offset: int, size: int) -> bytes:
+    span = field(pb.Output.SHARED_FIELD_NUMBER, _span(region, offset, size))
+    return field(_OUTPUTS, field(pb.Output.NAME_FIELD_NUMBER, name.encode()) + span)
+
+
+@functools.lru_cache(16384)
+def op(heading: bytes, version: str, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> bytes:
+    """`heading` is a serialised Op without them."""
+    operands = pb.Op(version=version, inputs=inputs, outputs=outputs).SerializeToString()
+    return field(pb.ExecuteBatchRequest.OPS_FIELD_NUMBER, heading + operands)
