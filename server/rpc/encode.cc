@@ -16,14 +16,14 @@ using google::protobuf::io::CodedOutputStream;
 // A slice of its own costs more than copying this much.
 constexpr int64_t kLargestCopied = 16 << 10;
 
-// Writes fields with numbers below 16, whose tags are one byte.
-class SliceWriter {
- public:
-  static size_t FieldSize(size_t length) {
-    return 1 + CodedOutputStream::VarintSize64(length) + length;
-  }
+constexpr size_t kMostVarintBytes = 10;
 
-  void Varint(uint64_t value) { next_ = CodedOutputStream::WriteVarint64ToArray(value, Room(10)); }
+size_t FieldSize(size_t length) { return 1 + CodedOutputStream::VarintSize64(length) + length; }
+
+// Writes into room that is known to suffice. Its fields have numbers below 16, so tags are one
+// byte.
+struct Cursor {
+  void Varint(uint64_t value) { next = CodedOutputStream::WriteVarint64ToArray(value, next); }
 
   // Begins a length-delimited field.
   void Header(int field, size_t length) {
@@ -31,14 +31,27 @@ class SliceWriter {
     Varint(length);
   }
 
-  void Field(int field, absl::string_view bytes) {
-    Header(field, bytes.size());
-    Copy(bytes);
+  void Copy(absl::string_view bytes) { next = std::copy(bytes.begin(), bytes.end(), next); }
+
+  uint8_t* next;
+};
+
+class SliceWriter {
+ public:
+  // Calls `write` with a cursor that has room for `most` bytes.
+  template <class Function>
+  void Write(size_t most, Function write) {
+    Cursor cursor = {Room(most)};
+    write(cursor);
+    next_ = cursor.next;
+  }
+
+  void Header(int field, size_t length) {
+    Write(1 + kMostVarintBytes, [&](Cursor& at) { at.Header(field, length); });
   }
 
   void Copy(absl::string_view bytes) {
-    if (!bytes.empty())
-      next_ = static_cast<uint8_t*>(mempcpy(Room(bytes.size()), bytes.data(), bytes.size()));
+    Write(bytes.size(), [&](Cursor& at) { at.Copy(bytes); });
   }
   void Copy(const google::protobuf::MessageLite& message) {
     next_ = message.SerializeWithCachedSizesToArray(Room(message.ByteSizeLong()));
@@ -57,7 +70,7 @@ class SliceWriter {
     size_t length = 0;
     for (const grpc::Slice& slice : slices_) length += slice.size();
     const size_t contents = slices_.size();
-    Header(field, length);  // It takes two slices if it crosses the end of a chunk.
+    Header(field, length);
     Flush();
     std::rotate(slices_.begin(), slices_.begin() + contents, slices_.end());
   }
@@ -116,19 +129,23 @@ void WriteTensor(const Outcome::Result& result, bool readable, SliceWriter& out)
   size_t shape_size = 0;
   for (const int64_t size : tensor.type.shape) shape_size += CodedOutputStream::VarintSize64(size);
   constexpr size_t kDtypeSize = 2;
-  const size_t name_size = SliceWriter::FieldSize(result.name.size());
-  const size_t tensor_size = name_size + kDtypeSize + SliceWriter::FieldSize(shape_size) +
-                             (bytes > 0 ? SliceWriter::FieldSize(bytes) : numbers.size());
+  const size_t name_size = FieldSize(result.name.size());
+  const size_t tensor_size = name_size + kDtypeSize + FieldSize(shape_size) +
+                             (bytes > 0 ? FieldSize(bytes) : numbers.size());
 
-  out.Header(v1::ExecuteBatchResponse::kResultsFieldNumber,
-             name_size + SliceWriter::FieldSize(tensor_size));
-  out.Field(v1::Result::kNameFieldNumber, result.name);
-  out.Header(v1::Result::kTensorFieldNumber, tensor_size);
-  out.Field(v1::Tensor::kNameFieldNumber, result.name);
-  out.Varint(v1::Tensor::kDtypeFieldNumber << 3);
-  out.Varint(ToWire(tensor.type.dtype));
-  out.Header(v1::Tensor::kShapeFieldNumber, shape_size);
-  for (const int64_t size : tensor.type.shape) out.Varint(size);
+  // Three more headers and the dtype take less than four varints do.
+  out.Write(2 * name_size + shape_size + 4 * kMostVarintBytes, [&](Cursor& at) {
+    at.Header(v1::ExecuteBatchResponse::kResultsFieldNumber, name_size + FieldSize(tensor_size));
+    at.Header(v1::Result::kNameFieldNumber, result.name.size());
+    at.Copy(result.name);
+    at.Header(v1::Result::kTensorFieldNumber, tensor_size);
+    at.Header(v1::Tensor::kNameFieldNumber, result.name.size());
+    at.Copy(result.name);
+    at.Varint(v1::Tensor::kDtypeFieldNumber << 3);
+    at.Varint(ToWire(tensor.type.dtype));
+    at.Header(v1::Tensor::kShapeFieldNumber, shape_size);
+    for (const int64_t size : tensor.type.shape) at.Varint(size);
+  });
   if (bytes == 0) return out.Copy(numbers);
   out.Header(v1::Tensor::kDataFieldNumber, bytes);
   if (bytes > kLargestCopied) return out.Share(tensor.buffer, bytes);

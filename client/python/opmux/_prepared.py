@@ -1,20 +1,20 @@
 """A call that is bound to its tensors and encoded once, and again only when something changed."""
 
 import functools
-import operator
 import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from opmux._core import tree
 from opmux._core.tensors import Tensor
+from opmux._core.watch import Watch
 from opmux._function import Python, Runnable, bind
 from opmux._graph.call import Call
 from opmux._memory.arena import ARENA
 from opmux._transport.batch import Batch, Flight
-
-_SHAPE = operator.attrgetter("shape")
 
 
 class _Binding:
@@ -24,19 +24,14 @@ class _Binding:
         self.call, self.batch = call, batch
         self._forks = ARENA.forks
         given = [*call.arguments.tensors, *call.inputs, *call.targets]
-        tensors = {id(each.source): each for each in given if isinstance(each, Tensor)}
-        tensors.pop(id(None), None)
-        self._arrays = [each.source for each in tensors.values() if each.source is each.array]
-        self._shapes = list(map(_SHAPE, self._arrays))
-        self._unmoved: Callable[[], bool] = lambda: True
-        if of_torch := [each.source for each in tensors.values() if each.torch]:
-            from opmux._torch.watch import Watch
-
-            self._unmoved = Watch(of_torch).unmoved
+        tensors = {id(each.source): each for each in given if isinstance(each, Tensor)}.values()
+        self._watch = Watch(
+            [each.source for each in tensors if isinstance(each.source, np.ndarray)],
+            [each.source for each in tensors if each.torch],
+        )
 
     def holds(self) -> bool:
-        same_shapes = list(map(_SHAPE, self._arrays)) == self._shapes
-        return same_shapes and self._forks == ARENA.forks and self._unmoved()
+        return self._forks == ARENA.forks and self._watch.unchanged()
 
 
 class Preparation:
@@ -67,12 +62,12 @@ class Preparation:
             return self._start(changes)
 
     def _keep(self, call: Call, changes: dict[str, Any]) -> None:
-        self._binding, self._changes = _Binding(call, self._batch([call])), changes
+        self._binding = _Binding(call, self._batch([call]))
+        self._undo = {key: self._kwargs[key] for key in changes}  # Changes last for one run.
 
     def _start(self, changes: dict[str, Any]) -> Flight:
         known = self._binding
-        undone = {key: self._kwargs[key] for key in self._changes}
-        if known.holds() and known.call.renew(undone | changes):
+        if known.holds() and known.call.renew(self._undo | changes):
             return Flight(known.batch)
         call = bind(self._op, self._args, self._kwargs | changes, self._out)
         if all(key in self._kwargs and type(each) in (int, float) for key, each in changes.items()):

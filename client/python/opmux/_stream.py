@@ -27,7 +27,7 @@ class Stream:
         self._connection = client._connection
         drive(self._connection, client._ops("add"))  # Waits for the daemon, as any call does.
         self._call = StreamCall(self._connection, self)
-        self._names: Iterator[str] = (f"k{i}" for i in itertools.count())
+        self._names: Iterator[str] = (f"kept_{i}" for i in itertools.count())
         self._resume = False
 
     @uncompiled

@@ -8,6 +8,7 @@ import torch
 from torch.testing import assert_close
 
 import opmux
+from opmux._core import watch
 
 MOVES = {
     "share_memory_": lambda w: w.share_memory_(),
@@ -17,17 +18,20 @@ MOVES = {
     "a part": lambda w: setattr(w, "data", w[:1]),
     "transposed": lambda w: w.transpose_(2, 3),
     "grown": lambda w: w.set_(w.clone()).resize_(4, 4, 32, 32).fill_(1),
+    "swapped": lambda w: torch._C._swap_tensor_impl(w, w.clone()),
     "another dtype": lambda w: setattr(w, "data", w.double()),
 }
 
 
 @pytest.mark.parametrize("move", MOVES)
 @pytest.mark.parametrize("in_shared_memory", [False, True])
-def test_a_prepared_update_follows_its_tensor(shared, move, in_shared_memory):
+@pytest.mark.parametrize("others", [0, 40])  # Many tensors are watched in another way.
+def test_a_prepared_update_follows_its_tensor(shared, move, in_shared_memory, others):
     make = shared.share if in_shared_memory else torch.clone
     w, out = make(torch.ones(2, 4, 32, 32)), make(torch.ones(32))
     ramp = torch.arange(32.0)
-    update, by_name = shared.prepare(lambda w, r: w.add_(r), w, ramp), shared.prepare("sum", w)
+    update = shared.prepare(lambda w, r, _: w.add_(r), w, ramp, list(torch.ones(others, 1)))
+    by_name = shared.prepare("sum", w)
     to_out = shared.prepare("neg", ramp, out=out)
     for call in (update, update, by_name, to_out):
         call()
@@ -38,6 +42,17 @@ def test_a_prepared_update_follows_its_tensor(shared, move, in_shared_memory):
     assert update() is w
     assert_close((w, by_name(), to_out()), (expected, expected.sum(), -ramp))
     assert not any(each.any() for each in bystanders)
+
+
+def test_the_watch_knows_this_pytorchs_layout():
+    assert watch._torch_layout()
+    for change in (lambda x: x.view(torch.int32), torch._neg_view, lambda x: x.view(2, 1)):
+        tensors = list(torch.ones(40, 1, 2))
+        seen = watch.Watch([], tensors)
+        tensors[7].add_(1)
+        assert seen.unchanged()
+        tensors[7].data = change(tensors[7])
+        assert not seen.unchanged()
 
 
 @pytest.mark.parametrize("in_shared_memory", [False, True])

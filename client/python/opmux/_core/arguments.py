@@ -98,10 +98,10 @@ def _particulars(outline: tree.Outline) -> Iterator[Any]:
             yield from _particulars(item)
 
 
-def call_on_copies(name: str, body: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """Calls `body` on containers that are copies of the caller's, so it may not change them."""
+def call_on_copies(name: str, call: Callable[[Any, Any], Any], args: Any, kwargs: Any) -> Any:
+    """The containers are copies of the caller's, so `call(args, kwargs)` may not change them."""
     before = list(tree.containers([*args, *kwargs.values()]))[1:]
-    returned = body(*args, **kwargs)
+    returned = call(args, kwargs)
     for container, then in before:
         _, now = next(tree.containers(container))
         changed = len(now) != len(then) or not all(map(operator.is_, now, then))

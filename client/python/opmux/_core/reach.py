@@ -56,7 +56,8 @@ _PURE = {
     if callable(each)
 }
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "opmux", "torch"}
-_ATOMS = frozenset([type(None), type(...), bool, int, str, bytes, range])
+_ATOMS = frozenset([type(None), type(...), bool, int, str, bytes, range, types.CodeType])
+_IMMUTABLE = _ATOMS | {float}
 _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
 _BOOKKEEPING = frozenset(
     """__annotations__ __classcell__ __dataclass_fields__ __dataclass_params__ __dict__ __doc__
@@ -117,6 +118,24 @@ def stores_result(name: str) -> TraceError:
     )
 
 
+def _named_by(function: types.FunctionType, code: _Code) -> list[Any]:
+    """Its code, its defaults, and what its globals and free variables are now."""
+    closure = function.__closure__
+    cells = dict(zip(function.__code__.co_freevars, closure, strict=True)) if closure else {}
+    found = [function.__code__, function.__defaults__, *(function.__kwdefaults__ or {}).values()]
+    found.append(vars(function) if code.assigns or vars(function) else None)
+    for name, *attributes in code.paths:
+        if name in cells:
+            item = _contents(cells[name])
+        else:
+            item = function.__globals__.get(name, vars(builtins).get(name, _MISSING))
+        for attribute in attributes:
+            if isinstance(item, types.ModuleType):
+                item = vars(item).get(attribute, item)
+        found.append(item)
+    return found
+
+
 class Reach:
     """One walk. `key` is equal for two complete walks only if they found the same state."""
 
@@ -156,12 +175,30 @@ class Reach:
         self.key = tuple(self._tokens)
 
     def again(self) -> "Reach":
-        options = {"trusts_torch": self._trusts_torch, "thorough": self._thorough}
-        return Reach(*self._roots, stand_ins=self._stand_ins, **options)
+        return Reach(
+            *self._roots,
+            stand_ins=self._stand_ins,
+            trusts_torch=self._trusts_torch,
+            thorough=self._thorough,
+        )
 
     def unchanged(self) -> bool:
         """Whether a new walk finds the same. That is proof only if this one is complete."""
+        if self._flat is not None:
+            found = _named_by(self._roots[0], self._flat)
+            if len(found) + 1 == len(self._queue) and all(
+                map(operator.is_, found, self._queue[1:])
+            ):
+                return True
         return self.again().key == self.key
+
+    @functools.cached_property
+    def _flat(self) -> _Code | None:
+        """The code of a lone function that names only what cannot change, as most do."""
+        function, *named = self._queue
+        fixed = all(type(each) in _IMMUTABLE or id(each) in _PURE for each in named)
+        is_flat = fixed and len(self._roots) == 1 and type(function) is types.FunctionType
+        return _read_code(function.__code__) if is_flat else None
 
     def watch(self, name: str, trace: Callable[[], T]) -> tuple[T, bool]:
         """Runs the function on stand-ins, and tells whether it left its state as it was.
@@ -231,22 +268,10 @@ class Reach:
         self._assigns |= code.assigns
         self.names |= code.names
         self.compares_array_types |= "type" in code.names and "ndarray" in code.names
-        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-        found = [function.__defaults__, *(function.__kwdefaults__ or {}).values()]
-        found.append(vars(function) if code.assigns or vars(function) else None)
-        for name, *attributes in code.paths:
-            if name in cells:
-                item = _contents(cells[name])
-            else:
-                item = function.__globals__.get(name, vars(builtins).get(name, _MISSING))
-            for attribute in attributes:
-                if isinstance(item, types.ModuleType):
-                    item = vars(item).get(attribute, item)
-            found.append(item)
         if code.assigns:
-            self._saved += [(cell, _contents(cell)) for cell in cells.values()]
+            self._saved += [(cell, _contents(cell)) for cell in function.__closure__ or ()]
             self._saved.append((function.__globals__, function.__globals__.copy()))
-        self._follow(function.__code__, found)
+        self._follow(None, _named_by(function, code))
 
     def _visit_library_function(self, function: Any) -> None:
         self._tokens.append(function)

@@ -35,6 +35,8 @@ def _splice(shape: Shape, dim: int, sizes: Shape) -> Shape:
 
 
 def _broadcast(*shapes: Shape, **_: Any) -> Shape:
+    if len(distinct := set(shapes) - {()}) == 1:
+        return distinct.pop()
     rank = max(map(len, shapes))
     columns = zip(*[(1,) * (rank - len(shape)) + shape for shape in shapes], strict=True)
     sizes = [set(column) - {1} or {1} for column in columns]

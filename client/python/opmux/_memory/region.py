@@ -94,11 +94,14 @@ class Region:
         """From now on, what this process writes to these pages reaches no other."""
         libc.map_copy_on_write(self.address + start, end - start, self._file, start)
 
-    def enter(self, path: str, held: dict["Region", Attachment], user: object) -> bool:
-        """Never waits. Adds its attachment to `held`, or gives False if `attach` is needed."""
+    def enter(self, path: str, held: dict["Region", Attachment], user: object, probe: bool) -> bool:
+        """Never waits. Adds its attachment to `held`, or gives False if `attach` is needed.
+
+        Only with `probe` does it ask whether that daemon is still there.
+        """
         with self._lock:
             attachment = self._attachments.get(path)
-            if attachment is None or not self._settled() or not attachment.alive():
+            if attachment is None or not self._settled() or probe and not attachment.alive():
                 return False
             held[self] = attachment
             attachment.users.add(user)
@@ -133,7 +136,7 @@ class Region:
         return self._settled()
 
     def _settled(self) -> bool:
-        return not any(map(threading.Thread.is_alive, self._unsettled))
+        return not self._unsettled or not any(map(threading.Thread.is_alive, self._unsettled))
 
 
 def _see_off(attachment: Attachment, _buffers: Any) -> None:

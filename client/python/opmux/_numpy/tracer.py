@@ -69,7 +69,8 @@ def _record(
 
     with graph.recording():
         try:
-            returned = call_on_copies(name, body, *arguments.rebuild(values, numbers))
+            given = arguments.rebuild(values, numbers)
+            returned = call_on_copies(name, lambda args, kwargs: body(*args, **kwargs), *given)
         except Error:
             raise
         except Exception as error:

@@ -132,6 +132,11 @@ def select(input: Operand, dim: int, index: int) -> Symbol:
     return _view("squeeze", _exactly(input, dim, operator.index(index), 1), dim=dim)
 
 
+def drop(input: Operand, dim: int) -> Symbol:
+    """Removes a dimension, which must have the size 1. Unlike select, it copies nothing."""
+    return _view("squeeze", unflatten(input, dim, [1]), dim=dim)
+
+
 def split(input: Operand, size: int | Sequence[int], dim: int = 0) -> tuple[Symbol, ...]:
     x = lift(input)
     total = x.shape[dim]

@@ -5,6 +5,7 @@ tensor work to a backend. Ours computes nothing. It notes the operands and gives
 each result, so the caller can send the work when it likes: alone, in a batch or on a stream.
 """
 
+import functools
 import itertools
 import operator
 import os
@@ -34,12 +35,12 @@ from opmux.errors import Error, InvalidArgument, TraceError
 Body = Callable[..., Any]
 
 _MOST_CAPTURES = 64  # Then a function starts afresh. Dynamo's own limit would end in an error.
-_SETTINGS = {
-    "enable_dynamo_decompositions": False,  # They compute addcmul_ in its operands' dtype.
-    "recompile_limit": 4 * _MOST_CAPTURES,
-    "skip_nnmodule_hook_guards": False,  # Or a hook that is added later would never run.
-    "suppress_errors": False,
-}
+_apply_settings = torch._dynamo.config._make_closure_patcher(  # It gives the way to undo them.
+    enable_dynamo_decompositions=False,  # They compute addcmul_ in its operands' dtype.
+    recompile_limit=4 * _MOST_CAPTURES,
+    skip_nnmodule_hook_guards=False,  # Or a hook that is added later would never run.
+    suppress_errors=False,
+)
 # A function that reads these could see a change that nothing but Dynamo's guards notices.
 _TENSOR_STATE = frozenset("getattr grad grad_fn hasattr is_leaf requires_grad".split())
 
@@ -179,11 +180,9 @@ class Capturer:
         if self._captures >= _MOST_CAPTURES:
             self._start()
         _thread.name, _thread.seen = name, None
+        undo_settings = _apply_settings()
         try:
-            with torch._dynamo.config.patch(_SETTINGS):
-                returned = call_on_copies(
-                    name, lambda *a, **k: self._compiled(body, a, k), args, kwargs
-                )
+            returned = call_on_copies(name, functools.partial(self._compiled, body), args, kwargs)
         except torch._dynamo.exc.FailOnRecompileLimitHit:
             self._start()
             return self.run(name, body, args, kwargs)
@@ -191,6 +190,8 @@ class Capturer:
             self._captures += 1
             failure = _translate(name, error)
             raise failure from None if failure is error else error
+        finally:
+            undo_settings()
         seen, _thread.seen = _thread.seen, None
         tensors, numbers = seen[0].split(seen[1]) if seen else ([], [])
         return _Seen(seen and seen[0], tensors, numbers, returned)
@@ -305,13 +306,12 @@ class _Call(TracedCall):
 
     def renew(self, changes: dict[str, Any]) -> bool:
         """Dynamo's guards cost time for each tensor, so they are skipped where that is safe."""
-        numbers = self.arguments.numbers_with(changes)
-        if numbers is None:
-            return False
-        setting = repr(numbers), _modes()
-        if self._confirmed and self._confirmed[0] == setting and self._confirmed[1].unchanged():
+        modes, confirmed = _modes(), self._confirmed
+        if confirmed and not changes and confirmed[0] == modes and confirmed[1].unchanged():
             return True
         self._confirmed = None
+        if (numbers := self.arguments.numbers_with(changes)) is None:
+            return False
         reach = Reach(self.body, *self.arguments.particulars(), trusts_torch=True)
         then, now = self.seen, self.run(numbers)
         if now.graph is not then.graph or not all(map(operator.is_, now.tensors, then.tensors)):
@@ -321,5 +321,5 @@ class _Call(TracedCall):
         if reach.complete and not changes and not reach.arrays and reach.unchanged():
             attributes = [getattr(each.source, "__dict__", ()) for each in self.arguments.tensors]
             if reach.names.isdisjoint(itertools.chain(_TENSOR_STATE, *attributes)):
-                self._confirmed = setting, reach
+                self._confirmed = modes, reach
         return True

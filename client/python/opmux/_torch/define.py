@@ -147,7 +147,9 @@ def _capture(
     claims = [guard.expr for guard in mode.shape_env.guards if not _is_harmless(guard.expr)]
     assumed = {mode.shape_env.replace(each) for claim in claims for each in claim.free_symbols}
     sizes = [(i, *each) for i, tensor in enumerate(fakes) for each in enumerate(tensor.shape)]
-    exprs = [(i, dim, size if type(size) is int else size.node.expr) for i, dim, size in sizes]
+    exprs: list[Any] = [
+        (i, dim, size if type(size) is int else size.node.expr) for i, dim, size in sizes
+    ]
     fixed = [(i, dim) for i, dim, e in exprs if type(e) is int or e.is_number or e in assumed]
     return aten, fixed
 

@@ -19,6 +19,7 @@ from opmux._graph.shapes import axis
 from opmux._graph.symbol import Symbol, cast, is_number
 from opmux._ops import OPS
 from opmux._ops.indexing import from_start
+from opmux._ops.layout import drop
 from opmux._ops.promotion import dtype_of
 from opmux.errors import TraceError
 
@@ -189,7 +190,7 @@ def _index(x: Symbol, indices: Sequence[Symbol | None]) -> Any:
     flat: Any = 0
     for dim, each in given.items():  # Looking each index up also checks its range.
         checked = ops.embedding(from_start(each, x.shape[dim]), np.arange(x.shape[dim])[:, None])
-        flat = ops.add(ops.mul(flat, x.shape[dim]), ops.select(checked, -1, 0))
+        flat = ops.add(ops.mul(flat, x.shape[dim]), drop(checked, -1))
     if max(given) - first >= len(given):  # Dimensions that are apart give way to the front.
         x, first = ops.permute(x, [*given, *(n for n in range(x.ndim) if n not in given)]), 0
     joined = ops.flatten(x, first, first + len(given) - 1)
@@ -230,7 +231,7 @@ _ALIKE = """abs acos acosh add addcdiv addcmul asin asinh atan atan2 atanh bitwi
     bitwise_or bitwise_xor ceil clamp cos cosh div eq erf exp exp2 expm1 floor floor_divide fmod ge
     gelu gt hardsigmoid hardswish isinf isnan le leaky_relu lerp log log10 log1p log2 logical_and
     logical_not logical_or logical_xor lt masked_fill maximum minimum mish mul ne neg pow reciprocal
-    relu remainder rsqrt select sigmoid sign silu sin sinh slice sqrt sub tan tanh trunc
+    relu remainder rsqrt sigmoid sign silu sin sinh slice sqrt sub tan tanh trunc
     unsqueeze where"""
 
 RULES: dict[str, Rule] = {
@@ -319,8 +320,13 @@ def _squeeze(inputs: Sequence[Sizes], new: Sizes, dtype: str, argument: Rule) ->
     if old and not all(isinstance(old[dim], int) for dim in dims):
         return ops.squeeze(x, dims)
     for dim in reversed(dims):
-        x = ops.select(x, dim, 0) if old and old[dim] == 1 else x
+        x = drop(x, dim) if old and old[dim] == 1 else x
     return x
+
+
+def _select(inputs: Sequence[Sizes], new: Sizes, dtype: str, argument: Rule) -> Any:
+    x, dim = argument(0), argument(1)
+    return drop(x, dim) if inputs[0][dim] == 1 else ops.select(x, dim, argument(2))
 
 
 def _expand(inputs: Sequence[Sizes], new: Sizes, dtype: str, argument: Rule) -> Any:
@@ -347,6 +353,7 @@ def _filled(value: Callable[[Rule], Any]) -> Rule:
 
 SHAPED_RULES: dict[str, Rule] = {
     "view.default": _view,
+    "select": _select,
     "squeeze.dim": _squeeze,
     "squeeze.dims": _squeeze,
     "expand": _expand,

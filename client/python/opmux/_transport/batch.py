@@ -106,6 +106,7 @@ class Batch:
         ]
         self.written = {place.region for _, place in self.resident_outputs}
         self.regions = self.written.union([place.region for *_, place in self.resident_inputs])
+        self.overwrites_inputs = bool(self.written) and self._overwrites_inputs()
         self.copied_back = [
             out.target.array for out in self.outputs if isinstance(out.target, Tensor)
         ]
@@ -132,7 +133,7 @@ class Batch:
             return self._name_of(tensor)
         key = id(tensor.array if tensor.source is None else tensor.source)
         if key not in self._names:
-            name = self._names[key] = f"x{len(self._names)}"
+            name = self._names[key] = wire.short_name(2 * len(self._names))
             if self.sharing and (place := ARENA.locate(tensor.array, self.blocking)):
                 self.resident_inputs.append((name, tensor, place))
             else:
@@ -142,7 +143,7 @@ class Batch:
     def _add_output(self, index: int, call: Call, position: int) -> str:
         target = call.targets[position]
         count = len(self.outputs) + len(self.resident_outputs)
-        name = self._name_of(target) if isinstance(target, Kept) else f"y{count}"
+        name = self._name_of(target) if isinstance(target, Kept) else wire.short_name(2 * count + 1)
         output = _Output(name, index, position, call.types[position], target)
         if self.sharing and isinstance(target, Tensor) and (place := ARENA.locate(target.array)):
             self.resident_outputs.append((output, place))
@@ -164,7 +165,7 @@ class Batch:
             self._encoded = key, encoded
         return encoded
 
-    def overwrites_inputs(self) -> bool:
+    def _overwrites_inputs(self) -> bool:
         places = [(place, False) for *_, place in self.resident_inputs]
         places += [(place, True) for _, place in self.resident_outputs]
         spans = sorted((at.region.address + at.offset, at.size, writes) for at, writes in places)
@@ -215,7 +216,8 @@ class Flight:
         self, ids: Mapping[Region, int], versions: Mapping[Callee, str], definitions: list[bytes]
     ) -> bytes:
         """The outputs are asked for in this order: resident, given a room, others."""
-        shared = _shared_bytes(self._staged, self._rooms, ids) if ids else ()
+        placed = self._staged or self._rooms
+        shared = _shared_bytes(self._staged, self._rooms, ids) if placed else ()
         return b"".join([self.batch.encode(ids, versions), *shared, *self._inline, *definitions])
 
     def read(self, reply: bytes) -> dict[int, errors.Error]:

@@ -160,7 +160,7 @@ class Connection:
 
     def versions(self, named: list[Callee]) -> dict[Callee, str]:
         """What to ask for. Replicas may differ in their versions, so those get no lower bound."""
-        if self.settings.balance:
+        if not named or self.settings.balance:
             return {each: each.version or "" for each in named}
         return {each: self.catalog.request(each.name, each.version or "") for each in named}
 

@@ -1,6 +1,7 @@
 """Gets a batch answered across restarts of the daemon, retrying only what is safe."""
 
 import functools
+import itertools
 
 from opmux import errors
 from opmux._memory.region import Attachment, Region
@@ -30,10 +31,10 @@ class Hold:
         self._held: dict[Region, Attachment] = {}
         self.fresh = False  # Whether any had to be attached.
 
-    def acquire(self, patience: Patience) -> Steps[dict[Region, int]]:
+    def acquire(self, patience: Patience, probe: bool = True) -> Steps[dict[Region, int]]:
         path = self._connection.socket
         for region in self._flight.regions:
-            while not region.enter(path, self._held, self):
+            while not region.enter(path, self._held, self, probe):
                 yield functools.partial(region.attach, path, patience.bounded(10))
                 self.fresh = True
         return {region: attachment.id for region, attachment in self._held.items()}
@@ -58,14 +59,16 @@ class Hold:
 
 
 def _attempt(
-    connection: Connection, flight: Flight, patience: Patience, define: bool
+    connection: Connection, flight: Flight, patience: Patience, define: bool, first: bool
 ) -> Steps[dict[int, errors.Error]]:
     """Raises Unavailable if another attempt may follow."""
     batch, hold = flight.batch, Hold(connection, flight)
     running = False  # Whether the daemon may be at work on it.
     try:
-        ids = (yield from hold.acquire(patience)) if flight.regions else {}
-        if hold.fresh and batch.written and batch.overwrites_inputs():
+        # A call that may be repeated can learn of a restart from its answer, which costs less.
+        probe = not first or batch.overwrites_inputs
+        ids = (yield from hold.acquire(patience, probe)) if flight.regions else {}
+        if hold.fresh and batch.overwrites_inputs:
             # After a restart the channel may not know that it is broken, and this gets one try.
             connection.reconnect()
         definitions = connection.definitions(batch.callees, define)
@@ -81,13 +84,13 @@ def _attempt(
         hold.release()
         if unsure and batch.written and not isinstance(error, GeneratorExit):
             yield hold.settle
-        if unsure and isinstance(error, errors.Unavailable) and batch.overwrites_inputs():
+        if unsure and isinstance(error, errors.Unavailable) and batch.overwrites_inputs:
             raise _Unsafe(str(error)) from None
         raise
     if definitions:
         connection.mark_sent(batch.callees)
     failures = flight.read(reply)
-    if failures and not hold.intact() and not batch.overwrites_inputs():
+    if failures and not hold.intact() and not batch.overwrites_inputs:
         raise errors.Unavailable("the daemon restarted during the call")
     return failures
 
@@ -102,11 +105,14 @@ def execute(
     patience = Patience(connection, timeout)
     batch = flight.batch
     # If one of several definitions were missing, the others' work could not be repeated.
-    partial = len(batch.callees) > 1 and bool(batch.written) and batch.overwrites_inputs()
+    partial = len(batch.callees) > 1 and batch.overwrites_inputs
     define = partial
+    attempts = itertools.count()
     while True:
         try:
-            failures = yield from _attempt(connection, flight, patience, define)
+            failures = yield from _attempt(
+                connection, flight, patience, define, next(attempts) == 0
+            )
         except errors.Unavailable as error:
             yield patience.pause_or_raise(error)
             continue
@@ -115,8 +121,7 @@ def execute(
                 f"{error}. The call writes in place, so it was not repeated, and those tensors "
                 "may be updated in part"
             ) from None
-        missing = [each for each in failures.values() if isinstance(each, errors.NotFound)]
-        if not missing:
+        if not failures or not any(isinstance(each, errors.NotFound) for each in failures.values()):
             registry.note_answer(connection, flight)
             return failures
         named = batch.named[0] if batch.named else None  # A batch names at most one.

@@ -5,6 +5,7 @@ from message objects would take longer than most calls do.
 """
 
 import functools
+import string
 import struct
 
 from opmux._core.dtypes import Shape
@@ -12,6 +13,7 @@ from opmux.v1 import opmux_pb2 as pb
 
 _INPUTS = pb.ExecuteBatchRequest.INPUTS_FIELD_NUMBER
 _OUTPUTS = pb.ExecuteBatchRequest.OUTPUTS_FIELD_NUMBER
+_LETTERS = string.ascii_letters + string.digits
 _SPAN = struct.Struct("<BQ")
 
 
@@ -31,6 +33,13 @@ def opening(field: int, length: int) -> bytes:
 
 def field(number: int, body: bytes) -> bytes:
     return opening(number, len(body)) + body
+
+
+@functools.lru_cache(16384)
+def short_name(number: int) -> str:
+    """A batch of thousands of small tensors is mostly their names."""
+    rest, letter = divmod(number, len(_LETTERS))
+    return _LETTERS[letter] + (short_name(rest - 1) if rest else "")
 
 
 def _heading(name: str, dtype: str, shape: Shape) -> bytes:
