@@ -3,7 +3,6 @@
 import itertools
 import queue
 import threading
-from collections.abc import Iterator
 from typing import Any
 
 from opmux import errors
@@ -27,7 +26,7 @@ class Stream:
         self._connection = client._connection
         drive(self._connection, client._ops("add"))  # Waits for the daemon, as any call does.
         self._call = StreamCall(self._connection, self)
-        self._names: Iterator[str] = (f"kept_{i}" for i in itertools.count())
+        self._names = map("kept_{}".format, itertools.count())
         self._resume = False
 
     @uncompiled

@@ -287,6 +287,7 @@ FUNCTIONS: dict[str, Function] = {
     "where": _where,
     "clip": _clip,
     "round": _round,
+    "round_": _round,  # Its name before NumPy 1.25.
     "around": _round,
     "dot": _dot,
     "concatenate": functools.partial(_joined, ops.cat),

@@ -132,9 +132,12 @@ def recover(
         catalog.saw(name, [], replace=True)
         catalog.outputs = {}
         return True
-    if time.time() < started + _RETURN_SECONDS:
-        with contextlib.suppress(errors.NotFound):
-            yield patience.pause_or_raise(errors.NotFound())
+    longest = patience.bounded(connection.settings.retry_for) - 0.1
+    end = min(started + _RETURN_SECONDS, time.time() + longest)
+    while time.time() < end:  # Asking for the op itself would put a failure in the log each time.
+        yield Pause(0.05)
+        listed = yield from list_ops(connection, "", patience)
+        if any(each.name == name and fits(parse(each.version), request) for each in listed):
             return True
     return False
 
@@ -189,7 +192,7 @@ class _Keeper:
         snapshots, now = connection.catalog.snapshots, time.time()
         started = yield from _started(connection, Patience(connection, None))
         for key, each in list(snapshots.items()):
-            if max(each.since, self._restored) < started and key in snapshots:
+            if max(each.since, self._restored) < started and key in snapshots and not self._stopped:
                 # If another client has taken the name and version, the others must still go.
                 with contextlib.suppress(errors.AlreadyExists, errors.PermissionDenied):
                     yield from _send(connection, each.definition, Patience(connection, None))
