@@ -41,10 +41,15 @@ class Flat:
         self.weights = weights
         self.edges = [0, *itertools.accumulate(each.numel() for each in weights)]
         self.buffers = [mux.empty(self.edges[-1], weights[0].dtype) for _ in range(5)]
-        self.views = [
-            [buffer[start:end].view(weight.shape) for buffer in self.buffers]
-            for weight, (start, end) in zip(weights, itertools.pairwise(self.edges), strict=True)
-        ]
+        self.addresses = [[each[at:].data_ptr() for each in self.buffers] for at in self.edges]
+
+    def place(self, index: int, buffer: int, tensor: torch.Tensor) -> torch.Tensor:
+        """The tensor itself if it lies in its place in that buffer, and else a copy that does."""
+        if tensor.data_ptr() == self.addresses[index][buffer]:
+            return tensor
+        view = self.buffers[buffer][self.edges[index] : self.edges[index + 1]].view(tensor.shape)
+        # With a storage of its own, so that saving one tensor does not save them all.
+        return torch.from_dlpack(view.copy_(tensor))
 
     def stretches(self, steps: list[int | None]) -> Iterator[tuple[int, list[torch.Tensor]]]:
         """Neighbours that are at the same step are updated as one tensor. None skips one."""
@@ -68,6 +73,14 @@ class AdamW(torch.optim.Optimizer):
         self.mux = mux
         self.flats: dict[tuple[int, ...], Flat] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "mux": self.mux, "flats": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for group in self.param_groups:  # A checkpoint of PyTorch's own AdamW lacks two settings.
+            group.update(self.defaults | group)
+
     def _flats(self, group: dict[str, Any]) -> Iterator[Flat]:
         unique = dict.fromkeys(group["params"])  # A tied parameter may be listed twice.
         for dtype in dict.fromkeys(each.dtype for each in unique):
@@ -77,19 +90,19 @@ class AdamW(torch.optim.Optimizer):
                 self.flats[key] = Flat(self.mux, weights)
             yield self.flats[key]
 
-    def _adopt(self, weight: torch.Tensor, views: list[torch.Tensor]) -> int | None:
+    def _adopt(self, flat: Flat, index: int) -> int | None:
         """Moves what is not in its place, as after load_state_dict. Gives the coming step."""
+        weight = flat.weights[index]
         if weight.grad is None:
             return None
-        if weight.data_ptr() != views[0].data_ptr():
-            weight.data = views[0].copy_(weight)
-        if weight.grad is not views[1]:
-            weight.grad = views[1].copy_(weight.grad)
+        if (placed := flat.place(index, 0, weight)) is not weight:
+            weight.data = placed
+        weight.grad = flat.place(index, 1, weight.grad)
         state = self.state[weight]
-        for name, view in zip(STATE, views[2:], strict=True):
-            if state.get(name) is not view:
-                old = state.get(name, weight if name == "ema" else None)
-                state[name] = view.zero_() if old is None else view.copy_(old)
+        for buffer, name in enumerate(STATE, 2):
+            if name not in state:
+                state[name] = weight.detach().clone() if name == "ema" else torch.zeros_like(weight)
+            state[name] = flat.place(index, buffer, state[name])
         return int(state.get("step", 0)) + 1
 
     @torch.no_grad()  # type: ignore[untyped-decorator]
@@ -99,7 +112,7 @@ class AdamW(torch.optim.Optimizer):
         work, stepped = [], []
         for group in self.param_groups:
             for flat in self._flats(group):
-                steps = list(map(self._adopt, flat.weights, flat.views))
+                steps = [self._adopt(flat, index) for index in range(len(flat.weights))]
                 work += [(group, *each) for each in flat.stretches(steps)]
                 stepped += [each for each in zip(flat.weights, steps, strict=True) if each[1]]
         if not work:

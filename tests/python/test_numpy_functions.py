@@ -3,7 +3,11 @@
 import collections
 import copy
 import dataclasses
+import enum
+import itertools
+import operator
 import random
+import tracemalloc
 import types
 
 import numpy as np
@@ -91,6 +95,11 @@ def test_each_call_and_each_item_draws_afresh(shared, function):
         shared.register("test.random", function, x)
 
 
+def test_a_registered_op_may_not_have_a_generator_of_its_own(shared):
+    with pytest.raises(opmux.TraceError, match="draws random numbers"):
+        shared.register("test.random", lambda x: x * np.random.default_rng().random(), ONES)
+
+
 def test_python_state_changes_at_each_call(shared):
     state = types.SimpleNamespace(flip=False, rates=[])
 
@@ -122,11 +131,77 @@ def test_storing_a_result_is_refused_and_spoils_nothing(run):
     assert [centre(ONES)[0] for _ in range(3)] == [0.5, 0.25, 0.125]
 
 
+@dataclasses.dataclass(slots=True)
+class Slots:
+    mean: float = 0.0
+
+
+def test_a_stand_in_is_found_wherever_it_is_stored(shared):
+    class Holder:
+        last = None
+
+    slots, queue, module, long = Slots(), collections.deque(), types.ModuleType("m"), [0] * 2000
+    module.last = None
+
+    def assigns(x):
+        slots.mean = Holder.last = module.last = x * 2
+        return x
+
+    for function in (assigns, lambda x: queue.append(x) or x, lambda x: long.append(x) or x) * 2:
+        with pytest.raises(opmux.TraceError, match="stores a computed tensor"):
+            shared.run(function, ONES)
+    assert (slots.mean, Holder.last, module.last, len(queue), len(long)) == (0, None, None, 0, 2000)
+
+
+class Mode(enum.Enum):
+    SCALED = 1
+
+    def apply(self, x):
+        return x * SCALE
+
+
+def test_state_outside_a_dict_is_followed(shared, monkeypatch):
+    counter, order, slots = itertools.count(), collections.OrderedDict(a=1, b=2), Slots()
+    cases = [
+        lambda x, mode: x * next(counter),
+        lambda x, mode: x * pick([0, 1]),
+        lambda x, mode: x * next(iter(order.values())),
+        lambda x, mode: x * slots.mean,
+        lambda x, mode: mode.apply(x),
+    ]
+    seen = []
+    for i in range(2):
+        pick, slots.mean = operator.itemgetter(i), i
+        order.move_to_end("ba"[i])
+        monkeypatch.setitem(globals(), "SCALE", i)
+        seen.append([shared.run(each, ONES, Mode.SCALED)[0] for each in cases])
+    assert seen == [[0, 0, 1, 0, 0], [1, 1, 2, 1, 1]]
+
+
+def test_old_values_of_captured_arrays_are_let_go(shared):
+    weights = [np.zeros(16384, np.float32) for _ in range(10)]
+    function = opmux.function(lambda x: sum(x * each for each in weights))
+    tracemalloc.start()
+    for i in range(100):
+        weights[0] += 1
+        assert shared.run(function, ONES[:1])[0] == i + 1
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20 << 20
+
+
 def by_match(x, k):
     match x:
         case np.ndarray():
             return x + 1
     return x
+
+
+def by_trying(x, k):
+    try:
+        return x.detach()
+    except AttributeError:
+        return x + 1
 
 
 def by_exception(x, k):
@@ -143,7 +218,10 @@ def by_exception(x, k):
         lambda x, k: x + 1 if isinstance(k, int) and np.isscalar(k) else x,
         lambda x, k: x + 1 if x.dtype.kind == "f" and np.issubdtype(x.dtype, np.floating) else x,
         lambda x, k: x.double() if hasattr(x, "double") else x + 1,
+        lambda x, k: x if getattr(x, "detach", None) or hasattr(x, "dim") else x + 1,
+        lambda x, k: x if getattr(x, "requires_grad", True) is False else x + 1,
         by_match,
+        by_trying,
     ],
 )
 def test_a_branch_goes_the_same_way(run, function):
@@ -209,10 +287,11 @@ def test_alpha_and_value_scale_in_the_results_dtype(shared):
         (lambda x: x[0].transpose(0, 1), "swapaxes"),
         (lambda x: x.cumsum(), r"axis=None.*dim=-1"),
         (lambda x: x.astype(np.uint8).sum(), "dtype=np.int64"),
+        (lambda x: x.astype(np.uint8).__iadd__(x.astype(np.int64)), "does not store int64"),
         (lambda x: x if type(x) is np.ndarray else -x, "use isinstance"),
         (lambda x: by_exception(x, 0), "no elements yet"),
         (lambda x: np.sort(x), "cannot trace numpy.sort"),
-        (lambda x: np.add.reduce(x), "np.add.reduce"),
+        (lambda x: np.add.reduce(x), "ufunc add.reduce"),
         (lambda x: np.zeros(4).__iadd__(x[0, 0]), "captured array cannot take"),
         (lambda x: x + {}["k"], "raised KeyError"),
     ],
@@ -248,6 +327,7 @@ x.transpose(2, 0, 1), x.T, np.moveaxis(x, 0, -1), x.reshape(-1, 4), x.ravel(), x
 np.expand_dims(x, 0).squeeze(0), np.flip(x, 1), np.pad(x, ((0, 0), (1, 2), (0, 1))), np.split(x, 2, 2)
 x[0] @ x[1].T, np.dot(x[0], x[0, 0]), np.linalg.norm(x), np.linalg.norm(x, 1, axis=-1), x.size * x
 np.zeros_like(x), np.ones_like(i, dtype=bool), np.take(x, [2, 0], 1), x * [1, 2, 3, 4], x[1, 2, 3]
+x.astype("u1") > -1, x * np.where(X > 0, X, k), np.where(x > 0, k, x)
 x * np.sqrt(k), x + np.float32(k), x * np.arange(4), np.arange(4.0) - x, x.shape[0], k + 1, "text"
 """  # noqa: E501
 

@@ -79,3 +79,11 @@ def test_an_owner_can_fork_and_exit(python):
         print(mux.run("test.forked", np.ones(1)))
     """
     assert python(script) == "[-1.]\n"
+
+
+def test_an_owner_that_is_used_after_close_keeps_its_ops(own_daemon):
+    owner = register(own_daemon.connect(), 1)
+    owner.close()
+    owner.run("neg", X)
+    own_daemon.restart()
+    assert own_daemon.connect().run("test.model", X) == 1

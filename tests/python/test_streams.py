@@ -85,3 +85,15 @@ def test_what_could_lose_an_update_or_hang_is_refused(shared):
         big = np.ones((1024, 1024), np.float32)
         stream.submit(lambda x: (x @ x @ x @ x @ x @ x).sum(), big).add_done_callback(use_stream)
         assert "callback cannot use its stream" in str(seen.result())
+
+
+def test_a_call_sees_an_update_that_was_sent_ahead_through_any_view(shared):
+    def slow_increment(w, x):
+        w += (x @ x @ x @ x @ x)[0, 0]
+
+    w, x = shared.share(np.zeros((2, 2), np.float32)), np.eye(768, dtype=np.float32)
+    with shared.stream() as stream:
+        stream.submit(slow_increment, w, x)
+        assert stream.run("sum", w.T) == 4
+        stream.submit(slow_increment, w, x)
+        assert stream.run(lambda y: (w * y).sum(), x[0, :1]) == 8

@@ -58,7 +58,9 @@ def _runner(client: Client, module: torch.fx.GraphModule) -> Runner:
         try:
             results = in_daemon(operands)
         except (errors.InvalidArgument, errors.TraceError, errors.Unimplemented) as error:
-            results = module(*operands)  # If the fault is the model's, this raises PyTorch's error.
+            results = module.forward(
+                *operands
+            )  # If the fault is the model's, this raises PyTorch's error.
             _warn([str(error)])
         return [_laid_out(*each) for each in zip(results, orders, strict=True)]
 
@@ -73,9 +75,12 @@ def _laid_out(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
 
 
 def compile_graph(
-    module: torch.fx.GraphModule, examples: Sequence[Any], options: dict[str, Any] | None = None
+    module: torch.fx.GraphModule,
+    examples: Sequence[Any],
+    options: dict[str, Any] | None = None,
+    mode: str | None = None,
 ) -> Callable[..., Any]:
-    """`options` are the settings of `opmux.connect`."""
+    """`options` are the settings of `opmux.connect`. A `mode` changes nothing."""
     fakes = [
         node.meta.get("example_value") for node in module.graph.nodes if node.op != "placeholder"
     ]
@@ -88,7 +93,7 @@ def compile_graph(
     def compile_aten(aten: torch.fx.GraphModule, _: Any) -> Any:
         refused = refusals(aten)
         _warn(why.partition("; ")[0] for why in refused.values())
-        return make_boxed_func(partition(aten, refused, runner))
+        return make_boxed_func(partition(aten, refused, runner).forward)
 
     with keeping_whole():
         backend = aot_autograd(fw_compiler=compile_aten, decompositions=decompositions())

@@ -126,9 +126,13 @@ class Python:
         define = tracer.define
         if arguments.torch:
             from opmux._torch.define import define
-        made: pb.OpDefinition = self.once(
-            lambda: define(self.name, self.body, arguments), "which a registered op cannot do"
-        )
+        once = functools.partial(define, self.name, self.body, arguments)
+        made: pb.OpDefinition = self.once(once, "which a registered op cannot do")
+        if not Reach(self.body).complete and once() != made:  # It may have a source of its own.
+            raise TraceError(
+                f"{self.name} draws random numbers, or reads something else that keeps changing; "
+                "pass that as an argument"
+            )
         return made
 
 

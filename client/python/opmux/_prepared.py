@@ -22,9 +22,11 @@ class _Binding:
 
     def __init__(self, call: Call, batch: Batch) -> None:
         self.call, self.batch = call, batch
-        self._forks = ARENA.forks
         given = [*call.arguments.tensors, *call.inputs, *call.targets]
         tensors = {id(each.source): each for each in given if isinstance(each, Tensor)}.values()
+        # A negative view is read through a copy, which is right only once.
+        copied = any(each.torch and each.source.is_neg() for each in tensors)
+        self._forks = None if copied else ARENA.forks
         self._watch = Watch(
             [each.source for each in tensors if isinstance(each.source, np.ndarray)],
             [each.source for each in tensors if each.torch],

@@ -8,8 +8,9 @@ from typing import Any
 from opmux import errors
 from opmux._base import BaseClient, Op, uncompiled
 from opmux._core import tree
+from opmux._core.reach import Reach
 from opmux._core.tensors import Kept
-from opmux._function import IDENTITY, Runnable, bind
+from opmux._function import IDENTITY, BuiltIn, Runnable, bind
 from opmux._graph.call import Call, Given, Output
 from opmux._transport import fork, registry
 from opmux._transport.batch import Batch, Flight
@@ -80,11 +81,15 @@ class Stream:
             self._call.cancel()
         self.close()
 
-    def _resolve(self, op: Any) -> Runnable:
+    def _resolve(self, op: Op | BuiltIn) -> Runnable:
         fork.check()
         if threading.current_thread() is self._call.reader:
             raise errors.FailedPrecondition("a future's callback cannot use its stream")
-        return IDENTITY if op is IDENTITY else drive(self._connection, self._client._resolve(op))
+        if isinstance(op, BuiltIn):
+            return op
+        if not isinstance(op, str):  # The tracer reads captured arrays at once.
+            self._call.wait_for_writers(lambda: Reach(op).arrays)
+        return drive(self._connection, self._client._resolve(op))
 
     def _send(self, call: Call, define: bool, ahead: bool = False) -> Request:
         connection, options = self._connection, self._client._options
@@ -94,6 +99,7 @@ class Stream:
                 "a call that is sent ahead can write only to kept tensors and to those of `share` "
                 "and `empty`, or later calls would not see it; use run"
             )
+        self._call.wait_for_writers(lambda: [tensor.array for _, tensor in batch.inputs])
         flight = Flight(batch)
         hold = Hold(connection, flight)
         try:

@@ -108,6 +108,12 @@ def test_state_views_strides_and_draws_are_pytorchs(compiled):
         assert results[0][1].stride() == results[1][1].stride()
 
 
+def test_a_mode_is_accepted(daemon, monkeypatch):
+    monkeypatch.setenv("OPMUX_ADDRESS", daemon.address)
+    ours = torch.compile(torch.neg, backend=_backend.compile_graph, mode="reduce-overhead")
+    assert ours(torch.ones(1)) == -1
+
+
 def test_a_fault_in_the_data_raises_as_in_pytorch(compiled):
     ours = compiled(lambda table, index: table[index] * 2)
     assert ours(torch.ones(3), torch.tensor([-1])) == 2

@@ -127,6 +127,22 @@ def test_adamw_is_an_optimizer_like_pytorchs(shared, tmp_path):
     torch.testing.assert_close((model.state_dict(), ours), (twin.state_dict(), theirs))
 
 
+def test_adamw_takes_pytorchs_checkpoint_and_can_be_copied(shared):
+    weight = torch.nn.Parameter(torch.ones(3))
+    weight.grad = torch.full((3,), 0.1)
+    theirs = torch.optim.AdamW([weight])
+    theirs.step()
+    ours = adamw.AdamW(shared, [copy.deepcopy(weight)], lr=1)
+    ours.load_state_dict(copy.deepcopy(theirs.state_dict()))
+    ours = copy.deepcopy(ours)
+    (twin,) = ours.param_groups[0]["params"]
+    twin.grad = weight.grad.clone()
+    for optimizer in (ours, theirs):
+        optimizer.step()
+    torch.testing.assert_close(twin, weight)
+    assert twin.untyped_storage().nbytes() == twin.nbytes
+
+
 def test_minilm(shared, python):
     assert python(EXAMPLES / "minilm.py", "register") == "text.minilm@=1.0.0\n"
     reference = PyTorchMiniLM()

@@ -23,6 +23,7 @@ from opmux._torch import capture
 
 SCALE = 2.0
 ISINSTANCE = isinstance
+TIMES = np.int64([1767000000, 1767000050])
 
 
 @pytest.fixture(autouse=True)
@@ -34,9 +35,9 @@ def seeded():
 @pytest.fixture
 def captures(monkeypatch):
     """The names of the functions that Dynamo has captured."""
-    names, graph = [], capture._Graph
+    names, graph = [], capture.CapturedGraph
     monkeypatch.setattr(
-        capture, "_Graph", lambda name, *rest: names.append(name) or graph(name, *rest)
+        capture, "CapturedGraph", lambda name, *rest: names.append(name) or graph(name, *rest)
     )
     return names
 
@@ -66,7 +67,8 @@ def test_torchvisions_transforms(shared, name):
     images = [torch.rand(3, 20, 24), torch.rand(2, 3, 17, 19)]
     if name != "Normalize":
         images.append(torch.randint(256, (3, 20, 24), dtype=torch.uint8))
-    for image in images:
+    decoded = [each.movedim(-3, -1).contiguous().movedim(-1, -3) for each in images]
+    for image in images + decoded:
         got, expected = shared.run(transform, image), transform(image)
         rounds = image.dtype is torch.uint8 and name.startswith(("Resize", "Compose"))
         level = 1 if expected.dtype is torch.uint8 else 1 / 255
@@ -99,6 +101,7 @@ def test_a_transform_picks_the_images_out_of_a_sample(run):
         lambda x: x + torch.randn(8),
         lambda x: x * np.random.rand(),
         lambda x: x * random.random(),
+        lambda x: x[:, random.sample(range(8), 3)],
         lambda x: -x if random.random() < 0.5 else x,
     ],
 )
@@ -137,6 +140,14 @@ def test_a_module_and_a_global_are_followed(shared, monkeypatch):
         change()
         for got in (shared.run(model, x), prepared(), prepared()):
             assert_close(got, model(x).detach())
+
+
+def test_a_hook_for_all_modules_is_followed(shared):
+    model, x = nn.ReLU(), torch.ones(1)
+    assert shared.run(model, x) == 1
+    with nn.modules.module.register_module_forward_hook(lambda _, inputs, output: output + 1):
+        assert shared.run(model, x) == 2
+    assert shared.run(model, x) == 1
 
 
 def test_a_prepared_call_follows_a_global_and_a_gradient(shared, monkeypatch):
@@ -243,6 +254,44 @@ def test_an_update_that_another_argument_would_see_is_refused(run):
     assert run(function, a, a).tolist() == [2] * 3
 
 
+def test_the_usual_ways_to_update(shared):
+    def step(state, weights, targets, labels):
+        state.mean += F.one_hot(labels, 3).float().mean(0)
+        for weight in weights:
+            weight.data -= 0.1 * weight.grad
+        torch._foreach_lerp_(targets, weights, 0.25)
+        torch._foreach_mul_(targets, 2)
+
+    def make():
+        weights = [nn.Parameter(torch.ones(3)) for _ in range(2)]
+        for weight in weights:
+            weight.grad = torch.arange(3.0)
+        return types.SimpleNamespace(mean=torch.zeros(3)), weights, [torch.zeros(3), torch.ones(3)]
+
+    (state, *ours), (twin, *theirs), labels = make(), make(), torch.tensor([0, 2, 2])
+    with torch.no_grad():
+        for _ in range(3):
+            shared.run(lambda *args: step(state, *args), *ours, labels)
+            step(twin, *theirs, labels)
+        assert_close((state.mean, ours), (twin.mean, theirs))
+        with pytest.raises(opmux.InvalidArgument, match="out of range"):
+            shared.run(F.one_hot, labels, 2)
+
+
+def test_distributions_go_on_checking_their_arguments(python):
+    script = """
+        import opmux, torch
+        def density(x, **how):
+            return torch.distributions.Normal(x, -x, **how).log_prob(x)
+        for call in (opmux.connect().run, lambda function, x: function(x)):
+            try:
+                call(density, torch.ones(1))
+            except (opmux.TraceError, ValueError) as error:
+                print(type(error).__name__, "validate_args=False" in str(error))
+    """
+    assert python(script).split() == ["TraceError", "True", "ValueError", "False"]
+
+
 def test_views_change_in_place(run):
     def function(x, y):
         row = x[0]
@@ -286,6 +335,9 @@ def grows(a, b):
         (lambda x: types.SimpleNamespace(y=-x), "returns a SimpleNamespace"),
         (nn.BatchNorm1d(3), r"eval\(\)"),
         (lambda x: x.long() * np.ones(3, np.float32), "convert one of them"),
+        (lambda x: x[0, :2] * torch.from_numpy(TIMES / 60), "convert one of them"),
+        (lambda x: x * TIMES.std(), r"std\(ddof=0\)"),
+        (lambda x: x.sum(axis_typo=1), "axis_typo"),
     ],
 )
 def test_a_refusal_names_the_cause(shared, function, words):
@@ -358,14 +410,19 @@ def test_arrays_beside_tensors_stay_arrays(shared):
         halved = {k: v / 2 if isinstance(v, torch.Tensor) else v for k, v in batch.items()}
         meta = batch["meta"]
         meta += 1
-        return halved["image"] - batch["meta"].std(), halved["meta"]
+        return halved["image"] - batch["meta"].std(ddof=0), halved["meta"]
 
     meta = np.float32([3, 1])[::-1]
     got = shared.run(function, {"image": torch.ones(2), "meta": meta})
     assert [each.tolist() for each in (*got, meta)] == [[-0.5, -0.5], [2, 4], [2, 4]]
     with pytest.raises(opmux.TraceError, match="use isinstance"):
         shared.run(lambda x, y: -x if torch.is_tensor(y) else x, torch.ones(2), meta)
-    assert shared.run(lambda x, y: x + y.float(), torch.ones(2), meta).tolist() == [3, 5]
+    for body in (lambda x, y: x + y.float(), lambda x, y: x + y[None].sum(dim=0) / y.size(0) * 2):
+        assert shared.run(body, torch.ones(2), meta).tolist() == [3, 5]
+    log = []
+    with pytest.raises(opmux.TraceError, match="stores"):
+        shared.run(lambda x, y: log.append(y) or -x, torch.ones(2), meta)
+    assert not log
 
 
 def test_results_go_where_they_are_asked_to(mux):
@@ -428,6 +485,21 @@ def test_a_registered_function_is_a_snapshot_for_any_sizes(shared):
     for reads in (lambda x: x / len(x), lambda x: x if x.shape[0] > 2 else -x, torch.squeeze):
         with pytest.raises(opmux.TraceError, match="reads a shape"):
             shared.register("test.reads", reads, torch.ones(3, 1))
+
+
+@pytest.mark.parametrize(
+    "function", [lambda a, b: a.expand_as(b).sum(1), F.cosine_similarity, grows, torch.mul]
+)
+def test_a_registered_function_broadcasts_as_a_direct_call_or_refuses(shared, function):
+    name = shared.register("test.pair", function, torch.ones(2, 3), torch.ones(2, 3))
+    a, b = torch.rand(4, 5), torch.rand(4, 5)
+    assert_close(shared.run(name, a, b), function(a, b))
+    if function is torch.mul:
+        assert_close(shared.run(name, a[:, :1], b), a[:, :1] * b)
+    else:
+        with pytest.raises(opmux.InvalidArgument):
+            shared.run(name, a[:, :1], b)
+    shared.unregister("test.pair")
 
 
 SHAPE_FREE = """

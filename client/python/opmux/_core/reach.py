@@ -63,6 +63,17 @@ _BOOKKEEPING = frozenset(
     """__annotations__ __classcell__ __dataclass_fields__ __dataclass_params__ __dict__ __doc__
     __module__ __repr__ __weakref__""".split()
 )
+# Types whose instances hold nothing but their attributes and items.
+_TRANSPARENT = {
+    object,
+    types.SimpleNamespace,
+    dict,
+    collections.OrderedDict,
+    list,
+    tuple,
+    set,
+    frozenset,
+}
 _FILLING_CALLS = frozenset("add append extend insert setattr setdefault setitem update".split())
 
 
@@ -102,6 +113,14 @@ def _read_code(code: types.CodeType) -> _Code:
 
 def _package(item: Any) -> str:
     return str(getattr(item, "__module__", None)).partition(".")[0]
+
+
+def _slots(kind: type) -> list[str]:
+    own = [each for each in kind.__mro__ if "__slots__" in vars(each)]
+    found = [
+        pair for each in own if _package(each) not in _LIBRARIES for pair in vars(each).items()
+    ]
+    return [name for name, each in found if type(each) is types.MemberDescriptorType]
 
 
 def _contents(cell: types.CellType) -> Any:
@@ -155,11 +174,14 @@ class Reach:
         self._roots, self._stand_ins = roots, stand_ins
         self._trusts_torch, self._thorough = trusts_torch, thorough
         self._saved: list[tuple[Any, Any]] = []  # Containers, each with a copy of its contents.
+        self._attributes: list[tuple[Any, str, Any]] = []  # Likewise for attributes.
         self._assigns = False
         self._tokens: list[Any] = []
         self._queue = list(roots)
         if thorough:
             self._queue += random.random.__self__, np.random.random.__self__  # type: ignore[attr-defined]
+            if torch := sys.modules.get("torch"):
+                self._queue.append(torch.get_rng_state().numpy().tobytes())
         numbers: dict[int, int] = {}
         for item in self._queue:  # It grows meanwhile, and keeps each item alive.
             kind = type(item)
@@ -208,11 +230,11 @@ class Reach:
         try:
             result = trace()
         except BaseException:
-            self._remove_stand_ins()
+            self.remove_stand_ins()
             raise
         after = self.again()
-        if after.holds_stand_in and not self.holds_stand_in:
-            self._remove_stand_ins()
+        if after.holds_stand_in:
+            self.remove_stand_ins()
             raise stores_result(name)
         return result, after.key == self.key
 
@@ -245,12 +267,22 @@ class Reach:
             self._follow(kind, [item.__func__])
         elif issubclass(kind, np.ndarray):
             self._visit_array(item)
-        elif issubclass(kind, (np.number, np.bool_)):
+        elif issubclass(kind, (np.number, np.bool_, np.character)):
             self._tokens += kind, item.tobytes()
         elif issubclass(kind, np.dtype) or _package(kind) == "torch" and kind.__name__ == "dtype":
             self._tokens += kind, str(item)
         elif issubclass(kind, enum.Enum):
-            self._follow((kind, item.name), [item.value])
+            own = [each for each in kind.__mro__ if _package(each) not in _LIBRARIES]
+            members = [
+                x
+                for each in own
+                for name, x in vars(each).items()
+                if name[0] != "_" or name[1] == "_"
+            ]
+            methods = [each for each in members if isinstance(each, (types.FunctionType, property))]
+            self._follow(
+                (kind, item.name), [item.value, *(x for x in methods if _package(x) != "enum")]
+            )
         elif issubclass(kind, _GENERATORS):
             self.complete = False
             if self._thorough and kind is not random.SystemRandom:
@@ -269,7 +301,8 @@ class Reach:
         self.names |= code.names
         self.compares_array_types |= "type" in code.names and "ndarray" in code.names
         if code.assigns:
-            self._saved += [(cell, _contents(cell)) for cell in function.__closure__ or ()]
+            cells = function.__closure__ or ()
+            self._attributes += [(cell, "cell_contents", _contents(cell)) for cell in cells]
             self._saved.append((function.__globals__, function.__globals__.copy()))
         self._follow(None, _named_by(function, code))
 
@@ -299,10 +332,15 @@ class Reach:
             stateless = issubclass(kind, (np.generic, BaseException)) and kind is not np.datetime64
             self.complete &= stateless or self._trusts_torch and kind.__name__ == "Tensor"
         else:
-            members = [each for name, each in vars(kind).items() if name not in _BOOKKEEPING]
-            fields = len(getattr(kind, "_fields", ()))  # A named tuple's are in the instance.
-            members = [each for each in members if not fields or _package(each) not in _LIBRARIES]
-            self._follow(kind, [*kind.__bases__, *members])
+            members = {
+                name: each
+                for name, each in vars(kind).items()
+                if name not in _BOOKKEEPING and type(each) is not types.MemberDescriptorType
+            }
+            if hasattr(kind, "_fields"):  # A named tuple's own methods are pure.
+                members = {k: v for k, v in members.items() if _package(v) not in _LIBRARIES}
+            self._attributes += [(kind, *each) for each in members.items()]
+            self._follow(kind, [*kind.__bases__, *members.values()])
 
     def _visit_object(self, item: Any) -> None:
         kind = type(item)
@@ -313,34 +351,49 @@ class Reach:
             return
         if issubclass(kind, types.ModuleType):
             self.complete = False
+            if self._assigns:
+                self._saved.append((vars(item), vars(item).copy()))
             return
         if hasattr(kind, "data_ptr"):  # A tensor of PyTorch's, which counts its updates.
             self._tokens += id(item), None if item.is_inference() else item._version
             self.complete = False
             return
-        self._follow(None, [kind, attributes])
-        if issubclass(kind, (dict, list)):
-            self._saved.append((item, dict(item) if issubclass(kind, dict) else list(item)))
+        slots = _slots(kind)
+        native = next(each for each in kind.__mro__ if _package(each) in _LIBRARIES)
+        self.complete &= native in _TRANSPARENT
+        self._follow(None, [kind, attributes, *(getattr(item, each, _MISSING) for each in slots)])
+        if slots:
+            self._save_attributes(item, slots)
         if issubclass(kind, dict):
-            self._follow(None, itertools.chain.from_iterable(dict.items(item)))
+            self._saved.append((item, dict(item)))
+            order = collections.OrderedDict if issubclass(kind, collections.OrderedDict) else dict
+            self._follow(None, itertools.chain.from_iterable(order.items(item)))
         elif issubclass(kind, (list, tuple, set, frozenset, collections.deque)):
+            if issubclass(kind, (list, collections.deque)):
+                self._saved.append((item, list(item)))
             self._follow(None, item)
 
-    def _remove_stand_ins(self) -> None:
+    def _save_attributes(self, owner: Any, names: Iterable[str]) -> None:
+        self._attributes += [(owner, name, getattr(owner, name, _MISSING)) for name in names]
+
+    def remove_stand_ins(self) -> None:
         """Puts back what this walk found, wherever a stand-in has been stored since."""
 
         def spoilt(item: Any) -> bool:
             return Reach(item, stand_ins=self._stand_ins).holds_stand_in
 
         for container, old in reversed(self._saved):
-            if isinstance(container, types.CellType):
-                if _contents(container) is not old and spoilt(_contents(container)):
-                    container.cell_contents = None if old is _MISSING else old
-            elif isinstance(container, list):
-                if spoilt(container[::-1]):
-                    container[:] = old
-            else:
-                for key, item in list(container.items()):
-                    if item is not old.get(key, _MISSING) and spoilt(item):
-                        del container[key]
-                        container.update({key: old[key]} if key in old else {})
+            if not isinstance(container, dict):
+                kept = set(map(id, old))
+                if spoilt([each for each in container if id(each) not in kept]):
+                    container.clear()
+                    container.extend(old)
+                continue
+            for key, item in list(container.items()):
+                if item is not old.get(key, _MISSING) and spoilt(item):
+                    del container[key]
+                    container.update({key: old[key]} if key in old else {})
+        for owner, name, old in self._attributes:
+            now = _contents(owner) if name == "cell_contents" else getattr(owner, name, old)
+            if now is not old and spoilt(now):
+                setattr(owner, name, None if old is _MISSING else old)

@@ -1,9 +1,9 @@
 """Notices when tensors get other memory, another shape, other strides or another dtype.
 
-In PyTorch `share_memory_()`, `x.data = y` and `t_()` all do that, and none tells anyone. Asking each
-tensor takes about 150 ns, which for a prepared call on thousands is half of the call. So a watch
-copies the few words in which each library keeps those facts, and compares them all in one step. It
-reads a structure only after it has found the pointer to that structure unchanged.
+In PyTorch `share_memory_()`, `x.data = y` and `t_()` all do that, and none tells anyone. Asking
+each tensor takes about 150 ns, which for a prepared call on thousands is half of the call. So a
+watch copies the few words in which each library keeps those facts, and compares them in one step.
+It reads a structure only after it has found the pointer to that structure unchanged.
 """
 
 import functools

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from opmux._core import tree
+
 
 class Tape:
     def __init__(self, arguments: Sequence[Any]) -> None:
@@ -102,6 +104,12 @@ class Number:
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         fixed = [each.fixed() if isinstance(each, Number) else each for each in inputs]
         return getattr(ufunc, method)(*fixed, **options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if any(not issubclass(each, (Number, np.ndarray)) for each in types):
+            return NotImplemented  # A traced array keeps the number variable.
+        plain = tree.map_leaves((args, kwargs), lambda x: x.fixed() if isinstance(x, Number) else x)
+        return function(*plain[0], **plain[1])
 
     def __format__(self, spec: str) -> str:
         return format(self.fixed(), spec)

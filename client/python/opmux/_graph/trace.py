@@ -15,6 +15,7 @@ from opmux._graph.shapes import result_shape
 from opmux.errors import InvalidArgument, TraceError
 from opmux.v1 import opmux_pb2 as pb
 
+_MOST_BYTES = 8 << 20
 _MOST_KINDS = 256
 _MOST_TRACES_OF_A_KIND = 64
 
@@ -153,6 +154,7 @@ class Traces:
 
     def __init__(self) -> None:
         self._known: dict[Hashable, list[Trace]] = {}
+        self._bytes = 0  # Of the tensors that the traces and their kinds hold.
 
     def find(
         self, kind: Hashable, shapes: tuple[Shape, ...], numbers: Sequence[Any]
@@ -165,7 +167,9 @@ class Traces:
                     return trace, values
         return None
 
-    def add(self, kind: Hashable, trace: Trace) -> None:
-        if len(self._known) >= _MOST_KINDS:
-            self._known = {}
+    def add(self, kind: Hashable, trace: Trace, size_of_kind: int = 0) -> None:
+        size = size_of_kind + sum(each.array.nbytes for each in trace.graph.held.values())
+        if len(self._known) >= _MOST_KINDS or self._bytes + size > max(_MOST_BYTES, 4 * size):
+            self._known, self._bytes = {}, 0
+        self._bytes += size
         self._known[kind] = [trace, *self._known.get(kind, [])[: _MOST_TRACES_OF_A_KIND - 1]]

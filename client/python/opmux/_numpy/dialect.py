@@ -6,6 +6,7 @@ called directly, and gets PyTorch's meaning throughout. That may show only late,
 then are logged, and recorded again with PyTorch's meaning. The user's code still runs only once.
 """
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -20,11 +21,7 @@ Meaning = Callable[..., Any]
 
 
 class Ambiguous(TraceError):
-    """NumPy's meaning of a spelling raises it where PyTorch's would compute something else."""
-
-
-class Unfit(TypeError):
-    """NumPy has the spelling, but would refuse these dtypes or shapes."""
+    """NumPy's meaning of a spelling raises it where PyTorch's would give something else."""
 
 
 class Size(int):
@@ -77,6 +74,7 @@ class SpelledGraph(Graph):
         self, tensors: Sequence[Type], numbers: Sequence[Any], symbol: Any, speaks_torch: bool
     ) -> None:
         super().__init__(tensors, numbers, symbol)
+        self.made: list[weakref.ref[Any]] = []  # Each of its values.
         self.values = [symbol(self, i) for i in range(len(tensors))]  # The arguments.
         self.speaks_torch = speaks_torch
         self._log: list[_Step] = []
@@ -113,8 +111,6 @@ class SpelledGraph(Graph):
         except TypeError as error:
             if torch is None or type(error) is TraceError:
                 raise
-            if isinstance(error, Unfit) and self._doubt:
-                raise self._doubt from None  # NumPy itself would have had other operands.
             if not isinstance(error, Ambiguous):
                 return NotImplemented
             self._doubt = self._doubt or TraceError(*error.args)

@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 
 from opmux._core.dtypes import FLOATS, name_of
+from opmux._graph.graph import current
 from opmux._graph.shapes import axis as from_start
-from opmux._graph.symbol import Symbol, cast, clone, lift
-from opmux._numpy.dialect import Ambiguous, Unfit
+from opmux._graph.symbol import Symbol, cast, clone, is_number, lift
+from opmux._numpy.dialect import Ambiguous
 from opmux._numpy.promotion import operand, result_dtype
 from opmux._numpy.torch_spellings import copy_into
 from opmux._ops import OPS
@@ -54,6 +55,8 @@ def elementwise(op: str, like: Function, *given: Any) -> Any:
     dtype = result_dtype(like, operands)
     if op in _GIVE_BOOL.split():
         dtype = result_dtype(np.result_type, operands)
+        if dtype not in FLOATS and any(map(is_number, operands)):
+            dtype = "i64"  # NumPy compares u8 with -1 as it should.
     if op == "reciprocal" and dtype not in FLOATS:
         raise TraceError("opmux cannot trace np.reciprocal of integers; use 1 // x")
     inputs: list[Any] = [cast(each, dtype) for each in operands]
@@ -206,7 +209,9 @@ def _moveaxis(a: Any, source: int, destination: int) -> Any:
 def _squeeze(a: Any, axis: Any = None) -> Any:
     dims = () if axis is None else axis if isinstance(axis, tuple) else (axis,)
     if any(lift(a).shape[each] != 1 for each in dims):
-        raise Unfit("a dimension to squeeze must have the size 1")
+        raise Ambiguous(
+            "NumPy squeezes only the size 1; for PyTorch's result, write squeeze(dim=0)"
+        )
     return ops.squeeze(a, axis)
 
 
@@ -224,6 +229,8 @@ def _pad(array: Any, pad_width: Any, mode: str = "constant", constant_values: An
     if mode != "constant":
         raise TraceError(f"opmux cannot trace pad in the mode {mode}")
     widths = np.broadcast_to(np.array(pad_width), (lift(array).ndim, 2))
+    if (widths < 0).any():
+        raise TraceError("np.pad takes no negative widths; use a slice")
     return ops.pad(array, widths[::-1].ravel().tolist(), constant_values)
 
 
@@ -271,6 +278,7 @@ def setitem(x: Any, key: Any, value: Any) -> Any:
             "a traced value cannot be assigned to, except as x[:] = y and x[mask] = number; "
             "use where, concatenate or pad"
         )
+    current().same_shapes.append((x.id, lift(key).id))
     return x.assign(ops.masked_fill(x, key, source))
 
 

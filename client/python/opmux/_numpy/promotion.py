@@ -8,7 +8,7 @@ import numpy as np
 from opmux._core.dtypes import category, name_of, numpy_dtype
 from opmux._graph.number import Number
 from opmux._graph.symbol import Symbol, is_number, lift
-from opmux._numpy.dialect import Ambiguous, Unfit
+from opmux._numpy.dialect import Ambiguous
 from opmux.errors import TraceError
 
 # Before NumPy 2, the dtype of a result can depend on a scalar's value.
@@ -54,8 +54,8 @@ def result_dtype(function: Callable[..., Any], operands: Sequence[Any]) -> str:
     try:
         with np.errstate(all="ignore"):
             result = function(*map(example, operands))
-    except (OverflowError, TypeError, ValueError) as error:  # Such as 300 beside u8.
-        raise Unfit(str(error)) from None
+    except (OverflowError, ValueError) as error:  # Such as 300 beside u8, which wraps in PyTorch.
+        raise Ambiguous(f"NumPy refuses a step: {error}; convert with astype first") from None
     dtype = result if isinstance(result, np.dtype) else result.dtype
     if dtype == np.uint64:
         raise Ambiguous(

@@ -40,6 +40,7 @@ def _dtype_like(other: Any) -> Any:
 
 
 def _view(input: Any, *shape: Any) -> Any:
+    _require(bool(shape), "view() without a shape")
     _require(all(is_number(each) or hasattr(each, "__len__") for each in shape), "view(dtype)")
     return ops.reshape(input, *shape)
 

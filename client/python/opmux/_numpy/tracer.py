@@ -1,6 +1,7 @@
 """Runs a function on stand-ins for its arrays, and reuses the trace only where that is safe."""
 
 import functools
+import gc
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 from opmux._core import tree
 from opmux._core.arguments import Arguments, call_on_copies, is_fixed
 from opmux._core.dtypes import Type
-from opmux._core.reach import Reach
+from opmux._core.reach import Reach, stores_result
 from opmux._core.tensors import Tensor, overlap
 from opmux._graph.call import Call, Given, Output, TracedCall
 from opmux._graph.number import Number
@@ -41,6 +42,21 @@ class _Computed(NamedTuple):
 class _Result(NamedTuple):
     outline: tree.Outline
     varies: bool  # Whether it has leaves of the two kinds above.
+
+
+def _record_and_release(name: str, body: Body, arguments: Arguments, **how: bool) -> Trace:
+    """Refuses a function that has kept a stand-in, wherever that may be."""
+    trace = _record(name, body, arguments, **how)
+    graph: Any = trace.graph
+    made, graph.made = graph.made, []
+    for generation in range(3):  # One may live only in garbage, such as a recursive closure.
+        if any(each() is not None for each in made):
+            gc.collect(generation)
+    if any(each() is not None for each in made):
+        raise stores_result(name)
+    if not trace.outputs and getattr(trace.result.outline[2], "value", ...) is None:
+        raise TraceError(f"{name} returns no tensor, and changes no argument in place")
+    return trace
 
 
 def _record(
@@ -82,8 +98,6 @@ def _record(
         changed = {id(values[i]): _Updated(i) for i in updated}
         outline = tree.outline_of(returned, leaf)
         outputs += [values[i].id for i in updated]
-    if returned is None and not outputs:
-        raise TraceError(f"{name} returns no tensor, and changes no argument in place")
     return Trace(name, graph, outputs, updated, _Result(outline, bool(varying)))
 
 
@@ -145,10 +159,10 @@ def bind(name: str, body: Body, traces: Traces, arguments: Arguments) -> Call:
     found = traces.find(kind, _shapes(arguments), numbers) if reach.complete else None
     unchanged = True
     if found is None:
-        record = functools.partial(_record, name, body, arguments, vary=vary, op=False)
+        record = functools.partial(_record_and_release, name, body, arguments, vary=vary, op=False)
         trace, unchanged = reach.watch(name, record)
         if reach.complete and unchanged:
-            traces.add(kind, trace)
+            traces.add(kind, trace, sum(each.nbytes for each in reach.arrays))
         found = trace, trace.graph.tape.values
     reusable = reach.complete and unchanged
     call = _Call(found[0], arguments, found[1], lambda: reusable and reach.unchanged())
@@ -165,5 +179,5 @@ def _refuse_aliases(name: str, tensors: list[Any], captured: list[np.ndarray[Any
 
 
 def define(name: str, body: Body, arguments: Arguments) -> pb.OpDefinition:
-    record = functools.partial(_record, name, body, arguments, vary=False, op=True)
+    record = functools.partial(_record_and_release, name, body, arguments, vary=False, op=True)
     return _reach(name, body, arguments).watch(name, record)[0].snapshot()

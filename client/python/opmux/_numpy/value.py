@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import difflib
+import dis
 import functools
 import math
 import operator
 import sys
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -14,14 +16,16 @@ import numpy as np
 
 from opmux._core import tree
 from opmux._core.dtypes import FLOATS, numpy_dtype
-from opmux._graph.graph import RECORDING, Graph, current
+from opmux._graph.graph import RECORDING, current
 from opmux._graph.number import Number
 from opmux._graph.symbol import Symbol, clone
 from opmux._numpy import numpy_spellings, torch_spellings
-from opmux._numpy.dialect import Meaning, Size, SpelledGraph, Unfit
+from opmux._numpy.dialect import Ambiguous, Meaning, Size, SpelledGraph
 from opmux._ops import OPS
 from opmux._ops.reductions import Ranked
 from opmux.errors import TraceError
+
+_ELSEWHERE = "compute that outside the function, or with the spellings that the manual lists"
 
 
 def _graph() -> SpelledGraph:
@@ -59,6 +63,28 @@ class _Doubted(Ranked):
     values, indices = _torch_only(operator.itemgetter(0)), _torch_only(operator.itemgetter(1))
 
 
+_TORCH_ATTRIBUTES: dict[str, Callable[[Any], Any]] = {
+    "requires_grad": lambda x: False,
+    "is_cuda": lambda x: False,
+    "dim": lambda x: lambda: x.ndim,
+    "numel": lambda x: lambda: math.prod(x.shape),
+    "is_floating_point": lambda x: lambda: x.tensor_type.dtype in FLOATS,
+    "numpy": lambda x: x.item,
+}
+
+
+def _is_probe(caller: Any) -> bool:
+    """Whether that frame is in `hasattr` or in `getattr` with a default, or catches a miss.
+
+    Code that asks in such a way can be called directly, and must find what an array has.
+    """
+    code = caller.f_code
+    opcode, count = code.co_code[caller.f_lasti : caller.f_lasti + 2]
+    asks = "CALL" in dis.opname[opcode] and (count == 3 or "hasattr" in code.co_names)
+    asks |= "AttributeError" in code.co_names
+    return asks and not _graph().speaks_torch
+
+
 class _NoMethod(TraceError, AttributeError):
     pass
 
@@ -76,7 +102,7 @@ def _binary(op: str, name: str) -> tuple[Callable[..., Value], ...]:
     def numpy(x: Value, other: Any) -> Symbol:
         result = numpy_spellings.elementwise(op, like, x, other)
         if not np.can_cast(result.dtype, x.dtype, "same_kind"):
-            raise Unfit(f"NumPy does not store {result.dtype} in {x.dtype}")
+            raise Ambiguous(f"NumPy does not store {result.dtype} in {x.dtype}; use astype first")
         return x.assign(result)
 
     def in_place(self: Value, other: Any) -> Any:
@@ -106,10 +132,11 @@ class TracedNumber(Number):
 class Value(Symbol):
     """An array that is being traced. It has NumPy's operators and methods, and PyTorch's."""
 
-    __slots__ = ("is_scalar",)
+    __slots__ = ("__weakref__", "is_scalar")
 
-    def __init__(self, graph: Graph, number: int) -> None:
+    def __init__(self, graph: SpelledGraph, number: int) -> None:
         super().__init__(graph, number)
+        graph.made.append(weakref.ref(self))
         self.is_scalar = False  # Whether NumPy would have a scalar here, not an array of rank 0.
 
     @property  # type: ignore[misc]
@@ -136,10 +163,6 @@ class Value(Symbol):
 
     device = "cpu"
     data = _torch_only(lambda self: self)
-    requires_grad = is_cuda = _torch_only(lambda self: False)
-    dim = _torch_only(lambda self: lambda: self.ndim)
-    numel = _torch_only(lambda self: lambda: math.prod(self.shape))
-    is_floating_point = _torch_only(lambda self: lambda: self.tensor_type.dtype in FLOATS)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -150,14 +173,17 @@ class Value(Symbol):
     def __repr__(self) -> str:
         return f"Value({self.tensor_type})"
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
+    def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         numpy, torch = numpy_spellings.METHODS.get(name), torch_spellings.method(name)
-        caller = sys._getframe(1).f_code
-        probed = "hasattr" in caller.co_names and name in caller.co_consts
-        if numpy or torch and (not probed or hasattr(np.ndarray, name)):
+        if not hasattr(np.ndarray, name) and _is_probe(sys._getframe(1)):
+            raise AttributeError(name)
+        if numpy or torch:
             return functools.partial(_spell, numpy, torch, self)
+        if name in _TORCH_ATTRIBUTES:
+            _graph().choose_torch()
+            return _TORCH_ATTRIBUTES[name](self)
         known = [*numpy_spellings.METHODS, *torch_spellings.METHODS]
         close = difflib.get_close_matches(name, known, 1, 0.9)
         hint = f"; did you mean {close[0]}?" if close else ""
@@ -172,7 +198,7 @@ class Value(Symbol):
         op, (out,) = numpy_spellings.UFUNCS.get(ufunc.__name__), options.pop("out", [None])[:1]
         if op is None or method != "__call__" or options:
             what = f".{method}" if method != "__call__" else "".join(f" with {k}=" for k in options)
-            _refuse(f"opmux cannot trace np.{ufunc.__name__}{what}")
+            _refuse(f"opmux cannot trace the ufunc {ufunc.__name__}{what}; {_ELSEWHERE}")
         numpy = functools.partial(numpy_spellings.elementwise, op, ufunc)
         # `array + value` comes here too, and counts as an operator in a function of PyTorch's.
         result = _spell(numpy, None if type(inputs[0]) is Value else OPS[op], *inputs)
@@ -186,7 +212,7 @@ class Value(Symbol):
         numpy = numpy_spellings.FUNCTIONS.get(function.__name__)
         home = "numpy.linalg" if function.__name__ == "norm" else "numpy"
         if numpy is None or function.__module__ != home:
-            _refuse(f"opmux cannot trace {function.__module__}.{function.__name__}")
+            _refuse(f"opmux cannot trace {function.__module__}.{function.__name__}; {_ELSEWHERE}")
         return _spell(numpy, None, *args, **kwargs)
 
     def __bool__(self, *_: Any, **__: Any) -> NoReturn:
@@ -195,7 +221,13 @@ class Value(Symbol):
             "or an array; use where, or return it"
         )
 
-    __float__ = __int__ = __array__ = __reduce_ex__ = item = tolist = numpy = __bool__
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        _refuse(
+            "a traced value has no elements yet, so it cannot become a real array; use astype for "
+            "np.asarray, np.stack for np.array, and np.take(table, i) for table[i]"
+        )
+
+    __float__ = __int__ = __reduce_ex__ = item = tolist = __bool__
 
     def __getitem__(self, key: Any) -> Any:
         return _spell(numpy_spellings.getitem, OPS["index"], self, key)

@@ -18,11 +18,12 @@ def is_integer(item: Any) -> bool:
     return is_number(item) and number_dtype(item) == "i64"
 
 
-def _size_at_run_time(x: Symbol, dim: int) -> Symbol:
+def along(x: Symbol, dim: int) -> Symbol:
+    """An i64 vector of ones, as long as that dimension is at each call. It reads little of `x`."""
     for other in reversed(range(x.ndim)):
         if other != dim:
             x = total(layout.slice(x, other, 0, 0), other)
-    return total(ones_like(x, dtype="i64"))
+    return ones_like(x, dtype="i64")
 
 
 def from_start(indices: Symbol, size: Operand) -> Symbol:
@@ -51,7 +52,7 @@ def _take(x: Symbol, dim: int, item: Any) -> tuple[Symbol, int]:
             f"an index is {dtype_of(indices)}, not i32 or i64; for a mask, use where or masked_fill"
         )
     flat = layout.flatten(indices)
-    taken = layout.index_select(x, dim, from_start(flat, _size_at_run_time(x, dim)))
+    taken = layout.index_select(x, dim, from_start(flat, total(along(x, dim))))
     if indices.ndim == 0:
         return layout.select(taken, dim, 0), 0
     return taken if indices.ndim == 1 else layout.unflatten(taken, dim, indices.shape), indices.ndim

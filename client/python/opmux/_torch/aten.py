@@ -23,6 +23,7 @@ _KEPT_WHOLE = (
     _aten.layer_norm.default,
     _aten.linear.default,
     _aten.matmul.default,
+    _aten.one_hot.default,
     _aten.rms_norm.default,
     _aten.upsample_bilinear2d.vec,
     _aten.upsample_nearest2d.vec,
@@ -32,11 +33,21 @@ _KEPT_WHOLE = (
 _ALSO_DECOMPOSED = """_native_batch_norm_legit _native_batch_norm_legit_no_training
     native_group_norm native_layer_norm reflection_pad1d reflection_pad2d reflection_pad3d
     replication_pad1d replication_pad2d replication_pad3d"""
+_FOREACH = "abs add div lerp mul neg sqrt sub"
+
+
+def _for_each(function: Any, tensors: Sequence[Any], *rest: Any, **named: Any) -> list[Any]:
+    columns = [each if isinstance(each, (list, tuple)) else [each] * len(tensors) for each in rest]
+    return [function(*row, **named) for row in zip(tensors, *columns, strict=True)]
 
 
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     more = get_decompositions([getattr(_aten, name) for name in _ALSO_DECOMPOSED.split()])
+    for name in _FOREACH.split():
+        packet = getattr(_aten, f"_foreach_{name}")
+        overloads = [getattr(packet, each) for each in packet.overloads() if "out" not in each]
+        more |= dict.fromkeys(overloads, functools.partial(_for_each, getattr(torch, name)))
     return {
         op: decompose
         for op, decompose in {**core_aten_decompositions(), **more}.items()

@@ -8,7 +8,7 @@ each result, so the caller can send the work when it likes: alone, in a batch or
 import functools
 import itertools
 import operator
-import os
+import re
 import threading
 import types
 from collections.abc import Callable, Sequence
@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 import torch._dynamo
+from torch.distributions import Distribution
 
 from opmux._core import tree
 from opmux._core.arguments import Arguments, call_on_copies, is_fixed
@@ -25,12 +26,10 @@ from opmux._core.reach import Reach
 from opmux._core.tensors import Kept, Tensor, adapt, address_of
 from opmux._graph.call import Call, Given, Output, TracedCall
 from opmux._graph.graph import plain
-from opmux._graph.number import Number
-from opmux._ops import OPS
-from opmux._torch import checks
-from opmux._torch.aten import to_aten
-from opmux._torch.lowering import Program, hint
-from opmux.errors import Error, InvalidArgument, TraceError
+from opmux._torch.captured_graph import CapturedGraph, Pending, last_call
+from opmux._torch.failures import translate
+from opmux._torch.lowering import Program
+from opmux.errors import TraceError
 
 Body = Callable[..., Any]
 
@@ -44,115 +43,30 @@ _apply_settings = torch._dynamo.config._make_closure_patcher(  # It gives the wa
 # A function that reads these could see a change that nothing but Dynamo's guards notices.
 _TENSOR_STATE = frozenset("getattr grad grad_fn hasattr is_leaf requires_grad".split())
 
-_TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+# In Dynamo's words, that a function has used one of PyTorch's methods on an array.
+_NOT_NUMPY = re.compile(
+    "has no attribute|argument '(dim|keepdim)'|not callable|<original (view|flatten)>"
+)
+
 
 _entries = itertools.count()
-_thread = threading.local()
+_thread = threading.local()  # Its `name` is that of the function that it runs.
 
 
 def _entry(function: Body, args: Any, kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
 
-class _Pending:
-    """Stands for a result of the graph."""
-
-    def __init__(self, index: int, finish: Callable[[Any], Any] | None = None) -> None:
-        self.index, self.finish = index, finish
-
-    def as_subclass(self, kind: type) -> "_Pending":
-        return _Pending(self.index, operator.methodcaller("as_subclass", kind))
-
-
-class _Graph:
-    """What Dynamo calls in place of a graph that it has captured."""
-
-    def __init__(self, name: str, module: torch.fx.GraphModule, examples: Sequence[Any]) -> None:
-        checks.refuse_stored_results(name)
-        checks.refuse_other_promotion(name, module)
-        checks.refuse_rounded_integers(name, module, examples)
-        fakes = [_unwrap_float(each) for each in module.graph.find_nodes(op="placeholder")]
-        module.recompile()
-        with torch._guards.detect_fake_mode(fakes), torch.inference_mode(False):
-            aten = to_aten(name, module, [_own_memory(each) for each in fakes])
-        self.program = program = Program(name, aten.module, aten.updated)
-        self._returned_inputs = aten.returned_inputs
-        self._pending = [_Pending(i) for i in range(len(program.results))]
-        self._numeric = [i for i in range(len(program.results)) if not program.gives_tensor(i)]
-        others = {*self._numeric, *aten.returned_inputs}
-        self._computed = tuple([i for i in range(len(program.results)) if i not in others])
-        with torch._subclasses.fake_tensor.unset_fake_temporarily():
-            self._numbers([hint(each) for each in examples])  # It refuses what has no lowering.
-        checks.refuse_other_results(name, module, program.results)
-
-    def split(self, operands: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-        """The tensors and the numbers. Dynamo passes a float in a tensor."""
-        tensors = list(itertools.compress(operands, self.program.is_tensor))
-        others = itertools.compress(operands, map(operator.not_, self.program.is_tensor))
-        return tensors, [each.item() if torch.is_tensor(each) else each for each in others]
-
-    def _numbers(self, operands: Sequence[Any]) -> list[Any]:
-        tensors, numbers = self.split(operands)
-        trace, values = self.program.trace(list(map(adapt, tensors)), numbers, self._computed)
-        return [values[each.slot] if isinstance(each, Number) else each for each in trace.result]
-
-    def __call__(self, *operands: Any) -> list[Any]:
-        _thread.seen = self, operands
-        results: list[Any] = list(self._pending)
-        for at, operand in self._returned_inputs.items():
-            results[at] = operands[operand]
-        if self._numeric:
-            numbers = self._numbers(operands)
-            for at in self._numeric:
-                results[at] = numbers[at]
-        return results
-
-
-def _unwrap_float(node: torch.fx.Node) -> Any:
-    """The placeholder's fake value, after making one that only carries a float that float."""
-    users = list(node.users)
-    carrier = node.meta["grapharg"].pass_arg_as_tensor and users
-    if not carrier or not all(each.target == "item" for each in users):
-        return node.meta["example_value"]
-    for each in users:
-        each.replace_all_uses_with(node)
-        node.graph.erase_node(each)
-    return users[0].meta["example_value"]
-
-
-def _own_memory(fake: Any) -> Any:
-    """Inputs are taken not to overlap. Each call checks that for the ones that it updates."""
-    if not isinstance(fake, torch.Tensor):
-        return fake
-    return torch.empty_strided(fake.shape, fake.stride(), dtype=fake.dtype, device=fake.device)
-
-
-def _translate(name: str, error: Exception) -> Error:
-    cause = getattr(error, "inner_exception", error)
-    if isinstance(cause, Error):
-        return cause
-    text = str(cause).partition("\nfrom user code:")[0]
-    lines = [line.strip().removeprefix("Explanation: ") for line in text.strip().splitlines()[:2]]
-    why = ". ".join(line.rstrip(".") for line in lines if line)
-    frames = [f"{each.filename}:{each.lineno}" for each in getattr(error, "real_stack", None) or ()]
-    users = [each for each in frames if not each.startswith((_TORCH_FOLDER, __file__))]
-    where = f" at {users[-1]}" if users else ""
-    if "got RuntimeError(" in why or "got IndexError(" in why:
-        return InvalidArgument(f"PyTorch refuses a step of {name}{where}: {why}")
-    method = next((each for each in OPS if f"attribute '{each}'" in text), None)
-    advice = f"use opmux.ops.{method}" if method else "move that step out of the function"
-    if "as_subclass" in why:  # Such as torchvision's tv_tensors.Image.
-        advice = "pass a plain tensor, which x.as_subclass(torch.Tensor) gives"
-    return TraceError(
-        f"PyTorch cannot capture {name} as one graph{where}: {why}. To go on, {advice}, or use "
-        'torch.compile(backend="opmux"), which leaves such steps to PyTorch'
-    )
+def _global_hooks() -> list[int]:
+    """The hooks for all modules, which Dynamo's guards miss."""
+    modules = torch.nn.modules.module
+    return [*modules._global_forward_hooks, *modules._global_forward_pre_hooks]
 
 
 class _Seen(NamedTuple):
     """One run of the function's Python."""
 
-    graph: _Graph | None  # None if it does no tensor work.
+    graph: CapturedGraph | None  # None if it does no tensor work.
     tensors: list[Any]
     numbers: list[Any]
     returned: Any
@@ -168,18 +82,20 @@ class Capturer:
     def _start(self) -> None:
         """Dynamo keeps its captures with a code object, and what it learns of shapes by name."""
         code = _entry.__code__.replace(co_name=f"opmux_call_{next(_entries)}")
-        self._captures = 0
+        self._captures, self._hooks = 0, _global_hooks()
         entry = types.FunctionType(code, {"__name__": __name__, "__builtins__": __builtins__})
+        validates = Distribution._validate_args
         self._compiled = torch.compile(entry, backend=self._backend, fullgraph=True)
+        Distribution.set_default_validate_args(validates)  # Dynamo turns it off for the process.
 
     def _backend(self, module: torch.fx.GraphModule, examples: Sequence[Any]) -> Body:
         self._captures += 1
-        return _Graph(_thread.name, module, examples)
+        return CapturedGraph(_thread.name, module, examples)
 
     def run(self, name: str, body: Body, args: Any, kwargs: Any) -> _Seen:
-        if self._captures >= _MOST_CAPTURES:
+        if self._captures >= _MOST_CAPTURES or self._hooks != _global_hooks():
             self._start()
-        _thread.name, _thread.seen = name, None
+        _thread.name, last_call.seen = name, None
         undo_settings = _apply_settings()
         try:
             returned = call_on_copies(name, functools.partial(self._compiled, body), args, kwargs)
@@ -188,11 +104,11 @@ class Capturer:
             return self.run(name, body, args, kwargs)
         except Exception as error:
             self._captures += 1
-            failure = _translate(name, error)
+            failure = translate(name, error)
             raise failure from None if failure is error else error
         finally:
             undo_settings()
-        seen, _thread.seen = _thread.seen, None
+        seen, last_call.seen = last_call.seen, None
         tensors, numbers = seen[0].split(seen[1]) if seen else ([], [])
         return _Seen(seen and seen[0], tensors, numbers, returned)
 
@@ -208,7 +124,7 @@ class Capturer:
         try:
             return _bind(self, name, body, arguments, copies, as_tensors)
         except TraceError as error:
-            if as_tensors or not foreign or "has no attribute" not in str(error):
+            if as_tensors or not foreign or not _NOT_NUMPY.search(str(error.__cause__)):
                 raise
         call = _bind(self, name, body, arguments, copies, as_tensors=True)
         self._as_tensors.add(arguments.outline)
@@ -247,6 +163,8 @@ def _bind(
         return capturer.run(name, body, *arguments.rebuild(given, list(map(plain, numbers))))
 
     seen = run(arguments.numbers)
+    if by_address and seen.graph and seen.graph.stores_tensors:
+        raise TraceError(f"{name} stores an argument, which it cannot do with a handle or an array")
     program = seen.graph.program if seen.graph else _nothing(name)
     tensors = [own(each) for each in seen.tensors]
     updated = {id(tensors[each]) for each in program.updated}
@@ -254,7 +172,7 @@ def _bind(
     positions: dict[int, int] = {}
 
     def leaf(item: Any) -> Output | Given:
-        if isinstance(item, _Pending):
+        if isinstance(item, Pending):
             if copies or item.index not in positions:
                 positions[item.index] = len(wanted)
                 wanted.append(item.index)
@@ -264,6 +182,8 @@ def _bind(
                 raise TraceError(
                     f"{name} returns a {type(item).__name__}; return tensors and numbers, or "
                     "lists, tuples, dicts and dataclasses of them"
+                    + ", as a language model does with use_cache=False"
+                    * ("Cache" in type(item).__name__)
                 )
             return Given(item)
         tensor = own(item)

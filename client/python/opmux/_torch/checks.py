@@ -1,34 +1,49 @@
 """Refuses what TorchDynamo captures, but what would not behave as in a direct call."""
 
-import operator
 from typing import Any
 
-import numpy as np
 import torch
 from torch._dynamo.symbolic_convert import InstructionTranslator
-from torch._dynamo.variables import TensorVariable, VariableTracker
+from torch._dynamo.variables import (
+    NumpyNdarrayVariable,
+    RandomVariable,
+    TensorVariable,
+    VariableTracker,
+)
 from torch._dynamo.variables.base import AttributeMutationNew, ValueMutationNew
 
-from opmux._core.dtypes import name_of, numpy_dtype
 from opmux._core.reach import stores_result
 from opmux._torch.lowering import hint, type_of
 from opmux.errors import TraceError
 
 
-def refuse_stored_results(name: str) -> None:
-    """While a function is captured. Its results arrive after its Python has run, or never."""
+def check_side_effects(name: str, module: torch.fx.GraphModule) -> bool:
+    """While a function is captured. Tells whether it stores a tensor that it was given.
+
+    It may not store a result, which arrives after its Python has run, or never.
+    """
     effects = InstructionTranslator.current_tx().output.side_effects
-
-    def visit(variable: Any) -> None:
-        if isinstance(variable, TensorVariable) and variable.source is None:
-            raise stores_result(name)
-
+    stored: list[Any] = []
     for variable in effects._get_modified_vars():
-        if isinstance(variable.mutation_type, (AttributeMutationNew, ValueMutationNew)):
-            continue
-        if not _is_copied_argument(variable):
-            stored = variable, effects.store_attr_mutations.get(variable)
-            VariableTracker.visit(visit, stored, side_effects=effects)
+        if isinstance(variable, RandomVariable):  # Dynamo would repeat that one draw for ever.
+            raise TraceError(
+                f"{name} shuffles or samples with Python's random; do that outside, and pass the "
+                "result as an argument"
+            )
+        is_new = isinstance(variable.mutation_type, (AttributeMutationNew, ValueMutationNew))
+        if not is_new and not _is_copied_argument(variable):
+            contents = variable, effects.store_attr_mutations.get(variable)
+            VariableTracker.visit(stored.append, contents, side_effects=effects)
+    tensors = [each for each in stored if isinstance(each, TensorVariable)]
+    # In place of an array, the function has only a stand-in.
+    if any(isinstance(each, NumpyNdarrayVariable) for each in tensors):
+        raise stores_result(name)
+    # `self.mean += x` stores an input again, which is no new tensor.
+    inputs = {id(each.meta["example_value"]) for each in module.graph.find_nodes(op="placeholder")}
+    computed = [each.as_proxy().node.meta["example_value"] for each in tensors if not each.source]
+    if not inputs.issuperset(map(id, computed)):
+        raise stores_result(name)
+    return bool(tensors)
 
 
 def _is_copied_argument(variable: Any) -> bool:
@@ -40,47 +55,6 @@ def _is_copied_argument(variable: Any) -> bool:
         source = source.base
     is_argument = getattr(source, "local_name", None) in ("args", "kwargs")
     return is_argument and not isinstance(variable, TensorVariable)
-
-
-def _is_foreign(node: torch.fx.Node, foreign: set[torch.fx.Node]) -> bool:
-    """Whether it is a tensor only in the graph, and an array or a number in a direct call."""
-    if node.op == "placeholder":
-        return bool(node.meta["grapharg"].pass_arg_as_tensor)
-    if getattr(node.target, "__name__", "").startswith("wrapped_"):
-        return True
-    operands = node.all_input_nodes
-    return _is_operator(node) and bool(operands) and foreign.issuperset(operands)
-
-
-def _is_operator(node: torch.fx.Node) -> bool:
-    return getattr(operator, getattr(node.target, "__name__", ""), None) is node.target
-
-
-def refuse_other_promotion(name: str, module: torch.fx.GraphModule) -> None:
-    """`tensor * array` has NumPy's dtype in a direct call, and PyTorch's once it is captured."""
-    foreign: set[torch.fx.Node] = set()
-    for node in module.graph.nodes:
-        if _is_foreign(node, foreign):
-            foreign.add(node)
-            continue
-        operands = sorted(node.all_input_nodes, key=foreign.__contains__)
-        fakes = [each.meta.get("example_value") for each in (*operands, node)]
-        mixed = len(operands) == 2 and operands[0] not in foreign and operands[1] in foreign
-        if not mixed or not _is_operator(node) or not all(map(torch.is_tensor, fakes)):
-            continue
-        tensor, other, result = fakes
-        if node.target is operator.getitem or result is tensor:
-            continue
-        if other.ndim == 0:
-            direct = name_of(torch.result_type(tensor, 1.0 if other.is_floating_point() else 1))
-        else:
-            direct = name_of(np.result_type(*[numpy_dtype(name_of(x.dtype)) for x in fakes[:2]]))
-        captured = name_of(torch.result_type(tensor, other))
-        if direct != captured and result.dtype is not torch.bool:
-            raise TraceError(
-                f"{name} mixes a tensor with an array or a NumPy number, which gives {direct} in a "
-                f"direct call and would give {captured} here; convert one of them first"
-            )
 
 
 def refuse_other_results(name: str, module: torch.fx.GraphModule, results: list[Any]) -> None:

@@ -1,8 +1,9 @@
 """Makes a registered op of a function with torch examples: one trace for inputs of any sizes."""
 
+import collections
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy
@@ -24,8 +25,10 @@ from opmux._graph.graph import Graph, plain
 from opmux._graph.symbol import Symbol
 from opmux._graph.trace import reads_shape
 from opmux._ops import OPS
+from opmux._ops.indexing import along
 from opmux._torch.aten import Aten, to_aten
 from opmux._torch.lowering import Program
+from opmux._torch.mixed import check_promotion
 from opmux._torch.ops import call_op
 from opmux.errors import Error, TraceError
 from opmux.v1 import opmux_pb2 as pb
@@ -33,6 +36,10 @@ from opmux.v1 import opmux_pb2 as pb
 Body = Callable[..., Any]
 
 _READ_SHAPES = frozenset("__iter__ __len__ nelement numel shape size stride".split())
+_PLAIN = (OPS.keys() - {"expand"}) | set(
+    """T and bool call_op clone contiguous detach device dim double dropout dtype float floordiv
+    getitem half int invert long mT mod ndim or t to truediv view xor""".split()
+)
 _UFUNCS = "add subtract multiply divide floor_divide remainder matmul greater less not_equal"
 _OPERATORS = {
     **{getattr(np, name): getattr(torch, name) for name in _UFUNCS.split()},
@@ -64,6 +71,7 @@ class _Snapshot(torch.overrides.TorchFunctionMode):
     def __init__(self, name: str) -> None:
         super().__init__()
         self._name = name
+        self.only_plain_ops = True  # If so, the daemon broadcasts wherever a direct call would.
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -76,6 +84,8 @@ class _Snapshot(torch.overrides.TorchFunctionMode):
         )
         if name in _READ_SHAPES:
             raise reads_shape(self._name)
+        bare = name if not name.startswith("__") else name.strip("_").removeprefix("r")
+        self.only_plain_ops &= bare in _PLAIN or name in _PLAIN
         if name == "__getitem__" and _is_basic(args[1]):
             # PyTorch itself would drop a slice that happens to cover the whole example.
             return call_op("index", args, {})
@@ -86,13 +96,18 @@ class _Snapshot(torch.overrides.TorchFunctionMode):
 
 
 @contextlib.contextmanager
-def _taking_arrays() -> Iterator[None]:
+def _taking_arrays(name: str) -> Iterator[None]:
     """PyTorch leaves `tensor * array` to NumPy, which cannot read a tensor that is being traced."""
 
     def apply(_: Any, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
         if ufunc not in _OPERATORS or method != "__call__" or options:
             return NotImplemented
-        return _OPERATORS[ufunc](*map(_as_tensor, operands))
+        tensors = list(map(_as_tensor, operands))
+        if any(isinstance(each, np.ndarray) for each in operands):
+            check_promotion(
+                name, *sorted(tensors, key=lambda x: not isinstance(x, FunctionalTensor))
+            )
+        return _OPERATORS[ufunc](*tensors)
 
     with compile_lock:
         FunctionalTensor.__array_ufunc__ = apply
@@ -105,8 +120,8 @@ def _taking_arrays() -> Iterator[None]:
 def _is_harmless(claim: Any) -> bool:
     """Whether the trace is right, or fails, for sizes that break an assumption of PyTorch's.
 
-    The daemon itself checks that sizes broadcast and divide. And where a size is not small, PyTorch
-    has taken the general way.
+    The daemon itself checks that sizes divide, and equal sizes are dealt with apart. Where a size
+    is not small, PyTorch has taken the general way.
     """
     if isinstance(claim, sympy.Or):
         return any(map(_is_harmless, claim.args))
@@ -115,15 +130,20 @@ def _is_harmless(claim: Any) -> bool:
     return isinstance(claim, sympy.Ne) or isinstance(claim, sympy.Rel) and claim.lts.is_number
 
 
-def _capture(
-    name: str, body: Body, arguments: Arguments, shapes: Sequence[Shape]
-) -> tuple[Aten, list[tuple[int, int]]]:
-    """For inputs of these shapes. Also gives the (input, dimension) pairs that may not vary."""
+class _Capture(NamedTuple):
+    """A dimension is given as (input, axis)."""
 
+    aten: Aten
+    shapes: Sequence[Shape]
+    fixed: list[tuple[int, int]]  # Dimensions that may not vary.
+    tied: list[list[tuple[int, int]]]  # Groups of dimensions that must be equal.
+
+
+def _capture(name: str, body: Body, arguments: Arguments, shapes: Sequence[Shape]) -> _Capture:
     def function(*tensors: Any) -> list[Any]:
         args, kwargs = arguments.rebuild(tensors, list(map(plain, arguments.numbers)))
         results: list[Any] = []
-        with _Snapshot(name):
+        with snapshot:
             tree.outline_of(body(*args, **kwargs), results.append)
         return [each for each in results if each is not None and not isinstance(each, str)]
 
@@ -132,12 +152,13 @@ def _capture(
         sizes = StatelessSymbolicContext(dynamic_sizes=[DimDynamic.DYNAMIC] * len(shape))
         return mode.from_tensor(tensor, symbolic_context=sizes)
 
+    snapshot = _Snapshot(name)
     mode = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True)
     reach = Reach(body, stand_ins=(FunctionalTensor,))
     try:
         with shape_config.patch(backed_size_oblivious=True), torch.inference_mode(False):
             fakes = list(map(fake, [each.dtype for each in arguments.tensors], shapes))
-            with mode, _taking_arrays():
+            with mode, _taking_arrays(name):
                 aten, _ = reach.watch(name, lambda: to_aten(name, function, fakes))
     except Error:
         raise
@@ -151,7 +172,11 @@ def _capture(
         (i, dim, size if type(size) is int else size.node.expr) for i, dim, size in sizes
     ]
     fixed = [(i, dim) for i, dim, e in exprs if type(e) is int or e.is_number or e in assumed]
-    return aten, fixed
+    groups = collections.defaultdict(list)
+    for i, dim, expr in exprs:
+        if (i, dim) not in fixed and not snapshot.only_plain_ops:
+            groups[expr].append((i, dim))
+    return _Capture(aten, shapes, fixed, [each for each in groups.values() if len(each) > 1])
 
 
 def _trial_shapes(examples: list[Shape]) -> Iterator[list[Shape]]:
@@ -171,27 +196,35 @@ def _trial_shapes(examples: list[Shape]) -> Iterator[list[Shape]]:
         ]
 
 
-def _most_general(name: str, body: Body, arguments: Arguments) -> tuple[Aten, list[Shape], Any]:
+def _most_general(name: str, body: Body, arguments: Arguments) -> _Capture:
     examples = [each.shape for each in arguments.tensors]
     for shapes in dict.fromkeys(map(tuple, _trial_shapes(examples))):
         if list(shapes) != examples:
             with contextlib.suppress(TraceError):
-                aten, fixed = _capture(name, body, arguments, shapes)
-                if all(shapes[i][dim] == examples[i][dim] for i, dim in fixed):
-                    return aten, list(shapes), fixed
-    aten, fixed = _capture(name, body, arguments, examples)
-    return aten, examples, fixed
+                found = _capture(name, body, arguments, shapes)
+                if all(shapes[i][dim] == examples[i][dim] for i, dim in found.fixed):
+                    return found
+    return _capture(name, body, arguments, examples)
+
+
+def _checked_inputs(graph: Graph, capture: _Capture) -> list[Symbol]:
+    """The inputs, through steps that fail for sizes that the capture is not right for."""
+    inputs = [Symbol(graph, i) for i in range(len(capture.shapes))]
+    for i, dim in capture.fixed:
+        inputs[i] = OPS["unflatten"](inputs[i], dim, [capture.shapes[i][dim]])
+    for group in capture.tied:
+        # `stack` takes only equal lengths, and a result that depends on it keeps it from being cut.
+        passed = OPS["all"](OPS["stack"]([along(inputs[i], dim) for i, dim in group]))
+        for i, _ in group:
+            inputs[i] = OPS["where"](OPS["cast"](passed, "bool"), inputs[i], inputs[i])
+    return inputs
 
 
 def define(name: str, body: Body, arguments: Arguments) -> pb.OpDefinition:
-    drawn = torch.get_rng_state()
-    aten, shapes, fixed = _most_general(name, body, arguments)
-    if not torch.equal(drawn, torch.get_rng_state()):
-        raise TraceError(f"{name} draws random numbers; draw them outside, and pass them in")
-    graph = Graph(list(map(Type, [each.dtype for each in arguments.tensors], shapes)), (), Symbol)
+    capture = _most_general(name, body, arguments)
+    dtypes = [each.dtype for each in arguments.tensors]
+    graph = Graph(list(map(Type, dtypes, capture.shapes)), (), Symbol)
     with graph.recording():
-        inputs = [Symbol(graph, i) for i in range(len(shapes))]
-        for i, dim in fixed:  # This step costs nothing, and fails for any other size.
-            inputs[i] = OPS["unflatten"](inputs[i], dim, [shapes[i][dim]])
-        program = Program(name, aten.module, aten.updated)
-        return program.lower(graph, inputs, range(len(program.results))).snapshot()
+        program = Program(name, capture.aten.module, capture.aten.updated)
+        results = range(len(program.results))
+        return program.lower(graph, _checked_inputs(graph, capture), results).snapshot()

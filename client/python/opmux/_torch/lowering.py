@@ -46,9 +46,25 @@ def _is_random(node: Node) -> bool:
     return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
 
 
+def _exact(size: Any) -> Any:
+    """An int, or an expression that can be compared without tying anything to its value."""
+    expr = size if isinstance(size, int) else size.node.expr
+    return int(expr) if isinstance(expr, int) or expr.is_number else expr
+
+
 def _sizes(fake: torch.Tensor) -> list[Any]:
-    exprs = [each if isinstance(each, int) else each.node.expr for each in fake.shape]
-    return [int(each) if isinstance(each, int) or each.is_number else each for each in exprs]
+    return list(map(_exact, fake.shape))
+
+
+def _only_restrides(node: Node) -> bool:
+    """Libraries set the strides of dimensions of size 1 to suggest a memory format."""
+    if node.target is not torch.ops.aten.as_strided.default:
+        return False
+    old, new = node.all_input_nodes[0].meta["val"], node.meta["val"]
+    if _sizes(old) != _sizes(new) or node.args[3:] not in ((), (None,)):
+        return False
+    strides = zip(_sizes(old), old.stride(), new.stride(), strict=True)
+    return all(size == 1 or _exact(a) == _exact(b) for size, a, b in strides)
 
 
 def hint(size: Any) -> Any:
@@ -152,6 +168,8 @@ class Lowering:
     def _lower(self, node: Node) -> Any:
         if node.target is operator.getitem:
             return self.value(node.all_input_nodes[0])[node.args[1]]
+        if _only_restrides(node):
+            return self.value(node.all_input_nodes[0])
         try:
             rule = self._rule(node)
             if rule is None:

@@ -204,6 +204,12 @@ def _index_put(x: Symbol, indices: Sequence[Any], value: Symbol, accumulate: boo
     return ops.masked_fill(x, ops.index(mask, (..., *[None] * (x.ndim - mask.ndim))), value)
 
 
+def _one_hot(x: Symbol, num_classes: Any = -1) -> Any:
+    _require(num_classes > 0, "give num_classes")
+    classes = np.arange(operator.index(num_classes))
+    return ops.eq(ops.embedding(x, classes[:, None]), classes)  # The lookup checks the range.
+
+
 def _fill(x: Symbol, value: Any, *, dtype: Any = None, device: Any = None, **_: Any) -> Any:
     return ops.full_like(_convert(x, device=device), value, dtype=dtype)
 
@@ -284,6 +290,7 @@ RULES: dict[str, Rule] = {
     "gather": lambda x, dim, index, sparse_grad=False: ops.gather(x, dim, index),
     "embedding": lambda weight, index, *_, **__: ops.embedding(index, weight),
     **dict.fromkeys(("index", "_unsafe_index"), _index),
+    "one_hot": _one_hot,
     "index_put": _index_put,
 }
 

@@ -122,7 +122,7 @@ def execute(
                 "may be updated in part"
             ) from None
         if not failures or not any(isinstance(each, errors.NotFound) for each in failures.values()):
-            registry.note_answer(connection, flight)
+            registry.note_answer(connection, flight, bool(failures))
             return failures
         named = batch.named[0] if batch.named else None  # A batch names at most one.
         if not (yield from registry.recover(connection, named, patience, define)):

@@ -21,6 +21,13 @@ from opmux.v1 import opmux_pb2 as pb
 # Owners reconnect within about a second. So for this long after its start, a daemon that lacks an
 # op may be about to get it.
 _RETURN_SECONDS = 2
+_REFUSALS = (
+    errors.AlreadyExists,
+    errors.InvalidArgument,
+    errors.NotFound,
+    errors.PermissionDenied,
+    errors.ResourceExhausted,
+)
 
 
 def list_ops(connection: Connection, name: str, patience: Patience) -> Steps[list[pb.OpInfo]]:
@@ -93,7 +100,12 @@ def _rank(version: str, request: str) -> tuple[Any, ...]:
     return fits(parse(version), request), parse(version)
 
 
-def note_answer(connection: Connection, flight: Flight) -> None:
+def note_answer(connection: Connection, flight: Flight, failed: bool) -> None:
+    if connection.catalog.snapshots:
+        keep_registered(connection)  # The client may have been closed.
+    if failed:
+        connection.catalog.outputs = {}  # A new version may have other results.
+        return
     for callee in flight.batch.named:
         request, catalog = callee.version or "", connection.catalog
         resolved = flight.response.versions.get(callee.name) if flight.response else None
@@ -113,7 +125,6 @@ def recover(
     if (own := catalog.own(name)) and not again:
         for each in own:
             yield from _send(connection, each.definition, patience)
-        keep_registered(connection)
         return True
     if connection.settings.balance or "." not in name:
         return False
@@ -193,8 +204,8 @@ class _Keeper:
         started = yield from _started(connection, Patience(connection, None))
         for key, each in list(snapshots.items()):
             if max(each.since, self._restored) < started and key in snapshots and not self._stopped:
-                # If another client has taken the name and version, the others must still go.
-                with contextlib.suppress(errors.AlreadyExists, errors.PermissionDenied):
+                # If one is refused, the others must still go. A call of it then tells why.
+                with contextlib.suppress(*_REFUSALS):
                     yield from _send(connection, each.definition, Patience(connection, None))
         self._restored = now
 

@@ -6,13 +6,13 @@ import contextlib
 import queue
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import grpc
 
 from opmux import errors
-from opmux._core.tensors import Kept
+from opmux._core.tensors import Array, Kept, overlap
 from opmux._transport import registry, wire
 from opmux._transport.batch import Flight
 from opmux._transport.connection import SERVICE, Connection
@@ -71,6 +71,16 @@ class StreamCall:
             self._unanswered.add(request)
             self._requests.put(request)
 
+    def wait_for_writers(self, arrays: Callable[[], list[Array]]) -> None:
+        """Until no request that was sent ahead can write to those, which the caller is to read."""
+        with self._lock:
+            writers = [each for each in self._unanswered if each.flight.batch.written]
+        if writers and (read := arrays()):
+            for request in writers:
+                outputs: Any = request.flight.batch.resident_outputs
+                if overlap([output.target.array for output, _ in outputs], read):
+                    request.future.exception()
+
     def finish(self) -> None:
         self._requests.put(None)
 
@@ -110,7 +120,8 @@ class StreamCall:
             request.hold.abandon()
             request.hold.release()
         while self._unanswered:
-            request = self._unanswered.pop()
+            with self._lock:
+                request = self._unanswered.pop()
             request.hold.settle()
             with contextlib.suppress(concurrent.futures.InvalidStateError):
                 request.future.set_exception(end)
@@ -121,11 +132,12 @@ class StreamCall:
             if response.error.code:
                 raise errors.from_status(response.error.code, response.error.message)
             failures = request.flight.check(response.batch)
+            registry.note_answer(self._connection, request.flight, bool(failures))
             if failures:
                 raise failures[0]
-            registry.note_answer(self._connection, request.flight)
             request.future.set_result(request.flight.deliver(failures)[0])
         except Exception as error:
             self._dropped.extend(request.released)  # A failed batch releases nothing.
             request.future.set_exception(error)
-        self._unanswered.discard(request)
+        with self._lock:
+            self._unanswered.discard(request)
