@@ -12,6 +12,11 @@ def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="all of PyTorch's samples, not a slice")
 
 
+@pytest.fixture
+def full(request):
+    return request.config.getoption("--full")
+
+
 @pytest.fixture(scope="session")
 def daemon():
     with Daemon() as started:

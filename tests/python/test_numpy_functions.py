@@ -290,6 +290,7 @@ def test_alpha_and_value_scale_in_the_results_dtype(shared):
         (lambda x: x.astype(np.uint8).__iadd__(x.astype(np.int64)), "does not store int64"),
         (lambda x: x if type(x) is np.ndarray else -x, "use isinstance"),
         (lambda x: by_exception(x, 0), "no elements yet"),
+        (lambda x: x.sigmoid() if x.dtype != "f32" else x, "dtype was read before"),
         (lambda x: np.sort(x), "cannot trace numpy.sort"),
         (lambda x: np.add.reduce(x), "ufunc add.reduce"),
         (lambda x: np.zeros(4).__iadd__(x[0, 0]), "captured array cannot take"),
@@ -312,6 +313,8 @@ def test_one_spelling_of_pytorchs_gives_the_whole_function_pytorchs_meaning(shar
     assert shared.run(lambda x: ops.exp(x / 255), pixels).dtype == np.float32
     assert shared.run(lambda x: x / 255, pixels).dtype == np.float64
     assert shared.run(lambda x: x.std().float(), np.float32([1, 3])) == np.float32(2**0.5)
+    assert shared.run(lambda x: (x.float().dtype == "f32", -x), pixels)[0] is True
+    assert shared.run(lambda x: x.float().astype(x.dtype), np.int8([1])).dtype == np.int8
     assert shared.run(lambda x: x.max(1).indices, X[0]).tolist() == [3, 3, 3]
     assert shared.run(lambda x: x.transpose(0, 2).sum(dim=0) / x.size(0), X).shape == (3, 2)
 

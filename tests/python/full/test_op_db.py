@@ -35,7 +35,7 @@ def finite(tensor):
 def difference(ours, theirs, exact):
     """Why a leaf of the result is wrong, if it is. `exact` gives the result in f64."""
     if not torch.is_tensor(theirs):
-        return None if ours == theirs else f"{ours!r} is not {theirs!r}"
+        return None if ours is theirs or ours == theirs else f"{ours!r} is not {theirs!r}"
     try:
         return torch.testing.assert_close(ours, theirs, equal_nan=True)
     except AssertionError as error:
@@ -106,11 +106,6 @@ def tally(mux, op, samples):
     return outcomes
 
 
-@pytest.fixture(scope="module")
-def full(request):
-    return request.config.getoption("--full")
-
-
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
@@ -146,8 +141,7 @@ def test_arithmetic_on_reference_inputs(shared, full, op):
 def test_arithmetic_on_mixed_dtypes(shared, full, op):
     def convert(sample, first, rest):
         def to(tensor, dtype):
-            values = (tensor.abs() % 5 + 1).to(dtype)
-            return tensor if tensor.dtype is torch.bool else values
+            return tensor if tensor.dtype is torch.bool else (tensor.abs() % 5 + 1).to(dtype)
 
         args = tree_map_only(torch.Tensor, lambda each: to(each, rest), sample.args)
         return type(sample)(to(sample.input, first), args, sample.kwargs)

@@ -1,4 +1,4 @@
-"""The same code, run by PyTorch and traced, gives the same dtypes, shapes and values."""
+"""The same code gives the same dtypes, shapes and values in PyTorch and through the daemon."""
 
 import itertools
 import math
@@ -6,6 +6,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils._pytree import tree_map
 
 import opmux
 
@@ -34,7 +35,8 @@ def pytorch_takes(body, *args):
 @pytest.mark.parametrize(
     "operator", "+ - * / // % ** == != < >= & | ^".split(), ids=lambda each: f"a {each} b"
 )
-def test_operators_promote_alike(shared, operator):
+def test_operators_promote_alike(shared, full, operator):
+    """Each pair is a capture of its own, so without --full every eleventh runs."""
     body = opmux.function(eval(f"lambda a, b: a {operator} b"))
     tensors = [
         sample(*shape, dtype=dtype).clamp(max=3).to(dtype)
@@ -42,13 +44,13 @@ def test_operators_promote_alike(shared, operator):
         for shape in [(5,), ()]
     ]
     checked = 0
-    for a, b in itertools.product(tensors, [*tensors, 2, 1.5, True]):
+    for a, b in list(itertools.product(tensors, [*tensors, 2, 1.5, True]))[:: 1 if full else 11]:
         for pair in ((a, b), (b, a))[: 1 if torch.is_tensor(b) else 2]:
             halves = {getattr(each, "dtype", 0) for each in pair} & {torch.float16, torch.bfloat16}
             if pytorch_takes(body, *pair) and not (halves and operator in ("//", "%")):
                 agree(shared, body, *pair)
                 checked += 1
-    assert checked > 100
+    assert checked > (100 if full else 8)
 
 
 UNARY = """abs neg sign square floor ceil round trunc exp exp2 expm1 log log2 log10 log1p sqrt rsqrt
@@ -99,11 +101,19 @@ x * torch.arange(5, device=x.device).to(x.dtype) + torch.finfo(x.dtype).eps, x.t
 """  # noqa: E501
 
 
-@pytest.mark.filterwarnings("ignore:Using a non-tuple sequence")
 @pytest.mark.parametrize("expression", EXPRESSIONS.strip().splitlines())
 def test_expressions(mux, expression):
     body = eval(f"lambda x, k, n: ({expression})", {**globals(), "math": math, "F": F})
     agree(mux, body, sample(2, 3, 4, 5), 1.5, 2)
+
+
+@pytest.mark.filterwarnings("ignore:Using a non-tuple sequence")
+@pytest.mark.parametrize("expression", EXPRESSIONS.strip().splitlines()[:-2])
+def test_pytorchs_spellings_on_numpy_arguments(shared, expression):
+    body = eval(f"lambda x, k, n: (lambda x: ({expression}))(x.clone())", {**globals(), "F": F})
+    x = sample(2, 3, 4, 5)
+    got = tree_map(torch.from_numpy, shared.run(body, x.numpy(), 1.5, 2))
+    torch.testing.assert_close(got, body(x, 1.5, 2), rtol=1e-4, atol=1e-5)
 
 
 def test_a_module_is_traced_with_its_weights(mux):

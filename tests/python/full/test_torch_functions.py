@@ -540,9 +540,9 @@ STATEMENTS = [
 DTYPES = torch.float32, torch.float64, torch.int64, torch.int32, torch.int16, torch.uint8
 
 
-def test_random_functions(shared, request):
+def test_random_functions(shared, full):
     agreed = compared = 0
-    for seed in range(600 if request.config.getoption("--full") else 60):
+    for seed in range(600 if full else 60):
         draw = random.Random(seed)
         scope = {"torch": torch, "F": F, "state": types.SimpleNamespace()}
         function, text = random_function(draw, STATEMENTS, scope)

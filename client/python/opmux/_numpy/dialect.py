@@ -77,6 +77,7 @@ class SpelledGraph(Graph):
         self.made: list[weakref.ref[Any]] = []  # Each of its values.
         self.values = [symbol(self, i) for i in range(len(tensors))]  # The arguments.
         self.speaks_torch = speaks_torch
+        self.misread_dtype = False  # If it may have compared NumPy's dtype with another kind.
         self._log: list[_Step] = []
         self._doubt: Error | None = None  # It is raised unless the function turns out PyTorch's.
         self._refusal: Error | None = None  # The function may catch it, and go another way.
@@ -119,6 +120,9 @@ class SpelledGraph(Graph):
     def choose_torch(self) -> None:
         if self.speaks_torch:
             return
+        if self.misread_dtype:
+            advice = "read it later, or compare it with NumPy's in a function of its own"
+            self.refuse(TraceError(f"a dtype was read before any of PyTorch's spellings; {advice}"))
         self.speaks_torch, self._doubt = True, None
         self.same_shapes.clear()
         for number, value in enumerate(self.values):

@@ -8,14 +8,44 @@ from typing import Any
 
 import numpy as np
 
-from opmux._core.dtypes import STORAGE
+from opmux._core.dtypes import FLOATS, STORAGE, name_of, numpy_dtype
 from opmux._graph.symbol import Symbol, clone, is_number, lift
 from opmux._ops import OPS
-from opmux.errors import TraceError
+from opmux.errors import InvalidArgument, TraceError
 
 Function = Callable[..., Any]
 
 ops = SimpleNamespace(**OPS)
+
+
+class DType:
+    """A traced array's dtype in a function of PyTorch's. It equals any library's, and "f32"."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self.is_floating_point = name in FLOATS
+
+    @property
+    def dtype(self) -> Any:
+        """NumPy converts through this."""
+        return numpy_dtype(self._name)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.dtype, name)
+
+    def __repr__(self) -> str:
+        return self._name
+
+    def __hash__(self) -> int:
+        return hash(self._name)
+
+    def __eq__(self, other: object) -> bool:
+        try:
+            return self._name == name_of(str(other) if isinstance(other, DType) else other)
+        except (InvalidArgument, TypeError):
+            return False
 
 
 def _require(holds: bool, what: str) -> None:

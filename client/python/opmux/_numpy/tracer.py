@@ -18,6 +18,7 @@ from opmux._graph.number import Number
 from opmux._graph.symbol import Symbol, is_number, lift
 from opmux._graph.trace import Trace, Traces
 from opmux._numpy.dialect import SpelledGraph
+from opmux._numpy.torch_spellings import DType
 from opmux._numpy.value import TracedNumber, Value
 from opmux.errors import Error, TraceError
 from opmux.v1 import opmux_pb2 as pb
@@ -75,6 +76,8 @@ def _record(
         if id(item) in changed or isinstance(item, Number) and not op:
             varying.append(changed.get(id(item)) or _Computed(item.slot))
             return varying[-1]
+        if type(item) is DType:
+            return Given(item.dtype)
         at_hand = is_number(item) or hasattr(type(item), "data_ptr")  # Or a tensor of PyTorch's.
         if type(item) is not Value and (is_fixed(item) or at_hand and not op):
             return Given(item)

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from opmux._core import tree
-from opmux._core.dtypes import FLOATS, numpy_dtype
+from opmux._core.dtypes import FLOATS, LONG_NAMES, numpy_dtype
 from opmux._graph.graph import RECORDING, current
 from opmux._graph.number import Number
 from opmux._graph.symbol import Symbol, clone
@@ -25,6 +25,7 @@ from opmux._ops import OPS
 from opmux._ops.reductions import Ranked
 from opmux.errors import TraceError
 
+_SHORT_NAMES = LONG_NAMES.keys() - {"bool"}
 _ELSEWHERE = "compute that outside the function, or with the spellings that the manual lists"
 
 
@@ -101,8 +102,9 @@ def _binary(op: str, name: str) -> tuple[Callable[..., Value], ...]:
 
     def numpy(x: Value, other: Any) -> Symbol:
         result = numpy_spellings.elementwise(op, like, x, other)
-        if not np.can_cast(result.dtype, x.dtype, "same_kind"):
-            raise Ambiguous(f"NumPy does not store {result.dtype} in {x.dtype}; use astype first")
+        new, own = (numpy_dtype(each.tensor_type.dtype) for each in (result, x))
+        if not np.can_cast(new, own, "same_kind"):
+            raise Ambiguous(f"NumPy does not store {new} in {own}; use astype first")
         return x.assign(result)
 
     def in_place(self: Value, other: Any) -> Any:
@@ -141,11 +143,17 @@ class Value(Symbol):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return self.dtype.type if self.is_scalar else np.ndarray
+        return numpy_dtype(self.tensor_type.dtype).type if self.is_scalar else np.ndarray
 
     @property
     def dtype(self) -> Any:
-        return numpy_dtype(self.tensor_type.dtype)
+        graph, name = _graph(), self.tensor_type.dtype
+        if graph.speaks_torch:
+            return torch_spellings.DType(name)
+        code = sys._getframe(1).f_code
+        words = {*code.co_names, *(each for each in code.co_consts if type(each) is str)}
+        graph.misread_dtype |= not words.isdisjoint(["torch", "is_floating_point", *_SHORT_NAMES])
+        return numpy_dtype(name)
 
     @property
     def size(self) -> Any:
