@@ -111,7 +111,7 @@ def seeded():
     torch.manual_seed(0)
 
 
-@pytest.mark.parametrize(("dtype", "least"), [("f32", 141), ("bf16", 130), ("i64", 110)])
+@pytest.mark.parametrize(("dtype", "least"), [("f32", 360), ("bf16", 350), ("i64", 268)])
 def test_samples(shared, full, dtype, least):
     """An op agrees if all its samples do."""
     ops = [op for op in op_db if DTYPES[dtype] in op.supported_dtypes("cpu")]
@@ -127,7 +127,7 @@ def test_samples(shared, full, dtype, least):
             agreeing += outcomes["agrees"] > 0 and not outcomes["refused"]
     print(f"{dtype}: {agreeing} of {len(ops)} ops agree on every sample")
     assert not failures, "\n\n".join(failures)
-    assert agreeing >= least // (1 if full else 8)
+    assert agreeing >= least // (1 if full else 10)
 
 
 @pytest.mark.parametrize("op", [op for op in op_db if op.name in ARITHMETIC], ids=label)

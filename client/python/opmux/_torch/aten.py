@@ -33,6 +33,8 @@ _KEPT_WHOLE = (
 _ALSO_DECOMPOSED = """_native_batch_norm_legit _native_batch_norm_legit_no_training
     native_group_norm native_layer_norm reflection_pad1d reflection_pad2d reflection_pad3d
     replication_pad1d replication_pad2d replication_pad3d"""
+# Their decompositions round otherwise. On constants, PyTorch itself computes them instead.
+_INEXACT = _aten.linspace, _aten.logspace
 _FOREACH = "abs add div lerp mul neg sqrt sub"
 
 
@@ -52,6 +54,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         op: decompose
         for op, decompose in {**core_aten_decompositions(), **more}.items()
         if not rules.find(rules.RULES, op) and not rules.find(rules.SHAPED_RULES, op)
+        if op.overloadpacket not in _INEXACT
     }
 
 

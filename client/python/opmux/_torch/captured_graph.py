@@ -35,12 +35,12 @@ class CapturedGraph:
     def __init__(self, name: str, module: torch.fx.GraphModule, examples: Sequence[Any]) -> None:
         self.stores_tensors = checks.check_side_effects(name, module)
         mixed.check(name, module)
-        checks.refuse_rounded_integers(name, module, examples)
         fakes = [_unwrap_float(each) for each in module.graph.find_nodes(op="placeholder")]
         _drop_data_reassignments(module.graph)
         function = torch.fx.GraphModule(module, module.graph).forward  # It runs no hooks.
         with torch._guards.detect_fake_mode(fakes), torch.inference_mode(False):
             aten = to_aten(name, function, [_own_memory(each) for each in fakes])
+        checks.refuse_rounded_integers(name, aten.module, examples)
         self.program = program = Program(name, aten.module, aten.updated)
         self._returned_inputs = aten.returned_inputs
         self._pending = [Pending(i) for i in range(len(program.results))]

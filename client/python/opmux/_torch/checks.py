@@ -66,7 +66,7 @@ def refuse_other_results(name: str, module: torch.fx.GraphModule, results: list[
 
 
 def refuse_rounded_integers(name: str, module: torch.fx.GraphModule, examples: Any) -> None:
-    """PyTorch puts a symbolic integer into a new tensor by way of a float."""
+    """PyTorch puts a symbolic integer into a constant tensor by way of a float."""
     huge = any(isinstance(each, torch.SymInt) and abs(hint(each)) > 2**53 for each in examples)
-    if huge and any(node.target in (torch.tensor, torch.as_tensor) for node in module.graph.nodes):
+    if huge and module.graph.find_nodes(op="get_attr"):
         raise TraceError(f"{name} makes a tensor of an integer beyond 2**53; pass that tensor")
