@@ -267,6 +267,10 @@ def test_an_update_may_not_broadcast_its_target(shared):
         with pytest.raises(opmux.Error, match="cannot be stored in place"):
             shared.run(function, narrow, wide)
         assert shared.run(function, wide, narrow).shape == (2, 3)
+    name = shared.register("test.grows", function, wide, narrow)
+    assert_array_equal(shared.run(name, wide, narrow), 2 * wide)
+    with pytest.raises(opmux.InvalidArgument):
+        shared.run(name, narrow, wide)
 
 
 def test_alpha_and_value_scale_in_the_results_dtype(shared):

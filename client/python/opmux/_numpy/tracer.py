@@ -20,6 +20,7 @@ from opmux._graph.trace import Trace, Traces
 from opmux._numpy.dialect import SpelledGraph
 from opmux._numpy.torch_spellings import DType
 from opmux._numpy.value import TracedNumber, Value
+from opmux._ops import OPS
 from opmux.errors import Error, TraceError
 from opmux.v1 import opmux_pb2 as pb
 
@@ -181,6 +182,20 @@ def _refuse_aliases(name: str, tensors: list[Any], captured: list[np.ndarray[Any
         )
 
 
+def _with_shape_checks(trace: Trace) -> Trace:
+    """An update in place may not grow its target. The daemon checks that for a registered op."""
+    graph, outputs = trace.graph, list(trace.outputs)
+    with graph.recording():
+        for pair in graph.same_shapes:
+            reads = graph.producers[pair[1]].inputs if pair[1] in graph.producers else pair[1:]
+            if any(each != pair[0] and graph.types[each].shape for each in reads):
+                empty = [OPS["slice"](OPS["unsqueeze"](Symbol(graph, x), 0), 0, 0, 0) for x in pair]
+                passed = OPS["all"](OPS["cast"](OPS["stack"](empty), "bool"))
+                results = [Symbol(graph, each) for each in outputs]
+                outputs = [OPS["where"](passed, each, each).id for each in results]
+    return Trace(trace.name, graph, outputs, trace.updated, None)
+
+
 def define(name: str, body: Body, arguments: Arguments) -> pb.OpDefinition:
     record = functools.partial(_record_and_release, name, body, arguments, vary=False, op=True)
-    return _reach(name, body, arguments).watch(name, record)[0].snapshot()
+    return _with_shape_checks(_reach(name, body, arguments).watch(name, record)[0]).snapshot()
