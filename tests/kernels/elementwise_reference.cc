@@ -139,7 +139,7 @@ std::vector<Reference> MakeTable() {
   add("elu", kActivation, F(a > 0 ? a : 300 * std::expm1(a))).attrs = {{"alpha", 300.0}};
   add("softplus", kActivation, F(Softplus(a)));
   add("softplus", kActivation, F(Softplus(a * 3) / 3)).attrs = {{"beta", 3.0}};
-  add("prelu", kRounded, F(a < 0 ? Gate(a, b) : a));
+  add("prelu", kRounded, F(a == 0 ? a * b : (a < 0 ? Gate(a, b) : a)));
 
   add("add", kRounded, F(a + b));
   add("sub", kRounded, F(a - b));

@@ -75,7 +75,7 @@ class CapturedGraph:
 
 
 def _unwrap_float(node: torch.fx.Node) -> Any:
-    """The placeholder's fake value, after making one that only carries a float that float."""
+    """The input's fake value. A tensor that only carries a float becomes that float."""
     users = list(node.users)
     carrier = node.meta["grapharg"].pass_arg_as_tensor and users
     if not carrier or not all(each.target == "item" for each in users):
