@@ -10,7 +10,7 @@ import numpy as np
 
 from opmux._core.dtypes import Type, scalar_array
 from opmux._core.tensors import Array, Tensor, adapt, address_of
-from opmux._graph.number import Number, Tape
+from opmux._graph.number import Number, Tape, value_of
 from opmux._graph.shapes import result_shape
 from opmux.errors import TraceError
 
@@ -24,8 +24,7 @@ class Node(NamedTuple):
 
 def plain(attr: Any) -> Any:
     """An attribute without traced numbers, NumPy's scalars or tuples."""
-    if isinstance(attr, Number):
-        attr = attr.fixed()
+    attr = value_of(attr)
     if isinstance(attr, np.generic):
         return attr.item()
     if isinstance(attr, (list, tuple, range)):

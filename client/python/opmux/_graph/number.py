@@ -102,13 +102,12 @@ class Number:
         return np.array(self.fixed(), dtype)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        fixed = [each.fixed() if isinstance(each, Number) else each for each in inputs]
-        return getattr(ufunc, method)(*fixed, **options)
+        return getattr(ufunc, method)(*map(value_of, inputs), **options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if any(not issubclass(each, (Number, np.ndarray)) for each in types):
             return NotImplemented  # A traced array keeps the number variable.
-        plain = tree.map_leaves((args, kwargs), lambda x: x.fixed() if isinstance(x, Number) else x)
+        plain = tree.map_leaves((args, kwargs), value_of)
         return function(*plain[0], **plain[1])
 
     def __format__(self, spec: str) -> str:
@@ -122,6 +121,11 @@ class Number:
 
     def __hash__(self) -> int:
         return hash(self.fixed())
+
+
+def value_of(item: Any) -> Any:
+    """A traced number's value, to which the trace is then tied. Anything else stays as it is."""
+    return item.fixed() if isinstance(item, Number) else item
 
 
 NUMBERS = (Number, int, float, np.integer, np.floating, np.bool_)

@@ -8,7 +8,6 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -20,14 +19,12 @@ from opmux._graph.symbol import Symbol, cast, clone, is_number, lift
 from opmux._numpy.dialect import Ambiguous
 from opmux._numpy.promotion import operand, result_dtype
 from opmux._numpy.torch_spellings import copy_into
-from opmux._ops import OPS
+from opmux._ops import OPS, ops
 from opmux._ops.indexing import is_integer
 from opmux._ops.promotion import dtype_of
 from opmux.errors import TraceError
 
 Function = Callable[..., Any]
-
-ops = SimpleNamespace(**OPS)
 
 _SAME = """add floor_divide remainder fmod maximum minimum sign square sqrt reciprocal exp exp2
     expm1 log log2 log10 log1p sin cos tan sinh cosh tanh floor ceil trunc isnan isinf isfinite

@@ -3,19 +3,16 @@
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from opmux._core.dtypes import FLOATS, STORAGE, name_of, numpy_dtype
 from opmux._graph.symbol import Symbol, clone, is_number, lift
-from opmux._ops import OPS
+from opmux._ops import OPS, ops
 from opmux.errors import InvalidArgument, TraceError
 
 Function = Callable[..., Any]
-
-ops = SimpleNamespace(**OPS)
 
 
 class DType:

@@ -17,7 +17,7 @@ import numpy as np
 from opmux._core import tree
 from opmux._core.dtypes import FLOATS, LONG_NAMES, numpy_dtype
 from opmux._graph.graph import RECORDING, current
-from opmux._graph.number import Number
+from opmux._graph.number import Number, value_of
 from opmux._graph.symbol import Symbol, clone
 from opmux._numpy import numpy_spellings, torch_spellings
 from opmux._numpy.dialect import Ambiguous, Meaning, Size, SpelledGraph
@@ -117,13 +117,9 @@ def _binary(op: str, name: str) -> tuple[Callable[..., Value], ...]:
 
 def _torch_function(_: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
     if Value not in types:
-        fixed = tree.map_leaves((args, kwargs or {}), _plain)
+        fixed = tree.map_leaves((args, kwargs or {}), value_of)
         return function(*fixed[0], **fixed[1])
     return _spell(None, torch_spellings.call, function, *args, **kwargs or {})
-
-
-def _plain(item: Any) -> Any:
-    return item.fixed() if isinstance(item, Number) else item
 
 
 class TracedNumber(Number):

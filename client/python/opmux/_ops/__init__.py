@@ -1,6 +1,7 @@
 """The ops, as functions that add to the graph that is being recorded, with PyTorch's rules."""
 
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 from opmux._ops import elementwise, indexing, layout, network, reductions
@@ -10,3 +11,5 @@ OPS: dict[str, Callable[..., Any]] = {
     for module in (elementwise, indexing, layout, network, reductions)
     for name in module.__all__
 }
+
+ops = SimpleNamespace(**OPS)  # The same, as in `ops.add(x, y)`.

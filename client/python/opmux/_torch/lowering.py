@@ -11,7 +11,7 @@ from torch.fx.node import map_arg
 
 from opmux._core.dtypes import Type, name_of
 from opmux._graph.graph import Graph
-from opmux._graph.number import Number
+from opmux._graph.number import Number, value_of
 from opmux._graph.symbol import Symbol, cast, lift
 from opmux._graph.trace import Trace, Traces
 from opmux._torch import rules
@@ -81,10 +81,6 @@ def type_of(fake: torch.Tensor) -> Type:
     return Type(name_of(fake.dtype), shape)
 
 
-def _fixed(value: Any) -> Any:
-    return value.fixed() if isinstance(value, Number) else value
-
-
 class Lowering:
     """One pass over a module's nodes, which adds to the graph that is being recorded.
 
@@ -146,7 +142,7 @@ class Lowering:
     def _constant(self, node: Node) -> Any:
         """PyTorch computes it here, once."""
         if is_scalar(node):
-            return _fixed(self.value(node))
+            return value_of(self.value(node))
         if node not in self._constants:
             action: Any = node.target
             if node.op == "get_attr":

@@ -8,7 +8,6 @@ otherwise refused.
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -17,15 +16,13 @@ import torch
 from opmux._core.dtypes import FLOATS, HALVES, name_of
 from opmux._graph.shapes import axis
 from opmux._graph.symbol import Symbol, cast, is_number
-from opmux._ops import OPS
+from opmux._ops import OPS, ops
 from opmux._ops.indexing import from_start
 from opmux._ops.layout import drop
 from opmux._ops.promotion import dtype_of
 from opmux.errors import TraceError
 
 Rule = Callable[..., Any]
-
-ops = SimpleNamespace(**OPS)
 
 
 def _require(holds: Any, what: str) -> None:
