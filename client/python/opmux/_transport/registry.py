@@ -177,8 +177,8 @@ class _Keeper:
         while not self._stopped:
             try:
                 self._watch_once()
-            except grpc.RpcError:
-                time.sleep(0.05)
+            except (grpc.RpcError, errors.Unavailable):
+                time.sleep(0.1)
             except errors.Error:
                 time.sleep(1)
 
@@ -201,12 +201,14 @@ class _Keeper:
 
     def _restore(self, connection: Connection) -> Steps[None]:
         snapshots, now = connection.catalog.snapshots, time.time()
-        started = yield from _started(connection, Patience(connection, None))
+        # If the daemon goes away meanwhile, the next watch waits for it, and wakes when it is back.
+        patience = Patience(connection, None, retries=False)
+        started = yield from _started(connection, patience)
         for key, each in list(snapshots.items()):
             if max(each.since, self._restored) < started and key in snapshots and not self._stopped:
                 # If one is refused, the others must still go. A call of it then tells why.
                 with contextlib.suppress(*_REFUSALS):
-                    yield from _send(connection, each.definition, Patience(connection, None))
+                    yield from _send(connection, each.definition, patience)
         self._restored = now
 
 

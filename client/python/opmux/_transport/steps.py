@@ -41,8 +41,8 @@ Steps = Generator[Send | Pause | Callable[[], Any], Any, T]
 class Patience:
     """A call's deadline, and how long it goes on trying to reach the daemon."""
 
-    def __init__(self, connection: Connection, timeout: float | None) -> None:
-        self._retry_for = connection.settings.retry_for
+    def __init__(self, connection: Connection, timeout: float | None, retries: bool = True) -> None:
+        self._retry_for = connection.settings.retry_for if retries else 0
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self._give_up: float | None = None
         self._pause = 0.002
