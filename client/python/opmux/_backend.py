@@ -13,6 +13,7 @@ from opmux import errors
 from opmux._client import Client
 from opmux._core.arguments import Arguments
 from opmux._graph.call import Output, TracedCall
+from opmux._torch import repairs
 from opmux._torch.aten import decompositions, keeping_whole
 from opmux._torch.lowering import Program, hint
 from opmux._torch.partition import Runner, partition, refusals
@@ -58,9 +59,7 @@ def _runner(client: Client, module: torch.fx.GraphModule) -> Runner:
         try:
             results = in_daemon(operands)
         except (errors.InvalidArgument, errors.TraceError, errors.Unimplemented) as error:
-            results = module.forward(
-                *operands
-            )  # If the fault is the model's, this raises PyTorch's error.
+            results = module.forward(*operands)  # A fault of the model's raises PyTorch's error.
             _warn([str(error)])
         return [_laid_out(*each) for each in zip(results, orders, strict=True)]
 
@@ -81,6 +80,8 @@ def compile_graph(
     mode: str | None = None,
 ) -> Callable[..., Any]:
     """`options` are the settings of `opmux.connect`. A `mode` changes nothing."""
+    repairs.guard_ordered_dicts()
+    repairs.widen_scaled_updates(module)
     fakes = [
         node.meta.get("example_value") for node in module.graph.nodes if node.op != "placeholder"
     ]

@@ -119,3 +119,14 @@ def test_a_fault_in_the_data_raises_as_in_pytorch(compiled):
     assert ours(torch.ones(3), torch.tensor([-1])) == 2
     with pytest.raises(IndexError):
         ours(torch.ones(3), torch.tensor([3]))
+
+
+@pytest.mark.parametrize("value", [1e-3, torch.tensor(1e-3)])
+@pytest.mark.parametrize(("method", "b"), [("addcmul_", 300), ("addcdiv_", 1e-3)])
+def test_a_scaled_update_is_not_rounded_to_its_operands_dtype(compiled, method, b, value):
+    def update(target, a, b):
+        return getattr(target, method)(a, b, value=value)
+
+    operands = torch.full((2,), 300).half(), torch.full((2,), b).half()  # f16 ends at 65,504.
+    expected = update(torch.ones(2), *operands)
+    assert_close(compiled(update)(torch.ones(2), *operands), expected)

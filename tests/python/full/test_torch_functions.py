@@ -1,6 +1,7 @@
 """With torch arguments, a function gives what it gives when called directly, or raises."""
 
 import builtins
+import collections
 import copy
 import dataclasses
 import random
@@ -140,6 +141,29 @@ def test_a_module_and_a_global_are_followed(shared, monkeypatch):
         change()
         for got in (shared.run(model, x), prepared(), prepared()):
             assert_close(got, model(x).detach())
+
+
+class Steps(collections.OrderedDict):
+    pass
+
+
+@pytest.mark.parametrize("kind", [collections.OrderedDict, Steps, dict])
+@pytest.mark.parametrize("way", WAYS)
+def test_the_order_of_a_captured_dict_is_followed(shared, kind, way):
+    steps = kind(a=lambda x: x + 1, b=lambda x: x * 2, c=lambda x: x * x)
+
+    def function(x):
+        for step in steps.values():
+            x = step(x)
+        return x
+
+    x, call = torch.full((2,), 3.0), WAYS[way]
+    for key in "aabcb":
+        assert_close(call(shared, function, x), function(x))
+        if key == "b" or kind is dict:
+            steps[key] = steps.pop(key)
+        else:
+            steps.move_to_end(key)
 
 
 def test_a_hook_for_all_modules_is_followed(shared):

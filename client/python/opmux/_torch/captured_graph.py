@@ -10,7 +10,7 @@ import torch
 
 from opmux._core.tensors import adapt
 from opmux._graph.number import Number
-from opmux._torch import checks, mixed
+from opmux._torch import checks, mixed, repairs
 from opmux._torch.aten import to_aten
 from opmux._torch.lowering import Program, hint
 
@@ -35,6 +35,7 @@ class CapturedGraph:
     def __init__(self, name: str, module: torch.fx.GraphModule, examples: Sequence[Any]) -> None:
         self.stores_tensors = checks.check_side_effects(name, module)
         mixed.check(name, module)
+        repairs.guard_ordered_dicts()
         fakes = [_unwrap_float(each) for each in module.graph.find_nodes(op="placeholder")]
         _drop_data_reassignments(module.graph)
         function = torch.fx.GraphModule(module, module.graph).forward  # It runs no hooks.
