@@ -14,9 +14,8 @@ def guard_ordered_dicts() -> None:
     """Dynamo's own guards on an OrderedDict's values and items miss `move_to_end`."""
     effects = InstructionTranslator.current_tx().output.side_effects
     for item in effects.keepalive:
-        if isinstance(item, collections.OrderedDict) and len(item) > 1:
-            if source := effects[item].source:
-                install_guard(source.make_guard(GuardBuilder.ORDERED_DICT_ORDER_MATCH))
+        if isinstance(item, collections.OrderedDict) and len(item) > 1 and effects[item].source:
+            install_guard(effects[item].source.make_guard(GuardBuilder.ORDERED_DICT_ORDER_MATCH))
 
 
 def widen_scaled_updates(module: torch.fx.GraphModule) -> None:
