@@ -2,7 +2,7 @@ opmux_library(opmux_core
   SOURCES core/attrs.cc core/device.cc core/dtype.cc core/element.cc core/geometry.cc core/op_def.cc
           core/layout.cc core/program.cc core/shape.cc core/shared_library.cc core/status.cc
           core/utilization.cc core/version.cc core/walk.cc
-  PUBLIC absl::flat_hash_map absl::inlined_vector absl::statusor absl::str_format absl::strings
+  PUBLIC absl::flat_hash_map absl::inlined_vector absl::node_hash_map absl::statusor absl::str_format absl::strings
          Threads::Threads
   PRIVATE ${CMAKE_DL_LIBS})
 
@@ -20,27 +20,27 @@ set_source_files_properties(${simd_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSIO
 
 opmux_library(opmux_cpu
   SOURCES ${simd_sources}
-          cpu/block_reader.cc cpu/convert.cc cpu/cpu_device.cc cpu/cpu_kernels.cc
-          cpu/cumsum_kernel.cc cpu/fold.cc cpu/formula.cc cpu/gemm.cc cpu/index_kernels.cc
-          cpu/interpolate_kernel.cc cpu/lookup_table.cc cpu/loops.cc cpu/matmul_kernels.cc
-          cpu/program_kernel.cc cpu/reducer.cc cpu/reduction_kernels.cc cpu/row_kernels.cc
-          cpu/scratch.cc cpu/shape_kernels.cc cpu/tape.cc cpu/tape_runner.cc cpu/target.cc
-          cpu/thread_pool.cc cpu/tile_context.cc cpu/topk_kernel.cc
+          cpu/program/block_reader.cc cpu/program/convert.cc cpu/cpu_device.cc cpu/cpu_kernels.cc
+          cpu/ops/cumsum_kernel.cc cpu/program/fold.cc cpu/program/formula.cc cpu/gemm/gemm.cc cpu/ops/index_kernels.cc
+          cpu/ops/interpolate_kernel.cc cpu/program/lookup_table.cc cpu/loops.cc cpu/ops/matmul_kernels.cc
+          cpu/program/program_kernel.cc cpu/program/reducer.cc cpu/ops/reduction_kernels.cc cpu/ops/row_kernels.cc
+          cpu/ops/shape_kernels.cc cpu/program/tape.cc cpu/program/tape_runner.cc cpu/target.cc
+          cpu/thread_pool.cc cpu/tile_context.cc cpu/ops/topk_kernel.cc
   PUBLIC opmux_core
-  PRIVATE hwy::hwy PkgConfig::SLEEF ${DNNL_LIBRARY} OpenMP::OpenMP_CXX ${BLIS_LIBRARY})
+  PRIVATE TBB::tbb hwy::hwy PkgConfig::SLEEF ${DNNL_LIBRARY} OpenMP::OpenMP_CXX ${BLIS_LIBRARY})
 target_include_directories(opmux_cpu SYSTEM PRIVATE ${BLIS_INCLUDE_DIR})
 # Leaves Highway the four targets of cpu/target.h, with its one-lane target as the fallback.
 target_compile_definitions(opmux_cpu PRIVATE HWY_DISABLED_TARGETS=HWY_SSSE3 HWY_BROKEN_EMU128=1)
 # These leave their simplest loops to the compiler's vectoriser.
-set_source_files_properties(cpu/block_reader.cc cpu/cumsum_kernel.cc core/walk.cc
+set_source_files_properties(cpu/program/block_reader.cc cpu/ops/cumsum_kernel.cc core/walk.cc
                             PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 opmux_library(opmux_gpu
-  SOURCES gpu/allocator.cc gpu/copy.cc gpu/cuda_driver.cc gpu/cumsum_kernel.cc gpu/expressions.cc
-          gpu/fold.cc gpu/gpu_device.cc gpu/gpu_kernels.cc gpu/gpu_stream.cc
-          gpu/interpolate_kernel.cc gpu/map.cc gpu/matmul_kernels.cc gpu/module_cache.cc
-          gpu/opencl_driver.cc gpu/program_kernel.cc gpu/reduction_kernels.cc gpu/shape_kernels.cc
-          gpu/source.cc gpu/staging.cc gpu/topk_kernel.cc
+  SOURCES gpu/allocator.cc gpu/ops/copy.cc gpu/drivers/cuda_driver.cc gpu/ops/cumsum_kernel.cc gpu/ops/expressions.cc
+          gpu/ops/fold.cc gpu/gpu_device.cc gpu/gpu_kernels.cc gpu/gpu_queue.cc
+          gpu/ops/interpolate_kernel.cc gpu/ops/map.cc gpu/ops/matmul_kernels.cc gpu/module_cache.cc
+          gpu/drivers/opencl_driver.cc gpu/ops/program_kernel.cc gpu/ops/reduction_kernels.cc gpu/ops/shape_kernels.cc
+          gpu/source.cc gpu/staging.cc gpu/ops/topk_kernel.cc
   PUBLIC opmux_core absl::btree)
 target_include_directories(opmux_gpu SYSTEM PRIVATE ${OPENCL_INCLUDE_DIR})
 

@@ -17,6 +17,8 @@ set_target_properties(opmux_proto PROPERTIES UNITY_BUILD OFF POSITION_INDEPENDEN
 target_include_directories(opmux_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>)
 target_link_libraries(opmux_proto PUBLIC protobuf::libprotobuf gRPC::grpc++)
 
+opmux_library(opmux_text_file SOURCES text_file.cc PUBLIC absl::statusor absl::strings)
+
 opmux_library(opmux_message_file
   SOURCES message_file.cc
-  PUBLIC protobuf::libprotobuf absl::status absl::strings)
+  PUBLIC opmux_text_file protobuf::libprotobuf)

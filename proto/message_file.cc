@@ -5,15 +5,14 @@
 #include <google/protobuf/util/json_util.h>
 
 #include <algorithm>
-#include <cstring>
 #include <fstream>
-#include <sstream>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "proto/text_file.h"
 
 namespace opmux {
 namespace {
@@ -69,12 +68,8 @@ std::vector<Beginning> Beginnings(absl::string_view text) {
   return beginnings;
 }
 
-// The way out of the mistakes that people often make, and that the parser describes poorly. `place`
-// is the text from the fault to the end of its value.
+// Tensors typed by hand often have these two mistakes. `place` is the text at the fault.
 absl::string_view Advice(absl::string_view complaint, absl::string_view place) {
-  if (absl::StartsWith(place, "/") || absl::StartsWith(place, "#"))
-    return " (JSON has no comments)";
-  if (absl::StartsWith(place, "```")) return " (remove the Markdown fence)";
   if (absl::StrContains(complaint, "opmux.v1.Dtype")) return R"( (write it like "DTYPE_F32"))";
   if (absl::StartsWith(complaint, "Unexpected token") &&
       (absl::StrContains(place, "NaN") || absl::StrContains(place, "Infinity"))) {
@@ -97,9 +92,11 @@ absl::Status ParseJson(absl::string_view text, pb::Message& message) {
   const absl::string_view before = text.substr(0, text.find_first_not_of(",{ \t\r\n", sound));
   const absl::string_view place = text.substr(
       before.size(), faulty == beginnings.end() ? text.size() : faulty->size - before.size());
-  return At(std::ranges::count(before, '\n') + 1,
-            static_cast<int64_t>(before.size() - before.rfind('\n')),
-            absl::StrCat(complaint, Advice(complaint, place)));
+  return At(
+      std::ranges::count(before, '\n') + 1,
+      static_cast<int64_t>(before.size() - before.rfind('\n')),
+      absl::StrCat(complaint, Advice(complaint, place), " [at: ",
+                   absl::CHexEscape(place.substr(0, std::min<size_t>(place.find('\n'), 24))), "]"));
 }
 
 }  // namespace
@@ -111,27 +108,17 @@ std::optional<MessageFormat> MessageFormatOf(const std::filesystem::path& path) 
   return std::nullopt;
 }
 
-absl::Status ParseMessage(absl::string_view bytes, MessageFormat format, pb::Message& message) {
-  if (absl::StrContains(bytes, '\0')) {
-    return absl::InvalidArgumentError(
-        "it is not text in UTF-8, but binary or UTF-16, which Windows PowerShell writes; save it "
-        "as UTF-8");
-  }
-  // Protobuf ends a comment only at a line feed.
-  const std::string text =
-      absl::StrReplaceAll(absl::StripPrefix(bytes, "\xEF\xBB\xBF"), {{"\r\n", "\n"}, {"\r", "\n"}});
-  if (absl::StripAsciiWhitespace(text).empty()) return absl::InvalidArgumentError("it is empty");
-  return format == MessageFormat::kJson ? ParseJson(text, message) : ParseText(text, message);
+absl::Status ReadMessage(std::istream& input, MessageFormat format, pb::Message& message) {
+  const absl::StatusOr<std::string> text = ReadText(input);
+  if (!text.ok()) return text.status();
+  if (absl::StripAsciiWhitespace(*text).empty()) return absl::InvalidArgumentError("it is empty");
+  return format == MessageFormat::kJson ? ParseJson(*text, message) : ParseText(*text, message);
 }
 
 absl::Status ReadMessage(const std::filesystem::path& path, MessageFormat format,
                          pb::Message& message) {
   std::ifstream file(path, std::ios::binary);
-  file.peek();  // A folder opens, and fails only when it is read.
-  if (file.fail()) {
-    return absl::InvalidArgumentError(absl::StrCat("it cannot be read: ", std::strerror(errno)));
-  }
-  return ParseMessage((std::ostringstream() << file.rdbuf()).str(), format, message);
+  return ReadMessage(file, format, message);
 }
 
 }  // namespace opmux

@@ -5,10 +5,10 @@
 #include <google/protobuf/message.h>
 
 #include <filesystem>
+#include <istream>
 #include <optional>
 
 #include "absl/status/status.h"
-#include "absl/strings/string_view.h"
 
 namespace opmux {
 
@@ -17,11 +17,9 @@ enum class MessageFormat { kJson, kText };
 // By its extension: .json, or .txtpb, .textproto or .pbtxt.
 std::optional<MessageFormat> MessageFormatOf(const std::filesystem::path& path);
 
-// `bytes` is UTF-8, with or without a BOM. An error gives the cause, with its line and column.
-absl::Status ParseMessage(absl::string_view bytes, MessageFormat format,
-                          google::protobuf::Message& message);
-
-// Likewise. An error does not name the file.
+// An error gives the cause, with its line and column, but does not name the file.
+absl::Status ReadMessage(std::istream& input, MessageFormat format,
+                         google::protobuf::Message& message);
 absl::Status ReadMessage(const std::filesystem::path& path, MessageFormat format,
                          google::protobuf::Message& message);
 

@@ -1,36 +1,71 @@
-opmux_library(opmux_registry
-  SOURCES registry/composite.cc registry/nearest_name.cc registry/op_scope.cc registry/registry.cc
-  PUBLIC opmux_core)
-
-opmux_library(opmux_metrics
-  SOURCES metrics/clients.cc metrics/counters.cc metrics/exporter.cc metrics/recommendations.cc metrics/stats.cc
-  PUBLIC opmux_core
-  PRIVATE prometheus-cpp::pull)
-target_compile_definitions(opmux_metrics PUBLIC OPMUX_VERSION="${PROJECT_VERSION}")
-
-opmux_library(opmux_engine
-  SOURCES engine/batcher.cc engine/buffer_pool.cc engine/catalog.cc engine/constant_copies.cc
-          engine/engine.cc engine/execution.cc engine/executor.cc engine/expander.cc engine/fair_queue.cc engine/fusion.cc
-          engine/graph.cc engine/kernel_cache.cc engine/memory_budget.cc engine/overlap.cc
-          engine/placement.cc engine/plan.cc engine/plan_cache.cc engine/plan_memory.cc
-          engine/preparer.cc engine/regions.cc engine/scheduler.cc engine/shared_launch.cc
-          engine/stream_state.cc
-  PUBLIC opmux_metrics opmux_registry absl::btree)
+# One library for each folder, from the bottom up. Each uses only those above it in this file.
 
 opmux_library(opmux_host
   SOURCES host/address.cc host/flag_support.cc host/limits.cc host/logging.cc
   PUBLIC opmux_core
-  PRIVATE spdlog::spdlog)
+  PRIVATE opmux_text_file spdlog::spdlog)
+
+opmux_library(opmux_metrics
+  SOURCES metrics/clients.cc metrics/counters.cc metrics/exporter.cc metrics/recommendations.cc
+          metrics/stats.cc
+  PUBLIC opmux_core
+  PRIVATE prometheus-cpp::pull)
+target_compile_definitions(opmux_metrics PUBLIC OPMUX_VERSION="${PROJECT_VERSION}")
+
+opmux_library(opmux_registry
+  SOURCES registry/nearest_name.cc registry/op_scope.cc registry/registry.cc
+  PUBLIC opmux_core)
+
+opmux_library(opmux_memory
+  SOURCES memory/buffer_pool.cc memory/constant_copies.cc memory/memory_budget.cc memory/regions.cc
+  PUBLIC opmux_metrics absl::btree)
+
+opmux_library(opmux_graph
+  SOURCES graph/builder.cc graph/expander.cc graph/graph.cc graph/passes/fuse_elementwise.cc
+          graph/passes/pipeline.cc graph/passes/remove_unused.cc
+  PUBLIC opmux_memory opmux_registry)
+
+opmux_library(opmux_plan
+  SOURCES plan/arena.cc plan/kernel_cache.cc plan/overlap.cc plan/placement.cc plan/plan.cc
+          plan/plan_cache.cc plan/plan_memory.cc plan/planner.cc plan/steps.cc
+  PUBLIC opmux_graph)
+
+opmux_library(opmux_execute
+  SOURCES execute/bindings.cc execute/execution.cc execute/executor.cc execute/shared_launch.cc
+  PUBLIC opmux_plan)
+
+opmux_library(opmux_schedule
+  SOURCES schedule/batcher.cc schedule/device_queue.cc schedule/displacement.cc
+          schedule/fair_queue.cc schedule/scheduler.cc schedule/workers.cc
+  PUBLIC opmux_plan)
+
+opmux_library(opmux_models
+  SOURCES models/catalog.cc models/compose.cc models/ops_dir.cc models/registrar.cc
+  PUBLIC opmux_graph
+  PRIVATE opmux_host)
+
+opmux_library(opmux_engine
+  SOURCES engine/engine.cc engine/intake.cc engine/prepared_call.cc engine/prepared_calls.cc
+          engine/stream_state.cc
+  PUBLIC opmux_execute opmux_models opmux_schedule)
+
+opmux_library(opmux_wire
+  SOURCES wire/decode.cc wire/definition_file.cc wire/describe.cc wire/encode.cc
+          wire/message_decoder.cc wire/peek.cc wire/scan.cc wire/split.cc
+  PUBLIC opmux_engine opmux_proto absl::cord
+  PRIVATE opmux_message_file)
+
+opmux_library(opmux_local
+  SOURCES local/mapping.cc local/memory_socket.cc
+  PUBLIC opmux_host opmux_memory)
 
 opmux_library(opmux_rpc
-  SOURCES rpc/acceptor.cc rpc/batch_job.cc rpc/call.cc rpc/credentials.cc rpc/daemon.cc
-          rpc/decode.cc rpc/describe.cc rpc/dispatch_service.cc
-          rpc/encode.cc rpc/execute_call.cc rpc/health.cc rpc/mapping.cc rpc/memory_socket.cc
-          rpc/ops_dir.cc rpc/quick_call.cc rpc/request_log.cc rpc/server.cc
-          rpc/split_cache.cc rpc/stream_call.cc rpc/wire_scan.cc
-          rpc/wire_split.cc
-  PUBLIC opmux_engine opmux_host opmux_proto
-  PRIVATE opmux_message_file absl::synchronization gRPC::grpc++_reflection OpenSSL::SSL)
+  SOURCES rpc/acceptor.cc rpc/bytes.cc rpc/call.cc rpc/credentials.cc rpc/health.cc
+          rpc/quick_call.cc rpc/request_log.cc rpc/server.cc rpc/dispatch/daemon.cc
+          rpc/dispatch/exchange.cc rpc/dispatch/execute_call.cc rpc/dispatch/service.cc
+          rpc/dispatch/stream_call.cc
+  PUBLIC opmux_local opmux_wire
+  PRIVATE absl::synchronization gRPC::grpc++_reflection OpenSSL::SSL)
 
 add_executable(opmuxd devices.cc flags.cc main.cc)
 target_link_libraries(opmuxd

@@ -6,10 +6,10 @@
 #include "kernels/core/status.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/cpu/cpu_kernels.h"
-#include "kernels/gpu/cuda_driver.h"
+#include "kernels/gpu/drivers/cuda_driver.h"
+#include "kernels/gpu/drivers/opencl_driver.h"
 #include "kernels/gpu/gpu_device.h"
 #include "kernels/gpu/gpu_kernels.h"
-#include "kernels/gpu/opencl_driver.h"
 #include "kernels/ops/builtin_ops.h"
 #include "server/host/logging.h"
 

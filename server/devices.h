@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "server/engine/placement.h"
+#include "server/plan/placement.h"
 
 namespace opmux {
 

@@ -13,7 +13,7 @@
 #include "server/host/limits.h"
 #include "server/host/logging.h"
 #include "server/metrics/exporter.h"
-#include "server/rpc/ops_dir.h"
+#include "server/wire/definition_file.h"
 
 namespace opmux {
 namespace {
@@ -46,7 +46,7 @@ absl::Status AddOwnOps(const Flags& flags, Registry& registry, Catalog& catalog)
     if (!status.ok()) return WithContext(status, "--plugins: " + path);
   }
   if (!flags.ops_dir.empty()) {
-    const absl::Status status = rpc::LoadOpsDir(flags.ops_dir, catalog);
+    const absl::Status status = LoadOpsDir(flags.ops_dir, wire::ReadDefinition, catalog);
     if (!status.ok()) return WithContext(status, "--ops_dir");
   }
   catalog.Seal();

@@ -2,10 +2,10 @@ find_package(GTest CONFIG REQUIRED)
 
 opmux_library(opmux_test_support
   SOURCES support/guard_device.cc support/guard_gpu.cc support/runner.cc support/target.cc
-          support/values.cc kernels/elementwise_reference.cc
+          support/values.cc kernels/ops/elementwise_reference.cc
   PUBLIC opmux_cpu opmux_engine opmux_gpu opmux_ops)
 
-opmux_library(opmux_test_fixtures SOURCES kernels/kernel_test.cc server/random_graph.cc
+opmux_library(opmux_test_fixtures SOURCES kernels/ops/kernel_test.cc support/random_graph.cc
   PUBLIC opmux_test_support GTest::gmock)
 target_compile_options(opmux_test_fixtures PRIVATE -O1)
 
@@ -21,21 +21,23 @@ endfunction()
 include(GoogleTest)
 
 opmux_test(kernel_tests
-  SOURCES kernels/core_test.cc kernels/elementwise_test.cc
-          kernels/known_faults_test.cc kernels/network_test.cc kernels/op_rules_test.cc
-          kernels/plugin_test.cc
-          kernels/reduction_test.cc kernels/shape_test.cc kernels/thread_pool_test.cc
+  SOURCES kernels/core/core_test.cc kernels/core/lru_cache_test.cc kernels/cpu/thread_pool_test.cc
+          kernels/ops/elementwise_test.cc kernels/ops/known_faults_test.cc
+          kernels/ops/network_test.cc kernels/ops/op_rules_test.cc kernels/ops/reduction_test.cc
+          kernels/ops/shape_test.cc kernels/plugin/plugin_test.cc
   LIBRARIES opmux_plugin opmux_test_fixtures)
 
 opmux_test(server_tests
-  SOURCES server/engine_test.cc server/host_test.cc server/memory_test.cc server/plan_test.cc
-          server/policy_test.cc server/registry_test.cc server/same_bits_test.cc
-          server/stats_test.cc
+  SOURCES server/engine/engine_test.cc server/engine/packing_test.cc
+          server/engine/prepared_calls_test.cc server/execute/same_bits_test.cc
+          server/graph/passes_test.cc server/host/host_test.cc server/memory/memory_test.cc
+          server/metrics/stats_test.cc server/plan/arena_test.cc server/plan/plan_test.cc
+          server/registry/registry_test.cc server/schedule/policy_test.cc
   LIBRARIES opmux_host opmux_test_fixtures)
 
 opmux_test(gpu_tests
-  SOURCES gpu/cuda_test.cc gpu/memory_test.cc gpu/pool_test.cc gpu/results_test.cc
-          gpu/watched_driver.cc
+  SOURCES kernels/gpu/cuda_test.cc kernels/gpu/memory_test.cc kernels/gpu/results_test.cc
+          kernels/gpu/watched_driver.cc server/engine/gpu_pool_test.cc
   LIBRARIES opmux_test_fixtures)
 find_path(CUDA_INCLUDE_DIR cublas_v2.h PATHS /usr/local/cuda/include)
 if(CUDA_INCLUDE_DIR)
@@ -52,7 +54,7 @@ add_dependencies(opmux_test_process opmux opmuxd)
 
 opmux_library(opmux_fuzz_targets
   SOURCES fuzz/npy_target.cc fuzz/request_mutator.cc fuzz/request_target.cc
-  PRIVATE opmux_cli opmux_rpc opmux_test_support)
+  PRIVATE opmux_cli opmux_wire opmux_test_support)
 target_compile_options(opmux_fuzz_targets PRIVATE -O1)
 
 find_library(ONNX_PROTO_LIBRARY onnx_proto REQUIRED)
@@ -62,7 +64,8 @@ opmux_test(e2e_tests
           e2e/library_test.cc e2e/lifecycle_test.cc e2e/load_test.cc e2e/manual_test.cc
           e2e/observe_test.cc e2e/onnx_node.cc
           e2e/onnx_operators.cc e2e/onnx_test.cc e2e/op_reference_test.cc e2e/own_ops_test.cc
-          e2e/shared_test.cc e2e/stream_test.cc fuzz/fuzz_test.cc server/wire_test.cc
+          e2e/plain_ops_test.cc e2e/prepared_test.cc e2e/shared_test.cc e2e/stream_test.cc
+          fuzz/fuzz_test.cc server/wire/wire_test.cc
   LIBRARIES opmux_cli opmux_fuzz_targets opmux_rpc opmux_test_process opmux_test_support ${ONNX_PROTO_LIBRARY})
 target_compile_definitions(e2e_tests PRIVATE ONNX_ML ONNX_NAMESPACE=onnx
   ONNX_NODE_CASES="${ONNX_NODE_CASES}" OPMUX_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
@@ -74,7 +77,7 @@ target_link_libraries(holding_client PRIVATE opmux_client)
 add_dependencies(e2e_tests example_batch example_plugin holding_client)
 
 # Tools, which ./dev builds when it needs them.
-add_executable(sweep EXCLUDE_FROM_ALL kernels/sweep.cc)
+add_executable(sweep EXCLUDE_FROM_ALL kernels/ops/sweep.cc)
 target_link_libraries(sweep PRIVATE opmux_test_support CLI11::CLI11)
 
 add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/fuzzer.cc)
@@ -86,9 +89,12 @@ target_link_libraries(echo_server PRIVATE opmux_host opmux_proto absl::synchroni
 add_executable(call_bench EXCLUDE_FROM_ALL bench/call_bench.cc)
 target_link_libraries(call_bench PRIVATE opmux_test_process)
 add_executable(kernel_bench EXCLUDE_FROM_ALL bench/kernel_bench.cc)
-target_link_libraries(kernel_bench PRIVATE opmux_cli opmux_rpc opmux_test_support)
+target_link_libraries(kernel_bench PRIVATE opmux_cli opmux_wire opmux_test_support)
 add_executable(gpu_bench EXCLUDE_FROM_ALL bench/gpu_bench.cc)
 target_link_libraries(gpu_bench PRIVATE opmux_test_process)
 add_executable(data_bench EXCLUDE_FROM_ALL bench/data_bench.cc)
 target_link_libraries(data_bench PRIVATE opmux_cli opmux_test_process)
-add_custom_target(benchmarks DEPENDS call_bench data_bench echo_server gpu_bench kernel_bench)
+add_executable(wire_bench EXCLUDE_FROM_ALL bench/wire_bench.cc)
+target_link_libraries(wire_bench PRIVATE opmux_host opmux_test_process opmux_test_support opmux_wire)
+add_custom_target(benchmarks
+  DEPENDS call_bench data_bench echo_server gpu_bench kernel_bench wire_bench)

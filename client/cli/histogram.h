@@ -1,4 +1,5 @@
-// Percentiles of any number of durations, to within 0.25%, in fixed memory.
+// Percentiles of any number of durations, to within 0.25%, in fixed memory. Debian has no
+// HdrHistogram for C or C++, and keeping every duration would let a long run fill the memory.
 #pragma once
 
 #include <array>

@@ -83,8 +83,7 @@ absl::StatusOr<Message> ReadFileOf(const std::string& file) {
   Message message;
   const MessageFormat format = MessageFormatOf(file).value_or(MessageFormat::kJson);
   const absl::Status status =
-      file == "-" ? ParseMessage((std::ostringstream() << std::cin.rdbuf()).str(), format, message)
-                  : ReadMessage(file, format, message);
+      file == "-" ? ReadMessage(std::cin, format, message) : ReadMessage(file, format, message);
   if (status.ok()) return message;
   return absl::Status(status.code(),
                       absl::StrCat(file == "-" ? "standard input" : file, ": ", status.message()));

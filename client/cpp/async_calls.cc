@@ -8,17 +8,24 @@ class AsyncCalls::Queue {
  public:
   explicit Queue(Endpoint endpoint) : endpoint_(std::move(endpoint)) {}
 
-  void Start(const grpc::ByteBuffer& request, BatchCallback done, const CallOptions& options) {
+  // `request` is a plain batch's.
+  void Start(BatchCallback done, Endpoint::Deadline deadline, std::unique_ptr<PreparedRun> run,
+             const grpc::ByteBuffer& request = {}) {
     std::unique_lock lock(mutex_);
     if (closed_) {
       lock.unlock();
       return done(absl::CancelledError("the client is being destroyed"));
     }
-    auto* call = new Call{.done = std::move(done)};  // Serve takes it back from the tag.
+    auto* call = new Call{std::move(done), deadline, std::move(run)};  // Serve takes it back.
     calls_.insert(call);
-    endpoint_.Apply(options, call->context);
-    endpoint_.StartBatch(call->context, request, queue_)
-        ->Finish(&call->response, &call->status, call);
+    endpoint_.Apply(deadline, call->context);
+    if (call->run == nullptr) {
+      endpoint_.Start(kExecuteBatch, call->context, request, call->response, call->status, queue_,
+                      call);
+    } else {
+      endpoint_.Start(call->run->method(), call->context, call->run->Request(), call->run->reply(),
+                      call->status, queue_, call);
+    }
   }
 
   // Returns once the queue is closed, and every callback has run.
@@ -30,8 +37,14 @@ class AsyncCalls::Queue {
         const std::lock_guard lock(mutex_);
         calls_.erase(call.get());
       }
-      call->done(call->status.ok() ? BatchReply(std::move(call->response))
-                                   : BatchReply(endpoint_.Translate(call->status)));
+      if (!call->status.ok()) {
+        call->done(endpoint_.Translate(call->status));
+      } else if (call->run != nullptr && !call->run->Finish()) {
+        Start(std::move(call->done), call->deadline, std::move(call->run));
+      } else {
+        if (call->run != nullptr) call->run->MoveResponseTo(call->response);
+        call->done(std::move(call->response));
+      }
     }
   }
 
@@ -43,8 +56,11 @@ class AsyncCalls::Queue {
   }
 
  private:
+  // One request on the wire. A prepared run may take a second.
   struct Call {
     BatchCallback done;
+    Endpoint::Deadline deadline;
+    std::unique_ptr<PreparedRun> run;  // Null for a plain batch.
     grpc::ClientContext context{};
     v1::ExecuteBatchResponse response;
     grpc::Status status;
@@ -68,13 +84,23 @@ AsyncCalls::~AsyncCalls() {
   }
 }
 
-void AsyncCalls::Start(const grpc::ByteBuffer& request, BatchCallback done,
-                       const CallOptions& options) {
+AsyncCalls::Queue& AsyncCalls::queue() {
   std::call_once(started_, [this] {
     queue_ = std::make_shared<Queue>(endpoint_);
     thread_ = std::thread(&Queue::Serve, queue_);
   });
-  queue_->Start(request, std::move(done), options);
+  return *queue_;
+}
+
+void AsyncCalls::Start(const grpc::ByteBuffer& request, BatchCallback done,
+                       const CallOptions& options) {
+  queue().Start(std::move(done), Endpoint::DeadlineOf(options), nullptr, request);
+}
+
+void AsyncCalls::Start(std::shared_ptr<PreparedState> batch, BatchCallback done,
+                       const CallOptions& options) {
+  queue().Start(std::move(done), Endpoint::DeadlineOf(options),
+                std::make_unique<PreparedRun>(std::move(batch)));
 }
 
 }  // namespace opmux::internal

@@ -7,7 +7,7 @@
 #include <mutex>
 #include <thread>
 
-#include "client/cpp/endpoint.h"
+#include "client/cpp/prepared_state.h"
 
 namespace opmux::internal {
 
@@ -19,9 +19,12 @@ class AsyncCalls {
   ~AsyncCalls();
 
   void Start(const grpc::ByteBuffer& request, BatchCallback done, const CallOptions& options);
+  void Start(std::shared_ptr<PreparedState> batch, BatchCallback done, const CallOptions& options);
 
  private:
   class Queue;
+
+  Queue& queue();
 
   const Endpoint& endpoint_;
   std::once_flag started_;

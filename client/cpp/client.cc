@@ -51,10 +51,25 @@ struct Client::Connection {
                                                           Response*),
                                 const Request& request, const CallOptions& options) {
     grpc::ClientContext context;
-    endpoint.Apply(options, context);
+    endpoint.Apply(internal::Endpoint::DeadlineOf(options), context);
     Response response;
     const grpc::Status status = (stub.*method)(&context, request, &response);
     if (status.ok()) return response;
+    return endpoint.Translate(status);
+  }
+
+  absl::Status Finish(internal::PreparedRun& run, const CallOptions& options) const {
+    const internal::Endpoint::Deadline deadline = internal::Endpoint::DeadlineOf(options);
+    grpc::CompletionQueue queue;
+    grpc::Status status;
+    do {
+      grpc::ClientContext context;
+      endpoint.Apply(deadline, context);
+      endpoint.Start(run.method(), context, run.Request(), run.reply(), status, queue, nullptr);
+      void* tag = nullptr;
+      bool ok = false;
+      queue.Next(&tag, &ok);
+    } while (status.ok() && !run.Finish());
     return endpoint.Translate(status);
   }
 
@@ -63,9 +78,6 @@ struct Client::Connection {
   health::Health::Stub health;
   internal::AsyncCalls async;  // Last, so that the callbacks which it waits for can use the rest.
 };
-
-PreparedBatch::PreparedBatch(const v1::ExecuteBatchRequest& request)
-    : bytes_(request.SerializeAsString()), writes_shared_(WritesShared(request)) {}
 
 Client::Client(const std::string& address) : Client(At(address)) {}
 
@@ -85,18 +97,22 @@ absl::StatusOr<v1::ExecuteBatchResponse> Client::Execute(const v1::ExecuteBatchR
 
 absl::Status Client::Execute(const PreparedBatch& batch, v1::ExecuteBatchResponse& response,
                              const CallOptions& options) const {
-  if (absl::Status allowed = connection_->endpoint.Check(batch.writes_shared_); !allowed.ok())
-    return allowed;
-  grpc::CompletionQueue queue;
-  grpc::ClientContext context;
-  connection_->endpoint.Apply(options, context);
-  grpc::Status status;
-  connection_->endpoint.StartBatch(context, grpc::ByteBuffer(&batch.bytes_, 1), queue)
-      ->Finish(&response, &status, nullptr);
-  void* tag = nullptr;
-  bool ok = false;
-  queue.Next(&tag, &ok);
-  return connection_->endpoint.Translate(status);
+  internal::PreparedRun run(batch.state_);
+  absl::Status status = connection_->endpoint.Check(batch.state_->writes_shared());
+  if (status.ok()) status = connection_->Finish(run, options);
+  if (status.ok()) run.MoveResponseTo(response);
+  return status;
+}
+
+absl::Status Client::Execute(const PreparedBatch& batch, const CallOptions& options) const {
+  if (!batch.state_->writes_only_shared()) {
+    return absl::InvalidArgumentError(
+        "the batch has results that do not go to shared memory; pass a response for them");
+  }
+  internal::PreparedRun run(batch.state_);
+  absl::Status status = connection_->endpoint.Check(/*writes_shared=*/true);
+  if (status.ok()) status = connection_->Finish(run, options);
+  return status.ok() ? run.FirstError() : status;
 }
 
 void Client::ExecuteAsync(const v1::ExecuteBatchRequest& request, BatchCallback done,
@@ -113,9 +129,10 @@ void Client::ExecuteAsync(const v1::ExecuteBatchRequest& request, BatchCallback 
 
 void Client::ExecuteAsync(const PreparedBatch& batch, BatchCallback done,
                           const CallOptions& options) const {
-  if (absl::Status allowed = connection_->endpoint.Check(batch.writes_shared_); !allowed.ok())
+  if (absl::Status allowed = connection_->endpoint.Check(batch.state_->writes_shared());
+      !allowed.ok())
     return done(allowed);
-  connection_->async.Start(grpc::ByteBuffer(&batch.bytes_, 1), std::move(done), options);
+  connection_->async.Start(batch.state_, std::move(done), options);
 }
 
 std::future<BatchReply> Client::Submit(const v1::ExecuteBatchRequest& request,
@@ -130,7 +147,7 @@ std::future<BatchReply> Client::Submit(const PreparedBatch& batch,
 
 std::unique_ptr<BatchStream> Client::OpenStream(const CallOptions& options) const {
   std::unique_ptr<BatchStream> stream(new BatchStream);
-  connection_->endpoint.Apply(options, stream->context_);
+  connection_->endpoint.Apply(internal::Endpoint::DeadlineOf(options), stream->context_);
   stream->wire_ = connection_->dispatch.ExecuteStream(&stream->context_);
   return stream;
 }

@@ -15,11 +15,14 @@
 namespace opmux::internal {
 namespace {
 
+constexpr absl::string_view kNothingRanType = "type.googleapis.com/opmux.v1.NothingRan";
+
 constexpr const char* kBalancing = R"({
   "loadBalancingConfig": [{"round_robin": {}}],
   "healthCheckConfig": {"serviceName": ""},
   "methodConfig": [{
-    "name": [{"service": "opmux.v1.DispatchService", "method": "ExecuteBatch"}],
+    "name": [{"service": "opmux.v1.DispatchService", "method": "ExecuteBatch"},
+             {"service": "opmux.v1.DispatchService", "method": "ExecutePrepared"}],
     "retryPolicy": {"maxAttempts": 5, "initialBackoff": "0.05s", "maxBackoff": "1s",
                     "backoffMultiplier": 3, "retryableStatusCodes": ["UNAVAILABLE"]}}]})";
 
@@ -52,7 +55,20 @@ absl::Status ReadInto(std::string& text, const std::string& path, absl::string_v
   return absl::InvalidArgumentError(absl::StrCat(path, " is not PEM with a ", needed));
 }
 
+bool SaysNothingRan(const grpc::Status& status) {
+  v1::StatusDetails parsed;
+  return parsed.ParseFromString(status.error_details()) &&
+         std::any_of(parsed.details().begin(), parsed.details().end(),
+                     [](const google::protobuf::Any& each) { return each.Is<v1::NothingRan>(); });
+}
+
 }  // namespace
+
+absl::Status MakeStatus(int code, const std::string& message, bool nothing_ran) {
+  absl::Status status(static_cast<absl::StatusCode>(code), message);
+  if (nothing_ran) status.SetPayload(kNothingRanType, {});
+  return status;
+}
 
 Endpoint::Endpoint(const ClientSettings& settings) : settings_(settings) {
   std::replace_if(settings_.name.begin(), settings_.name.end(), std::not_fn(absl::ascii_isprint),
@@ -96,26 +112,32 @@ absl::Status Endpoint::Check(bool writes_shared) const {
       "a client that balances may repeat a batch, so it cannot write to shared memory");
 }
 
-void Endpoint::Apply(const CallOptions& options, grpc::ClientContext& context) const {
-  if (options.timeout) context.set_deadline(std::chrono::system_clock::now() + *options.timeout);
+Endpoint::Deadline Endpoint::DeadlineOf(const CallOptions& options) {
+  if (!options.timeout) return std::nullopt;
+  return std::chrono::system_clock::now() + *options.timeout;
+}
+
+void Endpoint::Apply(Deadline deadline, grpc::ClientContext& context) const {
+  if (deadline) context.set_deadline(*deadline);
   if (!settings_.name.empty()) context.AddMetadata("opmux-client", settings_.name);
   if (!authorization_.empty()) context.AddMetadata("authorization", authorization_);
 }
 
-std::unique_ptr<Endpoint::Reader> Endpoint::StartBatch(grpc::ClientContext& context,
-                                                       const grpc::ByteBuffer& request,
-                                                       grpc::CompletionQueue& queue) const {
-  grpc::TemplatedGenericStub<grpc::ByteBuffer, v1::ExecuteBatchResponse> stub(channel_);
-  std::unique_ptr<Reader> reader =
-      stub.PrepareUnaryCall(&context, "/opmux.v1.DispatchService/ExecuteBatch", request, &queue);
+void Endpoint::Start(const char* method, grpc::ClientContext& context,
+                     const grpc::ByteBuffer& request, google::protobuf::MessageLite& reply,
+                     grpc::Status& status, grpc::CompletionQueue& queue, void* tag) const {
+  grpc::TemplatedGenericStub<grpc::ByteBuffer, google::protobuf::MessageLite> stub(channel_);
+  const auto reader = stub.PrepareUnaryCall(&context, method, request, &queue);
   reader->StartCall();
-  return reader;
+  reader->Finish(&reply, &status, tag);  // The reader's memory belongs to the context.
 }
 
 absl::Status Endpoint::Translate(const grpc::Status& status) const {
   if (!fault_.ok()) return fault_;
-  const auto code = static_cast<absl::StatusCode>(status.error_code());
-  if (code == absl::StatusCode::kUnavailable && channel_->GetState(false) != GRPC_CHANNEL_READY) {
+  if (status.ok()) return absl::OkStatus();
+  const bool nothing_ran = SaysNothingRan(status);
+  if (status.error_code() == grpc::UNAVAILABLE && !nothing_ran &&
+      channel_->GetState(false) != GRPC_CHANNEL_READY) {
     const std::string& why = status.error_message();
     absl::string_view hint;
     if (absl::StrContains(why, "Socket closed")) {
@@ -126,7 +148,11 @@ absl::Status Endpoint::Translate(const grpc::Status& status) const {
     return absl::UnavailableError(
         absl::StrCat("cannot reach opmuxd at ", settings_.address, ": ", why, hint));
   }
-  return absl::Status(code, status.error_message());
+  return MakeStatus(status.error_code(), status.error_message(), nothing_ran);
 }
 
 }  // namespace opmux::internal
+
+bool opmux::NothingRan(const absl::Status& status) {
+  return status.GetPayload(internal::kNothingRanType).has_value();
+}

@@ -12,22 +12,31 @@
 
 namespace opmux::internal {
 
+inline constexpr const char* kExecuteBatch = "/opmux.v1.DispatchService/ExecuteBatch";
+inline constexpr const char* kExecutePrepared = "/opmux.v1.DispatchService/ExecutePrepared";
+
+// The status of a failed call, or of a stream's batch.
+absl::Status MakeStatus(int code, const std::string& message, bool nothing_ran);
+
 class Endpoint {
  public:
-  using Reader = grpc::ClientAsyncResponseReader<v1::ExecuteBatchResponse>;
+  using Deadline = std::optional<std::chrono::system_clock::time_point>;
+
+  static Deadline DeadlineOf(const CallOptions& options);
 
   explicit Endpoint(const ClientSettings& settings);
 
   // Whether a batch may be sent.
   absl::Status Check(bool writes_shared) const;
 
-  void Apply(const CallOptions& options, grpc::ClientContext& context) const;
+  void Apply(Deadline deadline, grpc::ClientContext& context) const;
 
   const std::shared_ptr<grpc::Channel>& channel() const { return channel_; }
 
-  // An ExecuteBatch call with a serialised request. The reader's memory belongs to the context.
-  std::unique_ptr<Reader> StartBatch(grpc::ClientContext& context, const grpc::ByteBuffer& request,
-                                     grpc::CompletionQueue& queue) const;
+  // Starts a call with a serialised request. The queue gives `tag` once the call has ended.
+  void Start(const char* method, grpc::ClientContext& context, const grpc::ByteBuffer& request,
+             google::protobuf::MessageLite& reply, grpc::Status& status,
+             grpc::CompletionQueue& queue, void* tag) const;
 
   // Names the address when the daemon is out of reach.
   absl::Status Translate(const grpc::Status& status) const;

@@ -1,5 +1,7 @@
 #include "opmux/stream.h"
 
+#include "client/cpp/endpoint.h"
+
 namespace opmux {
 
 BatchStream::~BatchStream() {
@@ -20,8 +22,8 @@ absl::StatusOr<v1::ExecuteBatchResponse> BatchStream::Receive() {
     return end_;
   }
   if (response.error().code() == 0) return std::move(*response.mutable_batch());
-  return absl::Status(static_cast<absl::StatusCode>(response.error().code()),
-                      response.error().message());
+  return internal::MakeStatus(response.error().code(), response.error().message(),
+                              response.error().nothing_ran());
 }
 
 absl::StatusOr<v1::ExecuteBatchResponse> BatchStream::Execute(

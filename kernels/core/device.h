@@ -75,15 +75,19 @@ class HostDevice : public Device {
   // Hands memory that its allocator holds without need back to the system.
   virtual void Trim() = 0;
 
+  // Calls `work`, and counts the calling thread among threads() meanwhile, so that fewer others
+  // help with kernels. Unless it is urgent, it first waits for a helper to finish its tile.
+  virtual void RunAsWorker(bool urgent, absl::FunctionRef<void()> work) = 0;
+
   // Returns when all members have ended. One that fails, throws or is cancelled harms no other.
   virtual void Run(Launch& launch) = 0;
 };
 
-// Launches that a GPU runs in order, and beside those of its other streams. One thread at a time
+// Launches that a GPU runs in order, and beside those of its other queues. One thread at a time
 // uses it. Destroying it waits.
-class Stream {
+class LaunchQueue {
  public:
-  virtual ~Stream() = default;
+  virtual ~LaunchQueue() = default;
 
   // The launch, and all that it refers to, must stay as it is until Wait. Kernels are safe on any
   // data, and write all their outputs even when they fail, so a launch may be submitted before it
@@ -120,7 +124,7 @@ class Accelerator : public Device {
   // Copies its one input to its one output, of which one is in host memory.
   virtual std::shared_ptr<const Kernel> TransferKernel(Direction direction) const = 0;
 
-  virtual std::unique_ptr<Stream> OpenStream() = 0;
+  virtual std::unique_ptr<LaunchQueue> OpenQueue() = 0;
 };
 
 }  // namespace opmux

@@ -1,6 +1,8 @@
 #include "kernels/core/element.h"
 
 #include <algorithm>
+#include <bit>
+#include <cfloat>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -20,44 +22,25 @@ void Store(T value, std::byte* element) {
   std::memcpy(element, &value, sizeof value);
 }
 
-// A 16-bit IEEE-style format: f16 or bf16.
-struct HalfFormat {
-  explicit HalfFormat(Dtype dtype)
-      : fraction_bits(dtype == Dtype::kF16 ? 10 : 7),
-        infinity((0x7FFF >> fraction_bits) << fraction_bits),
-        min_exponent(1 - (infinity >> fraction_bits) / 2) {}
-
-  double Decode(int bits) const {
-    const int magnitude = bits & 0x7FFF;
-    const int binade = std::max((magnitude >> fraction_bits) - 1, 0);
-    double value =
-        std::ldexp(magnitude - (binade << fraction_bits), binade + min_exponent - fraction_bits);
-    if (magnitude >= infinity) value = magnitude == infinity ? INFINITY : NAN;
-    return bits == magnitude ? value : -value;
+// A bf16 is the upper half of an f32. GCC 12 has no type for it, and rounding by way of f32 would
+// round twice, so the value is first rounded to bf16's 8 significant bits.
+uint16_t ToBf16(double value) {
+  if (std::isfinite(value) && value != 0) {
+    const int last_place = std::max(std::ilogb(value), FLT_MIN_EXP - 1) - 7;
+    value = std::ldexp(std::nearbyint(std::ldexp(value, -last_place)), last_place);
   }
+  return std::bit_cast<uint32_t>(static_cast<float>(value)) >> 16;
+}
 
-  int Encode(double value) const {
-    const int sign = std::signbit(value) ? 0x8000 : 0;
-    if (std::isnan(value)) return sign | infinity | (1 << (fraction_bits - 1));
-    if (std::isinf(value)) return sign | infinity;
-    const int exponent = value == 0 ? min_exponent : std::max(std::ilogb(value), min_exponent);
-    // A significand that rounds up to the next power of two carries into the exponent field.
-    const auto significand =
-        static_cast<int>(std::nearbyint(std::ldexp(std::abs(value), fraction_bits - exponent)));
-    return sign | std::min(((exponent - min_exponent) << fraction_bits) + significand, infinity);
-  }
-
-  int fraction_bits;
-  int infinity;
-  int min_exponent;
-};
+float FromBf16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
 
 }  // namespace
 
 double LoadDouble(Dtype dtype, const std::byte* element) {
   if (dtype == Dtype::kF32) return Load<float>(element);
   if (dtype == Dtype::kF64) return Load<double>(element);
-  if (kHalves.contains(dtype)) return HalfFormat(dtype).Decode(Load<uint16_t>(element));
+  if (dtype == Dtype::kF16) return Load<_Float16>(element);
+  if (dtype == Dtype::kBF16) return FromBf16(Load<uint16_t>(element));
   return static_cast<double>(LoadInteger(dtype, element));
 }
 
@@ -81,9 +64,8 @@ int64_t LoadInteger(Dtype dtype, const std::byte* element) {
 void StoreDouble(Dtype dtype, double value, std::byte* element) {
   if (dtype == Dtype::kF32) return Store(static_cast<float>(value), element);
   if (dtype == Dtype::kF64) return Store(value, element);
-  if (kHalves.contains(dtype)) {
-    return Store(static_cast<uint16_t>(HalfFormat(dtype).Encode(value)), element);
-  }
+  if (dtype == Dtype::kF16) return Store(static_cast<_Float16>(value), element);
+  if (dtype == Dtype::kBF16) return Store(ToBf16(value), element);
   if (dtype == Dtype::kBool) return Store(value != 0, element);
   const auto [lowest, highest] = RangeOf(dtype);
   if (std::isnan(value)) return StoreInteger(dtype, 0, element);

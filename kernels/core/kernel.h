@@ -6,12 +6,15 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "kernels/core/attrs.h"
+#include "kernels/core/scratch.h"
 #include "kernels/core/tensor.h"
 #include "kernels/core/version.h"
 
@@ -28,6 +31,27 @@ struct KernelCall {
   absl::Span<const TensorRef> outputs;
   const Attrs* attrs = nullptr;  // Null for a Program.
   std::byte* scratch = nullptr;  // As much as ScratchBytes asked for, aligned to 64.
+
+  // The constant input that Kernel::PackingFor chose, in its packed form. Null if there is none, or
+  // if memory is short; the results are the same bits either way.
+  const std::byte* packed = nullptr;
+};
+
+// A layout of one constant input that a kernel reads faster, such as weights cut into strips. The
+// daemon packs a constant once for each layout, and shares that copy among all plans.
+struct Packing {
+  int input;
+  std::string layout;  // Equal only where `pack` makes the same bytes of the same tensor.
+  int64_t bytes;
+  std::function<void(const std::byte* constant, std::byte* packed)> pack;
+};
+
+// What a tile has to itself while it runs.
+struct Lane {
+  static constexpr int64_t kScratchBytes = 1 << 20;
+
+  int index;        // Below min(tiles, threads), so it can select a part of the call's scratch.
+  Scratch scratch;  // kScratchBytes for small buffers, which stay in the thread's cache.
 };
 
 // What the CPU offers to a running kernel.
@@ -36,11 +60,11 @@ class RunContext {
   virtual ~RunContext() = default;
 
   // Calls body(tile, lane) for each tile below `tiles`, in any order and perhaps on several
-  // threads. Calls that overlap have different lanes, all below min(tiles, threads), so a lane can
-  // index scratch. Throws Interrupted, between tiles, when the caller no longer waits.
+  // threads. Calls that overlap have different lanes. Throws Interrupted, between tiles, when the
+  // caller no longer waits.
   //
   // How work is cut into tiles must follow from the call alone wherever it affects rounding.
-  virtual void ForEachTile(int64_t tiles, absl::FunctionRef<void(int64_t, int)> body) = 0;
+  virtual void ForEachTile(int64_t tiles, absl::FunctionRef<void(int64_t, Lane)> body) = 0;
 
   // Reports that the results came from a lookup table.
   virtual void UsedLookupTable() = 0;
@@ -57,6 +81,11 @@ class Kernel {
 
   // Asked while planning, so that the memory budget covers it. The call has no data yet.
   virtual int64_t ScratchBytes(const KernelCall& /*call*/, int /*threads*/) const { return 0; }
+
+  // Asked while planning too. Of the call's inputs, only the constants have their data.
+  virtual std::optional<Packing> PackingFor(const KernelCall& /*call*/) const {
+    return std::nullopt;
+  }
 };
 
 // The CPU's kind.

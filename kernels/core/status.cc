@@ -6,9 +6,27 @@
 #include "absl/strings/str_format.h"
 
 namespace opmux {
+namespace {
+
+constexpr absl::string_view kNothingRan = "type.googleapis.com/opmux.v1.NothingRan";
+
+}  // namespace
+
+absl::Status RefusedForNow(absl::string_view cause) {
+  absl::Status status = absl::UnavailableError(absl::StrCat(cause, "; nothing ran, so try again"));
+  status.SetPayload(kNothingRan, {});
+  return status;
+}
+
+bool IsRefusedForNow(const absl::Status& status) {
+  return status.GetPayload(kNothingRan).has_value();
+}
 
 absl::Status WithContext(const absl::Status& status, absl::string_view context) {
-  return {status.code(), absl::StrCat(context, ": ", status.message())};
+  absl::Status result(status.code(), absl::StrCat(context, ": ", status.message()));
+  status.ForEachPayload(
+      [&](absl::string_view type, const absl::Cord& payload) { result.SetPayload(type, payload); });
+  return result;
 }
 
 std::string Quote(absl::string_view text) {

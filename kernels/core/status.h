@@ -16,7 +16,12 @@ absl::Status Invalid(const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(parts...));
 }
 
-// The same code, with "context: " before the message.
+// UNAVAILABLE, with a payload that promises that the request had no effect, so it may be sent
+// again.
+absl::Status RefusedForNow(absl::string_view cause);
+bool IsRefusedForNow(const absl::Status& status);
+
+// The same code and payloads, with "context: " before the message.
 absl::Status WithContext(const absl::Status& status, absl::string_view context);
 
 // Text that a client chose, made safe for a message: quoted, escaped and cut to a bounded length.

@@ -33,7 +33,7 @@ struct Tensor {
   Buffer buffer;
 };
 
-// What a kernel sees of a tensor. It owns nothing, and `data` is null while planning.
+// What a kernel sees of a tensor. It owns nothing, and while planning only a constant has `data`.
 struct TensorRef {
   Dtype dtype() const { return type->dtype; }
   const Shape& shape() const { return type->shape; }

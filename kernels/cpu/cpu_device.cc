@@ -7,7 +7,7 @@
 #include <new>
 
 #include "kernels/core/status.h"
-#include "kernels/cpu/program_kernel.h"
+#include "kernels/cpu/program/program_kernel.h"
 #include "kernels/cpu/tile_context.h"
 
 namespace opmux::cpu {
@@ -74,6 +74,10 @@ class CpuDevice final : public HostDevice {
     return CompileProgram(program);
   }
 
+  void RunAsWorker(bool urgent, absl::FunctionRef<void()> work) override {
+    pool_.RunInSeat(urgent, work);
+  }
+
   void Run(Launch& launch) override {
     const Time start = Clock::now();
     ThreadPool* pool = launch.parallel ? &pool_ : nullptr;
@@ -97,7 +101,7 @@ class CpuDevice final : public HostDevice {
   void RunGroup(const Launch& launch, int threads, TileContext& context) {
     const int64_t members = std::ssize(launch.members);
     const int64_t tiles = threads == 1 ? 1 : std::min(members, int64_t{4} * threads);
-    context.ForEachTile(tiles, [&](int64_t tile, int /*lane*/) {
+    context.ForEachTile(tiles, [&](int64_t tile, Lane /*lane*/) {
       UtilizationMeter counted_by_group(Time{});
       for (int64_t i = members * tile / tiles; i < members * (tile + 1) / tiles; ++i) {
         LaunchMember& member = launch.members[i];

@@ -1,7 +1,7 @@
 #include "kernels/cpu/cpu_kernels.h"
 
-#include "kernels/cpu/kernel_table.h"
-#include "kernels/cpu/program_kernel.h"
+#include "kernels/cpu/ops/kernel_table.h"
+#include "kernels/cpu/program/program_kernel.h"
 
 namespace opmux::cpu {
 namespace {
@@ -13,6 +13,10 @@ class TableKernel final : public HostKernel {
 
   int64_t ScratchBytes(const KernelCall& call, int threads) const override {
     return functions_.scratch_bytes == nullptr ? 0 : functions_.scratch_bytes(call, threads);
+  }
+
+  std::optional<Packing> PackingFor(const KernelCall& call) const override {
+    return functions_.packing == nullptr ? std::nullopt : functions_.packing(loops_, call);
   }
 
   absl::Status Run(const KernelCall& call, RunContext& context) const override {

@@ -1,87 +1,137 @@
 #include "kernels/cpu/thread_pool.h"
 
-#include <linux/futex.h>
-#include <pthread.h>
-#include <sys/syscall.h>
-#include <unistd.h>
+#include <oneapi/tbb/global_control.h>
+#include <oneapi/tbb/info.h>
+#include <oneapi/tbb/task_arena.h>
+#include <oneapi/tbb/task_group.h>
 
-#include <algorithm>
-#include <chrono>
-#include <limits>
+#include <optional>
+
+#include "absl/base/config.h"
+#include "absl/cleanup/cleanup.h"
+#include "absl/container/fixed_array.h"
 
 namespace opmux::cpu {
+namespace {
 
-// std::atomic::wait can neither wake a given number of threads nor spin for a given time.
-void ThreadPool::Signal::Raise(int most_woken) {
-  ++count_;
-  if (sleepers_ > 0) syscall(SYS_futex, &count_, FUTEX_WAKE_PRIVATE, most_woken);
-}
+// ThreadSanitizer cannot see the synchronisation inside the system's oneTBB.
+#ifdef ABSL_HAVE_THREAD_SANITIZER
+constexpr bool kHasHelpers = false;
+#else
+constexpr bool kHasHelpers = true;
+#endif
 
-void ThreadPool::Signal::WaitWhile(uint32_t count) {
-  using std::chrono::microseconds;
-  using std::chrono::steady_clock;
-  constexpr microseconds kYieldAfter(10);
-  constexpr microseconds kSleepAfter(100);  // Waking a virtual core takes about as long.
-  const steady_clock::time_point start = steady_clock::now();
-  while (count_ == count) {
-    if (const auto waited = steady_clock::now() - start; waited < kYieldAfter) {
-      __builtin_ia32_pause();
-    } else if (waited < kSleepAfter) {
-      std::this_thread::yield();
-    } else {
-      ++sleepers_;
-      syscall(SYS_futex, &count_, FUTEX_WAIT_PRIVATE, count, nullptr);
-      --sleepers_;
+}  // namespace
+
+// The arena has slots for `threads` - 1 helpers, and as many callers' slots as can ever be needed
+// at once, because oneTBB would make a further caller wait for another request's kernel to end.
+struct ThreadPool::Arena {
+  explicit Arena(int threads)
+      : caller_slots(threads + 1), tbb(threads - 1 + caller_slots, caller_slots) {
+    if (threads > tbb::info::default_concurrency()) {
+      beyond_the_cores.emplace(tbb::global_control::max_allowed_parallelism, threads);
+    }
+    tbb.initialize();
+  }
+
+  const int caller_slots;
+  std::atomic<int> callers = 0;
+  std::optional<tbb::global_control> beyond_the_cores;
+  tbb::task_arena tbb;
+};
+
+// One call of Share, inside the arena.
+class ThreadPool::SharedKernel {
+ public:
+  SharedKernel(ThreadPool& pool, int lanes, LaneBody body)
+      : pool_(pool), body_(body), offered_(lanes), vacant_(lanes - 1) {
+    for (std::atomic<bool>& offered : offered_) offered.store(false, std::memory_order_relaxed);
+  }
+
+  void Run() {
+    body_(0, [this] {
+      if (vacant_ > 0) OfferLanes();
+      return true;
+    });
+    helpers_.wait();
+  }
+
+ private:
+  void OfferLanes() {
+    int wanted = pool_.threads_ - Taken(pool_.seats_) - unanswered_;
+    for (int lane = 1; wanted > 0 && lane < std::ssize(offered_); ++lane) {
+      if (offered_[lane].exchange(true)) continue;
+      --wanted;
+      --vacant_;
+      ++unanswered_;
+      helpers_.run([this, lane] { Help(lane); });
     }
   }
-}
 
-bool ThreadPool::Offer::RunLane() {
-  int lane = unclaimed;
-  do {
-    if (lane == 0) return false;
-  } while (!unclaimed.compare_exchange_weak(lane, lane - 1));
-  (*body)(lane);
-  if (--unfinished == 0) finished.Raise(1);
-  return true;
-}
-
-ThreadPool::ThreadPool(int threads) : offers_(threads + 2) {
-  for (int i = 1; i < threads; ++i) helpers_.emplace_back([this] { Help(); });
-}
-
-ThreadPool::~ThreadPool() {
-  stopping_ = true;
-  offered_.Raise(std::numeric_limits<int>::max());
-  for (std::thread& helper : helpers_) helper.join();
-}
-
-void ThreadPool::Run(int lanes, absl::FunctionRef<void(int)> body) {
-  const auto offer =
-      std::ranges::find_if(offers_, [](Offer& each) { return !each.taken.exchange(true); });
-  if (offer == offers_.end()) {
-    for (int lane = 0; lane < lanes; ++lane) body(lane);
-    return;
+  void Help(int lane) {
+    bool seated = pool_.TryToSeatHelper();
+    --unanswered_;
+    if (seated) body_(lane, [&] { return seated = !pool_.UnseatHelperIfCrowded(); });
+    if (seated) return pool_.UnseatHelper();
+    offered_[lane] = false;
+    ++vacant_;
   }
-  offer->body = &body;
-  offer->unfinished = lanes - 1;
-  offer->unclaimed = lanes - 1;
-  offered_.Raise(lanes - 1);
-  body(0);
-  while (offer->RunLane()) {
+
+  ThreadPool& pool_;
+  const LaneBody body_;
+  absl::FixedArray<std::atomic<bool>, 64> offered_;  // By lane: it waits for a helper, or has one.
+  std::atomic<int> vacant_;                          // Lanes that are not offered.
+  std::atomic<int> unanswered_ = 0;                  // Offers that no helper has picked up yet.
+  tbb::task_group helpers_;
+};
+
+ThreadPool::ThreadPool(int threads)
+    : threads_(threads),
+      arena_(kHasHelpers && threads > 1 ? std::make_unique<Arena>(threads) : nullptr) {}
+
+ThreadPool::~ThreadPool() = default;
+
+void ThreadPool::RunInSeat(bool urgent, absl::FunctionRef<void()> work) {
+  int seats = seats_ += kWorker;
+  const absl::Cleanup leave = [this] {
+    seats_ -= kWorker;
+    seats_.notify_all();
+  };
+  for (; !urgent && Taken(seats) > threads_ && Helpers(seats) > 0; seats = seats_) {
+    seats_.wait(seats);
   }
-  for (uint32_t seen = offer->finished.count(); offer->unfinished > 0;
-       seen = offer->finished.count()) {
-    offer->finished.WaitWhile(seen);
-  }
-  offer->taken = false;
+  work();
 }
 
-void ThreadPool::Help() {
-  pthread_setname_np(pthread_self(), "opmux-helper");
-  for (uint32_t seen = offered_.count(); !stopping_; seen = offered_.count()) {
-    if (!std::ranges::any_of(offers_, &Offer::RunLane)) offered_.WaitWhile(seen);
+void ThreadPool::Share(int lanes, LaneBody body) {
+  const auto alone = [&] { body(0, [] { return true; }); };
+  if (arena_ == nullptr || lanes == 1) return alone();
+  const absl::Cleanup leave = [this] { --arena_->callers; };
+  if (++arena_->callers > arena_->caller_slots) return alone();
+  // Isolated, so that a caller which waits for its helpers takes no lane of another request.
+  arena_->tbb.execute(
+      [&] { tbb::this_task_arena::isolate([&] { SharedKernel(*this, lanes, body).Run(); }); });
+}
+
+bool ThreadPool::TryToSeatHelper() {
+  for (int seats = seats_; Taken(seats) < threads_;) {
+    if (seats_.compare_exchange_weak(seats, seats + kHelper)) return true;
   }
+  return false;
+}
+
+bool ThreadPool::UnseatHelperIfCrowded() {
+  for (int seats = seats_; Taken(seats) > threads_;) {
+    if (!seats_.compare_exchange_weak(seats, seats - kHelper)) continue;
+    seats_.notify_all();
+    return true;
+  }
+  return false;
+}
+
+void ThreadPool::UnseatHelper() {
+  seats_ -= kHelper;
+  seats_.notify_all();
 }
 
 }  // namespace opmux::cpu

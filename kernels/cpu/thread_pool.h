@@ -1,13 +1,13 @@
-// The threads that help a kernel. It only splits work: queueing is the engine's. Thread-safe.
+// The CPU pool: a oneTBB arena whose threads help with kernels. It only splits work; the queue of
+// requests is the scheduler's. Thread-safe.
 //
-// Kernels take tens of microseconds and follow each other closely, so a helper watches for the next
-// one for a moment before it sleeps. A general task library takes several times as long to hand
-// work over.
+// The pool has `threads` seats. The scheduler's workers and oneTBB's helpers each take one, so that
+// together they never run more than that many threads. A helper gives its seat to a worker after
+// the tile that it is on, and comes back when a seat is free again.
 #pragma once
 
 #include <atomic>
-#include <thread>
-#include <vector>
+#include <memory>
 
 #include "absl/functional/function_ref.h"
 
@@ -15,48 +15,39 @@ namespace opmux::cpu {
 
 class ThreadPool {
  public:
-  // Up to threads + 2 callers at a time share threads - 1 helpers. Further callers get no help.
+  // A lane's work. It calls `may_continue` before each tile, and returns if that gives false.
+  using LaneBody = absl::FunctionRef<void(int lane, absl::FunctionRef<bool()> may_continue)>;
+
   explicit ThreadPool(int threads);
   ~ThreadPool();
 
-  // Counting the caller.
-  int threads() const { return static_cast<int>(helpers_.size()) + 1; }
+  int threads() const { return threads_; }
 
-  // Calls body(0) itself, offers body(1) to body(lanes - 1) to other threads, and returns when all
-  // have returned. Lanes may run one after another, and must not throw.
-  void Run(int lanes, absl::FunctionRef<void(int)> body);
+  // Runs `work` on the calling thread, in a seat. Urgent work does not wait for a helper to leave.
+  void RunInSeat(bool urgent, absl::FunctionRef<void()> work);
+
+  // Runs lane 0 on the calling thread, and lanes up to `lanes` - 1 on helpers while seats are free.
+  // Returns when all have returned. Lane 0 may always continue, and must do whatever the others
+  // leave: another lane may run never, or several times in turn. The body must not throw.
+  void Share(int lanes, LaneBody body);
 
  private:
-  // A counter that threads can wait on.
-  class Signal {
-   public:
-    uint32_t count() const { return count_; }
-    void Raise(int most_woken);
-    void WaitWhile(uint32_t count);
+  struct Arena;
+  class SharedKernel;
 
-   private:
-    std::atomic<uint32_t> count_ = 0;
-    std::atomic<int> sleepers_ = 0;
-  };
+  // `seats_` holds two counts, so that one atomic step can check both.
+  static constexpr int kHelper = 1;
+  static constexpr int kWorker = 1 << 16;
+  static int Helpers(int seats) { return seats % kWorker; }
+  static int Taken(int seats) { return seats / kWorker + Helpers(seats); }
 
-  // Offers outlive their calls, so a helper that comes late finds no lanes, or the next call's.
-  struct alignas(64) Offer {
-    // False if no lane was left.
-    bool RunLane();
+  bool TryToSeatHelper();
+  bool UnseatHelperIfCrowded();
+  void UnseatHelper();
 
-    std::atomic<bool> taken = false;
-    const absl::FunctionRef<void(int)>* body = nullptr;  // Valid for whoever has claimed a lane.
-    std::atomic<int> unclaimed = 0;
-    std::atomic<int> unfinished = 0;
-    Signal finished;
-  };
-
-  void Help();
-
-  std::vector<Offer> offers_;
-  Signal offered_;
-  std::atomic<bool> stopping_ = false;
-  std::vector<std::thread> helpers_;
+  const int threads_;
+  const std::unique_ptr<Arena> arena_;
+  alignas(64) std::atomic<int> seats_ = 0;
 };
 
 }  // namespace opmux::cpu

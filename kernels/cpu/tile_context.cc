@@ -1,69 +1,85 @@
 #include "kernels/cpu/tile_context.h"
 
+#include <array>
 #include <atomic>
 #include <exception>
-#include <vector>
+
+#include "absl/container/fixed_array.h"
 
 namespace opmux::cpu {
 namespace {
 
-// A lane starts on its own stretch of tiles, which keeps its memory sequential and, from one
-// kernel to the next, in its own cache. Then it helps with the others'.
-struct alignas(64) Stretch {
-  std::atomic<int64_t> next;
-  int64_t end;
-  Duration busy;
+// A lane starts on its own range of tiles, which keeps its memory sequential and, from one kernel
+// to the next, in its own cache. Then it helps with the other lanes' ranges.
+struct alignas(64) LaneState {
+  std::atomic<int64_t> next_tile;
+  int64_t end_tile;
+  Duration busy = {};
   std::exception_ptr error;
 };
 
+// Each thread keeps one block, which stays in its cache. A tile never runs inside a tile that has
+// taken from the block: only a group's members nest, and the group itself takes nothing.
+Lane OnThisThread(int index) {
+  struct alignas(64) Block {
+    std::array<std::byte, Lane::kScratchBytes> bytes;
+  };
+  thread_local const auto block = std::make_unique_for_overwrite<Block>();
+  return {index, Scratch(block->bytes.data(), Lane::kScratchBytes)};
+}
+
 }  // namespace
 
-void TileContext::ForEachTile(int64_t tiles, absl::FunctionRef<void(int64_t, int)> body) {
+void TileContext::ForEachTile(int64_t tiles, absl::FunctionRef<void(int64_t, Lane)> body) {
   if (tiles <= 1) {
-    if (tiles == 1) body(0, 0);
+    if (tiles == 1) body(0, OnThisThread(0));
     return;
   }
   const int lanes =
       pool_ == nullptr ? 1 : static_cast<int>(std::min<int64_t>(pool_->threads(), tiles));
-  std::vector<Stretch> stretches(lanes);
+  absl::FixedArray<LaneState, 8> states(lanes);
   for (int lane = 0; lane < lanes; ++lane) {
-    stretches[lane].next = tiles * lane / lanes;
-    stretches[lane].end = tiles * (lane + 1) / lanes;
+    states[lane].next_tile.store(tiles * lane / lanes, std::memory_order_relaxed);
+    states[lane].end_tile = tiles * (lane + 1) / lanes;
   }
-  const auto work = [&](int lane) {
+  const auto work = [&](int index, absl::FunctionRef<bool()> may_continue) {
     constexpr Duration kReportEvery = std::chrono::milliseconds(10);
     const Time start = Clock::now();
     Time reported = start;
     Time now = start;
     try {
-      for (int turn = 0; turn < lanes; ++turn) {
-        Stretch& stretch = stretches[(lane + turn) % lanes];
-        for (int64_t tile = stretch.next++; tile < stretch.end; tile = stretch.next++) {
-          if (cancellation_ != nullptr) {
-            if (absl::Status status = cancellation_->Check(now); !status.ok()) {
-              throw Interrupted{std::move(status)};
-            }
-          }
-          body(tile, lane);
-          now = Clock::now();
-          if (now - reported > kReportEvery) meter_.Add(now, now - std::exchange(reported, now));
+      const Lane lane = OnThisThread(index);
+      for (int turn = 0; turn < lanes && may_continue();) {
+        LaneState& range = states[(index + turn) % lanes];
+        const int64_t tile = range.next_tile++;
+        if (tile >= range.end_tile) {
+          ++turn;
+          continue;
         }
+        if (cancellation_ != nullptr) {
+          if (absl::Status status = cancellation_->Check(now); !status.ok()) {
+            throw Interrupted{std::move(status)};
+          }
+        }
+        body(tile, lane);
+        now = Clock::now();
+        if (now - reported > kReportEvery) meter_.Add(now, now - std::exchange(reported, now));
       }
     } catch (...) {
-      stretches[lane].error = std::current_exception();
-      for (Stretch& stretch : stretches) stretch.next = stretch.end;
+      states[index].error = std::current_exception();
+      for (LaneState& state : states) state.next_tile = state.end_tile;
     }
     meter_.Add(now, now - reported);
-    stretches[lane].busy = now - start;
+    states[index].busy += now - start;
   };
 
   const Time start = Clock::now();
-  lanes == 1 ? work(0) : pool_->Run(lanes, work);
+  lanes == 1 ? work(0, [] { return true; }) : pool_->Share(lanes, work);
   elapsed_ += Clock::now() - start;
   split_ |= lanes > 1;
-  for (const Stretch& stretch : stretches) busy_ += stretch.busy;
-  for (const Stretch& stretch : stretches) {
-    if (stretch.error) std::rethrow_exception(stretch.error);
+  for (const LaneState& state : states) busy_ += state.busy;
+  for (const LaneState& state : states) {
+    if (state.error) std::rethrow_exception(state.error);
   }
 }
 

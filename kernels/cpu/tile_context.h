@@ -15,7 +15,7 @@ class TileContext final : public RunContext {
   TileContext(ThreadPool* pool, const Cancellation* cancellation, UtilizationMeter& meter)
       : pool_(pool), cancellation_(cancellation), meter_(meter) {}
 
-  void ForEachTile(int64_t tiles, absl::FunctionRef<void(int64_t, int)> body) override;
+  void ForEachTile(int64_t tiles, absl::FunctionRef<void(int64_t, Lane)> body) override;
   void UsedLookupTable() override { used_table_ = true; }
 
   bool used_table() const { return used_table_; }

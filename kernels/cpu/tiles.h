@@ -22,7 +22,7 @@ class Tiling {
   // Calls body(begin, end, lane).
   template <class Body>
   void Run(RunContext& context, Body body) const {
-    context.ForEachTile(tiles(), [&](int64_t tile, int lane) {
+    context.ForEachTile(tiles(), [&](int64_t tile, Lane lane) {
       body(tile * step_, std::min(items_, (tile + 1) * step_), lane);
     });
   }

@@ -38,7 +38,7 @@ inline int64_t AsWord(double value) { return std::bit_cast<int64_t>(value); }
 
 // One step's run of one source.
 struct Dispatch {
-  const Source& source;
+  const KernelSource& source;
   absl::InlinedVector<Address, 4> buffers;
   int64_t groups;
   Words arguments;

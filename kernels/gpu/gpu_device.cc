@@ -2,8 +2,8 @@
 
 #include "kernels/core/status.h"
 #include "kernels/core/utilization.h"
-#include "kernels/gpu/gpu_stream.h"
-#include "kernels/gpu/program_kernel.h"
+#include "kernels/gpu/gpu_queue.h"
+#include "kernels/gpu/ops/program_kernel.h"
 
 namespace opmux::gpu {
 namespace {
@@ -39,7 +39,7 @@ class GpuDevice final : public Accelerator {
   std::string description() const override { return driver_->info().description; }
   bool healthy() const override { return healthy_; }
 
-  // One stream can copy while the other computes, or go on while the other waits for the compiler.
+  // One queue can copy while the other computes, or go on while the other waits for the compiler.
   int threads() const override { return 2; }
 
   double Utilization(Time now) const override { return std::min(meter_.Load(now), 1.0); }
@@ -60,26 +60,25 @@ class GpuDevice final : public Accelerator {
     return std::make_shared<Transfer>(direction);
   }
 
-  std::unique_ptr<Stream> OpenStream() override { return std::make_unique<Lease>(*this); }
+  std::unique_ptr<LaunchQueue> OpenQueue() override { return std::make_unique<Lease>(*this); }
 
  private:
-  // A GpuStream is costly to make, so it is borrowed from the first launch until the wait.
-  class Lease final : public Stream {
+  // A GpuQueue is costly to make, so it is borrowed from the first launch until the wait.
+  class Lease final : public LaunchQueue {
    public:
     explicit Lease(GpuDevice& device) : device_(device) {}
     ~Lease() override { Wait(); }
 
     void Submit(Launch& launch) override {
       launches_.push_back(&launch);
-      if (launches_.size() == 1) stream_ = device_.Borrow();
-      if (stream_.ok()) (*stream_)->Submit(launch);
+      if (launches_.size() == 1) queue_ = device_.Borrow();
+      if (queue_.ok()) (*queue_)->Submit(launch);
     }
 
     void Wait() override {
       if (launches_.empty()) return;
-      const absl::Status status =
-          device_.Judge(stream_.ok() ? (*stream_)->Wait() : stream_.status());
-      if (stream_.ok()) device_.GiveBack(*std::move(stream_));
+      const absl::Status status = device_.Judge(queue_.ok() ? (*queue_)->Wait() : queue_.status());
+      if (queue_.ok()) device_.GiveBack(*std::move(queue_));
       for (Launch* launch : std::exchange(launches_, {})) {
         device_.meter_.Add(Clock::now(), launch->time.elapsed);
         for (LaunchMember& member : launch->members) {
@@ -91,25 +90,25 @@ class GpuDevice final : public Accelerator {
 
    private:
     GpuDevice& device_;
-    absl::StatusOr<std::unique_ptr<GpuStream>> stream_;
+    absl::StatusOr<std::unique_ptr<GpuQueue>> queue_;
     std::vector<Launch*> launches_;
   };
 
-  absl::StatusOr<std::unique_ptr<GpuStream>> Borrow() {
+  absl::StatusOr<std::unique_ptr<GpuQueue>> Borrow() {
     std::unique_lock lock(mutex_);
     OPMUX_RETURN_IF_ERROR(failure_);
     if (idle_.empty()) {
       lock.unlock();
-      return GpuStream::Make(*driver_, modules_);
+      return GpuQueue::Make(*driver_, modules_);
     }
-    std::unique_ptr<GpuStream> stream = std::move(idle_.back());
+    std::unique_ptr<GpuQueue> queue = std::move(idle_.back());
     idle_.pop_back();
-    return stream;
+    return queue;
   }
 
-  void GiveBack(std::unique_ptr<GpuStream> stream) {
+  void GiveBack(std::unique_ptr<GpuQueue> queue) {
     const std::lock_guard lock(mutex_);
-    idle_.push_back(std::move(stream));
+    idle_.push_back(std::move(queue));
   }
 
   // What a driver's status means to a client. It may be the end of the device.
@@ -132,7 +131,7 @@ class GpuDevice final : public Accelerator {
   std::atomic<bool> healthy_ = true;
 
   std::mutex mutex_;  // Guards the rest.
-  std::vector<std::unique_ptr<GpuStream>> idle_;
+  std::vector<std::unique_ptr<GpuQueue>> idle_;
   absl::Status failure_;
 };
 

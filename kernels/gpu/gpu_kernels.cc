@@ -1,7 +1,7 @@
 #include "kernels/gpu/gpu_kernels.h"
 
-#include "kernels/gpu/kernel_table.h"
-#include "kernels/gpu/program_kernel.h"
+#include "kernels/gpu/ops/kernel_table.h"
+#include "kernels/gpu/ops/program_kernel.h"
 
 namespace opmux::gpu {
 namespace {

@@ -5,7 +5,7 @@
 #include <future>
 #include <mutex>
 
-#include "absl/container/flat_hash_map.h"
+#include "kernels/core/lru_cache.h"
 #include "kernels/gpu/driver.h"
 #include "kernels/gpu/source.h"
 
@@ -14,26 +14,21 @@ namespace opmux::gpu {
 class ModuleCache {
  public:
   explicit ModuleCache(Driver& driver, size_t capacity = 1024)
-      : driver_(driver), capacity_(capacity) {}
+      : driver_(driver), modules_(capacity) {}
 
   // A failure is not remembered, since memory may be free the next time.
-  absl::StatusOr<Function> Get(const Source& source);
+  absl::StatusOr<Function> Get(const KernelSource& source);
 
   void Clear();
 
  private:
   using Result = std::shared_future<absl::StatusOr<Function>>;
-  struct Entry {
-    Result result;
-    uint64_t last_use;
-  };
+  using Modules = LruCache<KernelSource, Result>;
 
   Driver& driver_;
-  const size_t capacity_;
 
-  std::mutex mutex_;  // Guards the rest.
-  absl::flat_hash_map<Source, Entry> entries_;
-  uint64_t uses_ = 0;
+  std::mutex mutex_;
+  Modules modules_;  // Guarded by mutex_.
 };
 
 }  // namespace opmux::gpu

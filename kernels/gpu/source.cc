@@ -124,7 +124,7 @@ $3}
 
 }  // namespace
 
-std::string Render(const Source& source, Backend dialect) {
+std::string Render(const KernelSource& source, Backend dialect) {
   std::string parameters;
   std::string offsets;
   for (int i = 0; i < source.buffers; ++i) {

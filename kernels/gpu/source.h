@@ -15,11 +15,11 @@ namespace opmux::gpu {
 //   arg          its step's arguments, as i64
 //   report       two i64 that the host can read back, and that start at 0
 //   group, lane  its number among its step's groups, and the thread's number in it
-struct Source {
-  bool operator==(const Source&) const = default;
+struct KernelSource {
+  bool operator==(const KernelSource&) const = default;
 
   template <class H>
-  friend H AbslHashValue(H hash, const Source& source) {
+  friend H AbslHashValue(H hash, const KernelSource& source) {
     return H::combine(std::move(hash), source.buffers, source.definitions, source.body);
   }
 
@@ -32,7 +32,7 @@ struct Source {
 // holds the report, the offset of each buffer, and the arguments.
 inline constexpr int kReportWords = 2;
 
-std::string Render(const Source& source, Backend dialect);
+std::string Render(const KernelSource& source, Backend dialect);
 
 // The C types that hold a dtype in memory, and while computing.
 absl::string_view StoredType(Dtype dtype);

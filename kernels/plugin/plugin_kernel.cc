@@ -45,7 +45,7 @@ class WholeKernel final : public HostKernel {
     auto& running = static_cast<Running&>(*call);
     try {
       if (tiles > 0)
-        running.context.ForEachTile(tiles, [&](int64_t tile, int) { body(state, tile); });
+        running.context.ForEachTile(tiles, [&](int64_t tile, Lane) { body(state, tile); });
       return 0;
     } catch (...) {
       running.thrown = std::current_exception();
@@ -69,9 +69,9 @@ class StretchKernel final : public HostKernel {
     const std::vector<opmux_attr> attrs = View(*call.attrs);
     std::mutex mutex;
     std::pair<int64_t, absl::Status> first_failure = {Stretches(call), {}};  // Guarded by `mutex`.
-    context.ForEachTile(Stretches(call), [&](int64_t stretch, int lane) {
+    context.ForEachTile(Stretches(call), [&](int64_t stretch, Lane lane) {
       absl::Status status =
-          RunStretch(call, attrs, stretch * kStretch, call.scratch + lane * LaneBytes(call));
+          RunStretch(call, attrs, stretch * kStretch, call.scratch + lane.index * LaneBytes(call));
       if (status.ok()) return;
       const std::lock_guard lock(mutex);
       if (stretch < first_failure.first) first_failure = {stretch, std::move(status)};

@@ -10,7 +10,8 @@ namespace {
 using metrics::Event;
 
 // Turns an exception into a status, so that no request can end the process.
-absl::Status Guarded(absl::FunctionRef<absl::Status()> action) {
+template <class Action>
+std::invoke_result_t<Action> Guarded(Action action) {
   try {
     return action();
   } catch (const std::bad_alloc&) {
@@ -20,6 +21,9 @@ absl::Status Guarded(absl::FunctionRef<absl::Status()> action) {
   }
 }
 
+// Every ticket that the scheduler has came from here.
+Job& JobOf(Ticket& ticket) { return static_cast<Job&>(ticket); }
+
 }  // namespace
 
 Engine::Engine(Registry& registry, Devices devices, metrics::Counters& counters,
@@ -27,61 +31,106 @@ Engine::Engine(Registry& registry, Devices devices, metrics::Counters& counters,
     : registry_(registry),
       devices_(std::move(devices)),
       counters_(counters),
+      scheduler_(devices_, options.batching, options.threads, options.max_queued, counters),
       pool_(*devices_.cpu),
-      budget_(options.memory_budget, pool_, [this] { scheduler_.OnMemoryReleased(); }),
-      executor_(*devices_.cpu, pool_, counters, options.batching.parallel),
-      preparer_(std::in_place,
-                Preparer::Parts{registry, devices_, regions_, pool_, budget_, counters,
-                                std::bind_front(&Engine::Displace, this)},
-                PlanOptions{options.batching.small_elements, options.batching.enabled}),
-      scheduler_(*this, devices_, options.batching, options.threads, options.max_queued, counters) {
+      budget_(options.memory_budget, pool_,
+              {.on_release = [this] { scheduler_.OnMemoryReleased(); },
+               .evict = std::bind_front(&Engine::Evict, this)}),
+      constants_(*devices_.cpu, budget_),
+      executor_(*devices_.cpu, pool_, constants_, counters, options.batching.parallel),
+      catalog_(registry, *devices_.cpu, budget_,
+               [this](Catalog::RemovedFrom from) {
+                 // Planning again also marks the definitions that are still in use.
+                 DropPlans([from](const Plan& plan) {
+                   return from == Catalog::RemovedFrom::kRegistry || plan.scope.has_extras();
+                 });
+               }),
+      planner_(devices_, {options.batching.small_elements, options.batching.enabled}, counters),
+      plans_(std::clamp<int64_t>(options.memory_budget / 16, 8 << 20, 128 << 20)),
+      prepared_(budget_, plans_),
+      intake_({registry, catalog_, planner_, plans_, prepared_, regions_, pool_, budget_, counters,
+               std::bind_front(&Engine::Displace, this)}),
+      workers_(scheduler_, *this, devices_, options.threads) {}
+
+Engine::~Engine() { Drain(Time::max()); }
+
+Engine::JobHandle Engine::Submit(Request request, Caller caller, Submitter submitter) {
+  JobHandle job = NewJob(std::move(caller));
+  job->request = std::move(request);
+  Start(job, submitter);
+  return job;
 }
 
-Engine::~Engine() {
-  Drain(Time::max());
-  preparer_.reset();  // Its composites give memory back, which the scheduler hears of.
+Engine::JobHandle Engine::Submit(Decoder& decoder, Caller caller, Submitter submitter) {
+  JobHandle job = NewJob(std::move(caller));
+  job->decoder = &decoder;
+  Start(job, submitter);
+  return job;
 }
 
-void Engine::Submit(std::shared_ptr<Job> job, Caller caller) {
+Engine::JobHandle Engine::NewJob(Caller caller) {
+  if (caller.client == nullptr) caller.client = clients_.Named("");
+  return std::make_shared<Job>(budget_, std::move(caller));
+}
+
+void Engine::Start(const JobHandle& job, Submitter submitter) {
   ++unanswered_;  // Before the check, so that Drain either sees this job or refuses it.
-  if (job->client == nullptr) job->client = clients_.Named("");
   job->client->requests.Add();
   ++job->client->unanswered;
-  if (draining_) {
-    return Finish(*job,
-                  absl::UnavailableError("the daemon is shutting down; nothing ran, so try again"));
+  if (job->stream != nullptr && job->stream->aborted) {
+    if (!job->flags().resumes) {
+      return Answer(*job, absl::AbortedError("an earlier batch that keeps, releases or writes "
+                                             "shared memory failed; set resume"));
+    }
+    job->stream->aborted = false;
   }
-  if (absl::Status status = preparer_->Accept(*job); !status.ok())
-    return Finish(*job, std::move(status));
-  PrepareAndSchedule(job, caller);
+  if (draining_) return Answer(*job, RefusedForNow("the daemon is shutting down"));
+  if (absl::Status status = intake_.Accept(*job); !status.ok()) return Answer(*job, status);
+  Advance(job, submitter);
 }
 
-void Engine::PrepareAndSchedule(const std::shared_ptr<Job>& job, Caller caller) {
-  bool prepared = false;
-  absl::Status status = Guarded([&]() -> absl::Status {
-    OPMUX_ASSIGN_OR_RETURN(prepared,
-                           preparer_->Prepare(*job, /*quickly=*/caller != Caller::kWorker));
-    return absl::OkStatus();
-  });
-  if (!status.ok()) return Finish(*job, std::move(status));
-  do {
-    status = prepared ? scheduler_.Schedule(job, caller) : scheduler_.PrepareLater(job);
-    if (status.ok()) return;
-  } while (Displace(*job, std::nullopt));
-  counters_[Event::kQueueRefusal].Add();
-  Finish(*job, std::move(status));
+void Engine::PlanAndSchedule(const std::shared_ptr<Ticket>& ticket) {
+  Advance(std::static_pointer_cast<Job>(ticket), Submitter::kWorker);
+}
+
+void Engine::Advance(const JobHandle& job, Submitter submitter) {
+  using enum Intake::Progress;
+  const absl::StatusOr<Intake::Progress> progress =
+      Guarded([&] { return intake_.Advance(*job, submitter == Submitter::kWorker); });
+  if (!progress.ok()) return Answer(*job, progress.status());
+  if (*progress == kDone) return Answer(*job, Outcome());
+  if (*progress == kNeedsWorker) job->priority = ClampPriority(job->flags().priority);
+  Tasks run_here;
+  const auto queue = [&] {
+    return *progress == kReady ? scheduler_.Schedule(job, submitter, run_here)
+                               : scheduler_.QueueForPlanning(job);
+  };
+  absl::Status status = queue();
+  while (!status.ok() && Displace(*job, std::nullopt)) status = queue();
+  if (!status.ok()) {
+    counters_[Event::kQueueRefusal].Add();
+    return Answer(*job, std::move(status));
+  }
+  for (const Task& task : run_here) Run(task);
+}
+
+bool Engine::Poll(bool more_ready) {
+  Tasks run_here;
+  const bool again = scheduler_.Poll(more_ready, run_here);
+  for (const Task& task : run_here) Run(task);
+  return again;
 }
 
 bool Engine::Displace(Job& newcomer, std::optional<int64_t> bytes) {
-  const std::shared_ptr<Job> displaced = scheduler_.Displace(newcomer, bytes);
-  if (displaced == nullptr) return false;
+  const std::shared_ptr<Ticket> ticket = scheduler_.Displace(newcomer, bytes);
+  if (ticket == nullptr) return false;
   counters_[Event::kDisplaced].Add();
-  displaced->bindings_ = {};
-  displaced->memory_->Shrink(0);
-  if (displaced->lasting_) displaced->lasting_->Shrink(0);
-  Finish(*displaced,
-         absl::UnavailableError("the daemon is full, and gave this batch's place to a more urgent "
-                                "one or a lighter client; nothing ran, so try again"));
+  Job& displaced = JobOf(*ticket);
+  displaced.admitted = {};
+  displaced.memory.Shrink(0);
+  displaced.kept_memory.reset();
+  Answer(displaced, RefusedForNow("the daemon is full, and gave this batch's place to a more "
+                                  "urgent one or a lighter client"));
   return true;
 }
 
@@ -89,43 +138,72 @@ void Engine::Run(const Task& task) {
   const Time start = Clock::now();
   std::vector<Execution> executions;
   const absl::Status status = Guarded([&] {
-    executions.reserve(task.jobs.size());
-    for (const std::shared_ptr<Job>& job : task.jobs) {
-      const Plan& plan = job->planned_->plan;
-      const Duration queued = start - job->ready_;
+    executions.reserve(task.tickets.size());
+    for (const std::shared_ptr<Ticket>& ticket : task.tickets) {
+      Job& job = JobOf(*ticket);
+      const PlannedBatch& planned = *job.admitted.planned;
+      const Duration queued = start - job.work->ready;
       executions
-          .emplace_back(plan, job->planned_->batch, job->cancellation_, std::move(job->bindings_))
+          .emplace_back(planned.plan, *planned.batch, job.cancellation,
+                        std::move(job.admitted.bindings))
           .SetWait(queued, task.group_size);
       counters_.queue_seconds.Observe(ToSeconds(queued));
       counters_[Event::kQueueNanosecond].Add(queued);
-      counters_[task.group_size > 0 ? Event::kBatchedOp : Event::kUnbatchedOp].Add(plan.ops);
+      counters_[task.group_size > 0 ? Event::kBatchedOp : Event::kUnbatchedOp].Add(job.work->ops);
     }
-    counters_[Event::kBatchRun].Add(task.jobs.size());
+    counters_[Event::kBatchRun].Add(task.tickets.size());
     executor_.Run(absl::MakeSpan(executions));
     return absl::OkStatus();
   });
-  const Duration each = (Clock::now() - start) / std::ssize(task.jobs);
-  for (size_t i = 0; i < task.jobs.size(); ++i) {
-    Job& job = *task.jobs[i];
+  const Duration each = (Clock::now() - start) / std::ssize(task.tickets);
+  for (size_t i = 0; i < task.tickets.size(); ++i) {
+    Job& job = JobOf(*task.tickets[i]);
     job.client->nanoseconds.Add(each);
-    absl::StatusOr<Outcome> outcome = status.ok() ? executions[i].TakeOutcome() : status;
-    if (outcome.ok()) job.memory_->Shrink(job.bytes_after_run_);
-    Finish(job, std::move(outcome));
+    const bool brief = std::holds_alternative<PreparedRequest>(*job.request);
+    absl::StatusOr<Outcome> outcome =
+        status.ok() ? Guarded([&] { return executions[i].TakeOutcome(brief); }) : status;
+    if (outcome.ok()) job.memory.Shrink(job.admitted.bytes_after_run);
+    Answer(job, std::move(outcome));
   }
 }
 
-void Engine::Finish(Job& job, absl::StatusOr<Outcome> outcome) {
-  // Now, so that a client that waits for its region does not wait for an unread reply too.
-  job.bindings_ = {};
-  job.regions_.clear();
-  if (outcome.ok()) {
-    for (const Outcome::Result& result : outcome->results) {
-      const absl::Status& status = result.fault.status;
-      if (!status.ok()) counters_.result_errors[static_cast<size_t>(status.code())].Add();
-    }
+// Makes the reply before it changes the stream, since making the reply can fail too.
+absl::Status Engine::Conclude(Job& job, Outcome& outcome) {
+  const bool sound = outcome.FirstFailure() == nullptr;
+  for (size_t i = 0; !sound && i < outcome.results.size(); ++i) {
+    const absl::Status& status = outcome.results[i].fault.status;
+    if (!status.ok()) counters_.result_errors[static_cast<size_t>(status.code())].Add();
   }
+  if (auto* request = std::get_if<BatchRequest>(&*job.request);
+      request != nullptr && !request->handle.empty()) {
+    prepared_.Erase(job.client, request->handle);  // It must not go on meaning an older batch.
+    outcome.prepared =
+        sound && job.admitted.planned->reusable &&
+        prepared_.Add(job.client, request->handle,
+                      std::make_shared<PreparedCall>(job.admitted.planned,
+                                                     std::move(request->payload), regions_),
+                      job.epoch, Clock::now());
+  }
+  if (job.stream != nullptr) StreamState::FailKeepsAfterFault(outcome);
+  OPMUX_RETURN_IF_ERROR(job.responder->Encode(outcome));
+  if (job.stream != nullptr && sound) {
+    job.stream->Commit(*job.admitted.planned, outcome, *job.kept_memory);
+  }
+  return absl::OkStatus();
+}
+
+void Engine::Answer(Job& job, absl::StatusOr<Outcome> outcome) {
+  const absl::Status status =
+      outcome.ok() ? Guarded([&] { return Conclude(job, *outcome); }) : outcome.status();
+  if (job.stream != nullptr && (!status.ok() || outcome->FirstFailure() != nullptr)) {
+    job.stream->aborted |= job.flags().mutates;
+  }
+  // These go now, so that a client that waits for its region does not wait for an unread reply too.
+  job.admitted = {};
+  job.request.reset();
+  job.decoder = nullptr;
   --job.client->unanswered;
-  job.Reply(std::move(outcome));
+  std::exchange(job.responder, nullptr)->Send(status);
   if (--unanswered_ == 0 && draining_) {
     const std::lock_guard lock(drain_mutex_);
     drained_.notify_all();
@@ -133,9 +211,9 @@ void Engine::Finish(Job& job, absl::StatusOr<Outcome> outcome) {
 }
 
 void Engine::Cancel(Job& job) {
-  job.cancellation_.Cancel();
-  if (const std::shared_ptr<Job> withdrawn = scheduler_.Withdraw(job)) {
-    Finish(job, job.cancellation_.Check(Clock::now()));
+  job.cancellation.Cancel();
+  if (const std::shared_ptr<Ticket> withdrawn = scheduler_.Withdraw(job)) {
+    Answer(job, job.cancellation.Check(Clock::now()));
   }
 }
 
@@ -146,8 +224,28 @@ bool Engine::Drain(Time deadline) {
   return drained_.wait_until(lock, deadline, [this] { return unanswered_ == 0; });
 }
 
+void Engine::Tidy(bool idle) {
+  prepared_.DropIdle(Clock::now());
+  if (idle) pool_.Clear();
+}
+
+// Cached definitions count against what a request could ever have. Packed constants and prepared
+// calls count only against what it can have now.
+bool Engine::Evict(const absl::Status& refusal) {
+  if (absl::IsResourceExhausted(refusal)) return catalog_.EvictOldest();
+  return constants_.Evict(*devices_.cpu) || prepared_.EvictOne();
+}
+
+void Engine::DropPlans(absl::FunctionRef<bool(const Plan&)> which) {
+  plans_.Drop(which);
+  prepared_.Drop(which);
+}
+
 void Engine::ClearCaches() {
-  preparer_->ClearCaches();
+  catalog_.ClearCache();
+  DropPlans([](const Plan&) { return true; });
+  planner_.ClearKernels();
+  constants_.Evict(*devices_.cpu);
   pool_.Clear();
   for (Accelerator* gpu : devices_.gpus) {
     gpu->DropCompiledKernels();

@@ -1,15 +1,14 @@
-// Takes a job from its bytes to its reply: decode, plan, reserve memory, schedule, run.
-// Thread-safe. Every submitted job gets exactly one Reply, and must be destroyed before the engine
-// is.
+// The front of the daemon, which every transport calls. It takes a request through planning,
+// scheduling and execution to its answer, and owns the parts that do each. Thread-safe.
 #pragma once
 
 #include <atomic>
 #include <condition_variable>
 #include <mutex>
 
-#include "server/engine/executor.h"
-#include "server/engine/preparer.h"
-#include "server/engine/scheduler.h"
+#include "server/engine/intake.h"
+#include "server/execute/executor.h"
+#include "server/schedule/workers.h"
 
 namespace opmux {
 
@@ -20,55 +19,75 @@ struct EngineOptions {
   BatcherOptions batching;
 };
 
-class Engine final : private Scheduler::Runner {
+class Engine final : private Workers::Handler {
  public:
+  // The request's memory stays reserved until its handle is destroyed, so a transport keeps that
+  // until the reply has been sent. It must be destroyed before the engine is.
+  using JobHandle = std::shared_ptr<Job>;
+
   // All that the arguments refer to outlives the engine.
   Engine(Registry& registry, Devices devices, metrics::Counters& counters,
          const EngineOptions& options);
   ~Engine() override;
 
-  // Cheap work runs, and is answered, before this returns. A caller that says kPolling must then
-  // call Poll until that returns false.
-  void Submit(std::shared_ptr<Job> job, Caller caller = Caller::kWaiting);
-  bool Poll(bool more_ready) { return scheduler_.Poll(more_ready); }
+  // Every request is answered exactly once. A cheap one is answered before this returns.
+  JobHandle Submit(Request request, Caller caller, Submitter submitter = Submitter::kWaiting);
 
-  // Queued work is answered at once, and running work at its next step or tile.
+  // Likewise for a request that has yet to be decoded. The decoder lasts until the answer.
+  JobHandle Submit(Decoder& decoder, Caller caller, Submitter submitter = Submitter::kWaiting);
+
+  // See Submitter::kPolling.
+  bool Poll(bool more_ready);
+
+  // A queued request is answered at once, and a running one at its next step or tile.
   void Cancel(Job& job);
 
-  // Refuses new jobs, and returns whether all others were answered by the deadline.
+  // Refuses new requests, and returns whether all others were answered by the deadline.
   bool Drain(Time deadline);
 
-  // Drops plans, cached definitions, prepared and compiled kernels, measured costs and idle
-  // buffers.
+  // Drops plans, prepared calls, cached definitions, prepared and compiled kernels, measured costs,
+  // packed constants and idle buffers.
   void ClearCaches();
 
   metrics::Gauges ReadGauges() const;
 
   metrics::Clients& clients() { return clients_; }
   Regions& regions() { return regions_; }
-  Catalog& catalog() { return preparer_->catalog(); }
+  Catalog& catalog() { return catalog_; }
 
-  // It must be destroyed before the engine is.
+  // The stream must be destroyed before the engine is.
   std::unique_ptr<StreamState> OpenStream() { return std::make_unique<StreamState>(open_streams_); }
 
  private:
-  void Prepare(std::shared_ptr<Job> job) override { PrepareAndSchedule(job, Caller::kWorker); }
+  void PlanAndSchedule(const std::shared_ptr<Ticket>& ticket) override;
   void Run(const Task& task) override;
-  void Rest() override { pool_.Clear(); }
+  void Tidy(bool idle) override;
 
-  void PrepareAndSchedule(const std::shared_ptr<Job>& job, Caller caller);
+  JobHandle NewJob(Caller caller);
+  void Start(const JobHandle& job, Submitter submitter);
+  void Advance(const JobHandle& job, Submitter submitter);
   bool Displace(Job& newcomer, std::optional<int64_t> bytes);
-  void Finish(Job& job, absl::StatusOr<Outcome> outcome);
+  absl::Status Conclude(Job& job, Outcome& outcome);
+  void Answer(Job& job, absl::StatusOr<Outcome> outcome);
+
+  bool Evict(const absl::Status& refusal);
+  void DropPlans(absl::FunctionRef<bool(const Plan&)> which);
 
   const Registry& registry_;
   const Devices devices_;
   metrics::Counters& counters_;
   metrics::Clients clients_;
   Regions regions_;
+  Scheduler scheduler_;  // Before all that holds memory, since it hears of each release.
   BufferPool pool_;
   MemoryBudget budget_;
+  ConstantCopies constants_;
   Executor executor_;
-  std::optional<Preparer> preparer_;
+  Catalog catalog_;
+  Planner planner_;
+  PlanCache plans_;
+  PreparedCalls prepared_;
+  Intake intake_;
   std::atomic<int64_t> open_streams_ = 0;
 
   std::atomic<bool> draining_ = false;
@@ -76,7 +95,7 @@ class Engine final : private Scheduler::Runner {
   std::mutex drain_mutex_;  // Only for waiting on `drained_`.
   std::condition_variable drained_;
 
-  Scheduler scheduler_;  // Last, because its threads use all the rest.
+  Workers workers_;  // Last, because its threads use all the rest.
 };
 
 }  // namespace opmux

@@ -8,38 +8,39 @@ namespace {
 
 constexpr int64_t kBytesPerName = 768;
 
-// Calls visit(output, root, bytes) for each keep, with the host memory that it is the first to
-// hold.
+// Calls visit(output, root, bytes) for each output that is kept. `bytes` is the host memory that it
+// is the first to hold.
 template <class Visit>
 void ForEachKeep(const Plan& plan, Visit visit) {
   absl::flat_hash_set<int> roots;
-  for (size_t i = 0; i < plan.graph.outputs.size(); ++i) {
-    const Graph::Output& output = plan.graph.outputs[i];
+  for (size_t i = 0; i < plan.outputs.size(); ++i) {
+    const Plan::Output& output = plan.outputs[i];
     if (output.destination != Destination::kKept || output.fault != kNone) continue;
-    const int root = plan.deliveries[i].root;
-    const Graph::Value& value = plan.graph.values[root];
+    const int root = plan.values[output.value].root;
+    const Plan::Value& value = plan.values[root];
     const bool fresh = value.gpu == nullptr && value.kept == kNone && roots.insert(root).second;
-    visit(i, root, fresh ? BufferPool::SizeFor(value.type.bytes()) : 0);
+    visit(i, root, fresh ? BufferPool::SizeFor(value.bytes) : 0);
   }
 }
 
 }  // namespace
 
-const KeptTensor* StreamState::Find(absl::string_view name) const {
-  const auto found = kept_.find(name);
-  return found == kept_.end() ? nullptr : &found->second;
+bool StreamState::Fits(const Plan& plan) const {
+  return std::ranges::all_of(plan.graph.kept_reads, [&](const Graph::KeptRead& read) {
+    const auto found = kept_.find(read.name);
+    if (found == kept_.end() || read.value == kNone) {
+      return found == kept_.end() && read.value == kNone;
+    }
+    const Plan::Value& value = plan.values[read.value];
+    return found->second.tensor.type == *value.type && found->second.gpu == value.gpu;
+  });
 }
 
-std::optional<std::vector<Buffer>> StreamState::Bind(const Plan& plan) const {
+std::vector<Buffer> StreamState::BuffersFor(const Plan& plan) const {
   std::vector<Buffer> buffers;
   buffers.reserve(plan.graph.kept_reads.size());
   for (const auto& [name, id] : plan.graph.kept_reads) {
-    const KeptTensor* kept = Find(name);
-    if ((kept == nullptr) != (id == kNone)) return std::nullopt;
-    buffers.push_back(kept == nullptr ? nullptr : kept->tensor.buffer);
-    if (kept == nullptr) continue;
-    const Graph::Value& value = plan.graph.values[id];
-    if (kept->tensor.type != value.type || kept->gpu != value.gpu) return std::nullopt;
+    buffers.push_back(id == kNone ? nullptr : kept_.at(name).tensor.buffer);
   }
   return buffers;
 }
@@ -65,34 +66,33 @@ double StreamState::LastingBytes(const Plan& plan) {
   return total;
 }
 
-bool StreamState::Conclude(Outcome& outcome) {
-  const auto failed = std::ranges::find_if(
-      outcome.results, [](const Outcome::Result& result) { return !result.fault.status.ok(); });
-  if (failed == outcome.results.end()) return true;
+void StreamState::FailKeepsAfterFault(Outcome& outcome) {
+  const Outcome::Result* failed = outcome.FirstFailure();
+  if (failed == nullptr) return;
   const absl::Status why = absl::AbortedError(absl::StrCat(
       "the batch keeps and releases nothing, because ", Quote(failed->name), " failed"));
   for (Outcome::Result& result : outcome.results) {
     if (result.destination == Destination::kKept) result.fault.status.Update(why);
   }
-  return false;
 }
 
-void StreamState::Commit(const Batch& batch, const Plan& plan, const Outcome& outcome,
+void StreamState::Commit(const PlannedBatch& planned, const Outcome& outcome,
                          Reservation& lasting) {
+  const Plan& plan = planned.plan;
   // All are made before any is replaced, since one may share another's charge.
   std::vector<std::pair<absl::string_view, KeptTensor>> keeps;
   absl::flat_hash_map<int, std::shared_ptr<Reservation>> charges;
   ForEachKeep(plan, [&](size_t output, int root, int64_t bytes) {
-    const Graph::Value& value = plan.graph.values[root];
+    const Plan::Value& value = plan.values[root];
     std::shared_ptr<Reservation>& charge = charges[root];
     if (bytes > 0) charge = lasting.Split(bytes);
-    if (value.kept != kNone) charge = Find(plan.graph.kept_reads[value.kept].name)->data_charge;
+    if (value.kept != kNone) charge = kept_.at(plan.graph.kept_reads[value.kept].name).data_charge;
     const Outcome::Result& result = outcome.results[output];
     keeps.push_back(
         {result.name, {result.tensor, value.gpu, lasting.Split(kBytesPerName), charge}});
   });
   kept_.reserve(kept_.size() + keeps.size());
-  for (const absl::string_view name : batch.release) kept_.erase(name);
+  for (const absl::string_view name : planned.batch->release) kept_.erase(name);
   for (auto& [name, kept] : keeps) kept_.insert_or_assign(std::string(name), std::move(kept));
 }
 

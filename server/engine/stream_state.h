@@ -1,20 +1,16 @@
-// What a stream holds between its batches: its kept tensors, and whether a failure has left work
-// that was sent ahead without its ground. Its batches run one at a time, so it needs no lock.
+// What a stream holds between its batches. They run one at a time, so it needs no lock.
+//
+// A client may send batches ahead of their replies. So after a failure in a batch that would have
+// changed something, the later ones are refused until one sets `resume`.
 #pragma once
 
 #include <atomic>
 
-#include "server/engine/memory_budget.h"
-#include "server/engine/plan.h"
+#include "server/execute/outcome.h"
+#include "server/memory/kept_tensors.h"
+#include "server/plan/plan_cache.h"
 
 namespace opmux {
-
-struct KeptTensor {
-  Tensor tensor;
-  Accelerator* gpu = nullptr;
-  std::shared_ptr<Reservation> name_charge;
-  std::shared_ptr<Reservation> data_charge;  // Shared by the names of one buffer.
-};
 
 class StreamState {
  public:
@@ -26,10 +22,13 @@ class StreamState {
   StreamState& operator=(const StreamState&) = delete;
   ~StreamState() { --open_; }
 
-  const KeptTensor* Find(absl::string_view name) const;
+  const KeptTensors& kept() const { return kept_; }
 
-  // The tensors of the plan's kept_reads, if they are as when it was made.
-  std::optional<std::vector<Buffer>> Bind(const Plan& plan) const;
+  // Whether the kept tensors that the plan reads have the types and places that it was made for.
+  bool Fits(const Plan& plan) const;
+
+  // The buffers of those tensors, for a plan that fits.
+  std::vector<Buffer> BuffersFor(const Plan& plan) const;
 
   // Fails if the batch would leave too many names.
   absl::Status CheckRoom(const Batch& batch) const;
@@ -37,18 +36,17 @@ class StreamState {
   // What Commit will take from its reservation.
   static double LastingBytes(const Plan& plan);
 
-  // Whether all results succeeded. If not, every keep now reports an error.
-  static bool Conclude(Outcome& outcome);
+  // If any result has failed, gives an error to each one that was to be kept.
+  static void FailKeepsAfterFault(Outcome& outcome);
 
-  // Releases, then keeps.
-  void Commit(const Batch& batch, const Plan& plan, const Outcome& outcome, Reservation& lasting);
+  // For a batch whose results all succeeded: releases, and then keeps.
+  void Commit(const PlannedBatch& planned, const Outcome& outcome, Reservation& lasting);
 
-  // While it is set, only a batch that resumes may run.
-  bool aborted = false;
+  bool aborted = false;  // Only a batch that sets `resume` may run.
 
  private:
   std::atomic<int64_t>& open_;
-  absl::flat_hash_map<std::string, KeptTensor> kept_;
+  KeptTensors kept_;
 };
 
 }  // namespace opmux

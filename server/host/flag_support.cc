@@ -3,16 +3,13 @@
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
-#include <cstring>
 #include <fstream>
-#include <sstream>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
-#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "kernels/core/status.h"
+#include "proto/text_file.h"
 
 namespace opmux::host {
 namespace {
@@ -25,19 +22,18 @@ absl::Status Append(const Arguments& given, int depth, Arguments& out);
 absl::Status AppendFile(const std::string& path, int depth, Arguments& out) {
   if (depth > 8) return Invalid("--flagfile: ", path, " includes itself");
   std::ifstream file(path);
-  file.peek();  // A folder opens, and fails only when it is read.
-  if (file.fail()) return Invalid("--flagfile: cannot read ", path, ": ", std::strerror(errno));
-  const std::string content = absl::StrReplaceAll((std::ostringstream() << file.rdbuf()).str(),
-                                                  {{"\r\n", "\n"}, {"\r", "\n"}});
+  const absl::StatusOr<std::string> content = ReadText(file);
+  if (!content.ok()) return WithContext(content.status(), "--flagfile: " + path);
   Arguments lines;
   int number = 0;
-  for (const absl::string_view text : absl::StrSplit(content, '\n')) {
+  for (const absl::string_view text : absl::StrSplit(*content, '\n')) {
+    // Files that were joined with cat may each begin with a byte-order mark.
     const absl::string_view line =
         absl::StripAsciiWhitespace(absl::StripPrefix(text, "\xEF\xBB\xBF"));
     ++number;
     if (line.empty() || line[0] == '#') continue;
-    if (line[0] != '-' || absl::StrContains(line, '\0')) {
-      return Invalid("--flagfile: line ", number, " of ", path, " is not --flag=value in UTF-8");
+    if (line[0] != '-') {
+      return Invalid("--flagfile: line ", number, " of ", path, " is not --flag=value");
     }
     lines.emplace_back(line);
   }

@@ -62,6 +62,7 @@ struct OpCounters {
 
 enum class Method : uint8_t {
   kExecuteBatch,
+  kExecutePrepared,
   kExecuteStream,
   kRegisterOp,
   kUnregisterOp,
@@ -69,9 +70,9 @@ enum class Method : uint8_t {
   kGetStats,
   kResetStats
 };
-inline constexpr std::array kMethodNames = {"ExecuteBatch", "ExecuteStream", "RegisterOp",
-                                            "UnregisterOp", "ListOps",       "GetStats",
-                                            "ResetStats"};
+inline constexpr std::array kMethodNames = {"ExecuteBatch", "ExecutePrepared", "ExecuteStream",
+                                            "RegisterOp",   "UnregisterOp",    "ListOps",
+                                            "GetStats",     "ResetStats"};
 
 // Why a batcher's group closed.
 enum class Flush : uint8_t { kFull, kWindow, kIdle, kCost, kRequested, kDrain };

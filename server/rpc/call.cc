@@ -1,6 +1,14 @@
 #include "server/rpc/call.h"
 
+#include "server/rpc/bytes.h"
+#include "server/wire/encode.h"
+
 namespace opmux::rpc {
+
+grpc::Status ToGrpc(const absl::Status& status) {
+  return {static_cast<grpc::StatusCode>(status.raw_code()), std::string(status.message()),
+          wire::EncodeDetails(status)};
+}
 
 void Call::Offer(std::shared_ptr<Call> call) {
   Call& offered = *call;
@@ -35,12 +43,12 @@ void Call::Deliver(void* tag, bool ok) {
 }
 
 void UnaryCall::Request(void* tag) {
-  requester_(&context_, &request_, &responder_, queue_.events.get(), queue_.events.get(), tag);
+  requester_(&context_, &request_, &writer_, queue_.events.get(), queue_.events.get(), tag);
 }
 
-void UnaryCall::Finish(const absl::StatusOr<grpc::ByteBuffer>& reply) {
-  if (reply.ok()) return responder_.Finish(*reply, grpc::Status::OK, finish_tag());
-  responder_.FinishWithError(ToGrpc(reply.status()), finish_tag());
+void UnaryCall::Finish(const absl::StatusOr<absl::Cord>& reply) {
+  if (reply.ok()) return writer_.Finish(ToBuffer(*reply), grpc::Status::OK, finish_tag());
+  writer_.FinishWithError(ToGrpc(reply.status()), finish_tag());
 }
 
 }  // namespace opmux::rpc

@@ -12,6 +12,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/cord.h"
 
 namespace opmux::rpc {
 
@@ -25,9 +26,7 @@ struct Queue {
   uint32_t lone_batches = 0;  // In a row, that arrived with no other call about.
 };
 
-inline grpc::Status ToGrpc(const absl::Status& status) {
-  return {static_cast<grpc::StatusCode>(status.raw_code()), std::string(status.message())};
-}
+grpc::Status ToGrpc(const absl::Status& status);
 
 class Call {
  public:
@@ -90,25 +89,25 @@ class Call {
 
 class UnaryCall : public Call {
  public:
-  using Responder = grpc::ServerAsyncResponseWriter<grpc::ByteBuffer>;
+  using Writer = grpc::ServerAsyncResponseWriter<grpc::ByteBuffer>;
 
   // A generated service's RequestMethod, bound to the service.
   using Requester =
-      std::function<void(grpc::ServerContext*, grpc::ByteBuffer*, Responder*,
-                         grpc::CompletionQueue*, grpc::ServerCompletionQueue*, void*)>;
+      std::function<void(grpc::ServerContext*, grpc::ByteBuffer*, Writer*, grpc::CompletionQueue*,
+                         grpc::ServerCompletionQueue*, void*)>;
 
  protected:
   UnaryCall(Queue& queue, const Requester& requester) : Call(queue), requester_(requester) {}
 
   // On any thread.
-  void Finish(const absl::StatusOr<grpc::ByteBuffer>& reply);
+  void Finish(const absl::StatusOr<absl::Cord>& reply);
 
   const Requester& requester_;
 
  private:
   void Request(void* tag) final;
 
-  Responder responder_{&context_};
+  Writer writer_{&context_};
 };
 
 }  // namespace opmux::rpc

@@ -4,6 +4,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "grpc/health/v1/health.grpc.pb.h"
+#include "server/rpc/bytes.h"
 #include "server/rpc/quick_call.h"
 
 namespace opmux::rpc {
@@ -38,7 +39,7 @@ class WatchCall final : public Call {
       : Call(queue), service_(service), watchers_(watchers) {}
 
   void SayGoodbye() {
-    writer_.WriteAndFinish(Serialize(Report(HealthCheckResponse::NOT_SERVING)), {},
+    writer_.WriteAndFinish(ToBuffer(Serialize(Report(HealthCheckResponse::NOT_SERVING))), {},
                            {grpc::UNAVAILABLE, "the daemon is shutting down"}, finish_tag());
   }
 
@@ -51,14 +52,15 @@ class WatchCall final : public Call {
   void OnStart() override {
     Offer(std::make_shared<WatchCall>(queue_, service_, watchers_));
     HealthCheckRequest request;
-    if (const absl::Status status = ParseSmall(request_, request); !status.ok()) {
+    if (const absl::Status status = wire::ParseSmall(TakeBytes(request_), request); !status.ok()) {
       return writer_.Finish(ToGrpc(status), finish_tag());
     }
     const std::lock_guard lock(watchers_.mutex);
     if (!watchers_.serving) return SayGoodbye();
-    writer_.Write(Serialize(Report(Known(request) ? HealthCheckResponse::SERVING
-                                                  : HealthCheckResponse::SERVICE_UNKNOWN)),
-                  write_tag());
+    writer_.Write(
+        ToBuffer(Serialize(Report(Known(request) ? HealthCheckResponse::SERVING
+                                                 : HealthCheckResponse::SERVICE_UNKNOWN))),
+        write_tag());
   }
 
   void OnWritten(bool ok) override {

@@ -1,5 +1,7 @@
 #include "server/rpc/quick_call.h"
 
+#include "server/rpc/bytes.h"
+
 namespace opmux::rpc {
 namespace {
 
@@ -11,7 +13,7 @@ class QuickCall final : public UnaryCall {
  private:
   void OnStart() override {
     method_.Serve(queue_);
-    Finish(method_.answer(context_, request_));
+    Finish(method_.answer(context_, TakeBytes(request_)));
   }
 
   const QuickMethod& method_;
@@ -19,19 +21,8 @@ class QuickCall final : public UnaryCall {
 
 }  // namespace
 
-absl::Status ParseSmall(grpc::ByteBuffer& bytes, google::protobuf::Message& message) {
-  constexpr size_t kLargest = 16 << 10;
-  if (bytes.Length() > kLargest) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("a ", message.GetTypeName(), " may have at most ", FormatBytes(kLargest)));
-  }
-  OPMUX_RETURN_IF_ERROR(Scan(bytes, *message.GetDescriptor()).status());
-  return Parse(bytes, message);
-}
-
-grpc::ByteBuffer Serialize(const google::protobuf::Message& message) {
-  const grpc::Slice slice(message.SerializeAsString());
-  return {&slice, 1};
+absl::Cord Serialize(const google::protobuf::Message& message) {
+  return absl::Cord(message.SerializeAsString());
 }
 
 void QuickMethod::Serve(Queue& queue) const {

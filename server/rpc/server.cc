@@ -16,10 +16,10 @@
 #include "absl/synchronization/mutex.h"
 #include "kernels/core/status.h"
 #include "server/host/logging.h"
+#include "server/local/memory_socket.h"
 #include "server/rpc/acceptor.h"
-#include "server/rpc/dispatch_service.h"
+#include "server/rpc/dispatch/service.h"
 #include "server/rpc/health.h"
-#include "server/rpc/memory_socket.h"
 
 namespace opmux::rpc {
 namespace {
@@ -41,7 +41,7 @@ int Milliseconds(Duration time) { return static_cast<int>(time / std::chrono::mi
 
 void Configure(grpc::ServerBuilder& builder, const ServerOptions& options) {
   builder.SetMaxReceiveMessageSize(static_cast<int>(options.max_message));
-  builder.SetMaxSendMessageSize(-1);  // BatchJob checks, with a better message.
+  builder.SetMaxSendMessageSize(-1);  // Exchange checks, with a better message.
   // A peer that never finishes its handshake takes up one of the connections.
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10'000);
   if (options.max_connection_age) {
@@ -157,7 +157,7 @@ class GrpcServer final : public Server {
       doors_.push_back(builder.experimental().AddExternalConnectionAcceptor(
           grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
           address.is_unix() ? grpc::InsecureServerCredentials() : tls));
-      for (Descriptor& socket : listening.sockets) {
+      for (host::Descriptor& socket : listening.sockets) {
         listeners.push_back({std::move(socket), doors_.back().get()});
       }
     }
@@ -168,8 +168,8 @@ class GrpcServer final : public Server {
     if (!options_.memory_socket) return absl::OkStatus();
     auto listening = options_.memory_socket->Listen(options_.socket_mode);
     if (!listening.ok()) return WithContext(listening.status(), "--memory_socket");
-    memory_socket_ =
-        MemorySocket::Start(std::move(listening->sockets[0]), options_.sharing, engine_.regions());
+    memory_socket_ = local::MemorySocket::Start(std::move(listening->sockets[0]), options_.sharing,
+                                                engine_.regions());
     return absl::OkStatus();
   }
 
@@ -194,7 +194,7 @@ class GrpcServer final : public Server {
   std::unique_ptr<grpc::Server> server_;
   std::vector<std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor>> doors_;
   std::optional<Acceptor> acceptor_;
-  std::unique_ptr<MemorySocket> memory_socket_;
+  std::unique_ptr<local::MemorySocket> memory_socket_;
   std::vector<std::thread> threads_;
   std::vector<std::string> addresses_;
 };

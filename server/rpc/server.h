@@ -7,15 +7,15 @@
 
 #include "server/engine/engine.h"
 #include "server/host/address.h"
+#include "server/local/mapping.h"
 #include "server/rpc/credentials.h"
-#include "server/rpc/mapping.h"
 
 namespace opmux::rpc {
 
 struct ServerOptions {
   std::vector<host::Address> listen;
   std::optional<host::Address> memory_socket;
-  SharingLimits sharing;
+  local::SharingLimits sharing;
   Duration keepalive = std::chrono::minutes(1);
   std::optional<Duration> max_connection_age;
   Duration slow_request = std::chrono::seconds(1);

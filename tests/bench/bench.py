@@ -9,17 +9,19 @@ import numpy as np
 import onnxruntime
 import options
 import torch
-from calls import call_rows
+from adds import adds_rows
+from against import against_rows
+from calls import calls_section, wire_rows
 from examples import example_rows
 from fusion import chain_rows
 from gpu import gpu_section
 from harness import BIN, THREADS
 from progress import Progress
 from remote import remote_section
-from report import targets
+from report import comparison, table
 from scaling import scaling_rows
 from shared_memory import data_rows
-from single_kernels import bandwidth_rows, kernels_section, simd_rows
+from single_kernels import kernels_section, simd_section
 
 
 def describe_setup() -> None:
@@ -34,18 +36,25 @@ def describe_setup() -> None:
 def main() -> None:
     arguments = options.parse()
     sections: dict[str, Callable[[], None]] = {
-        "calls": lambda: targets("A call with one add of 256 floats", call_rows()),
+        "examples": lambda: comparison("The examples, from Python", example_rows(arguments.only)),
+        "data": lambda: comparison("Large tensors from C++, call included", data_rows()),
+        "adds": lambda: comparison("Adds of 256 floats, call included", adds_rows()),
+        "calls": calls_section,
         "remote": remote_section,
-        "simd": lambda: targets("Kernel time on 256K floats", simd_rows()),
         "kernels": lambda: kernels_section(arguments.only),
-        "bandwidth": lambda: targets("Bytes moved at 16M elements", bandwidth_rows()),
-        "chain": lambda: targets("sigmoid((x\\*y + z)\\*0.5 - 1)\\*x + relu(y)", chain_rows()),
-        "data": lambda: targets("Tensors that do not travel, call included", data_rows()),
-        "examples": lambda: targets("The examples, from Python", example_rows(arguments.only)),
+        "simd": simd_section,
+        "chain": lambda: comparison("The chain on 256K floats, without a call", chain_rows()),
         "gpu": lambda: gpu_section(BIN, arguments.gpu),
-        "scaling": lambda: targets("Ten times the work", scaling_rows()),
+        "scaling": lambda: table("Ten times the work", "Work | Time | Memory", scaling_rows()),
+        "wire": lambda: comparison("The wire format, beside protobuf's own code", wire_rows()),
     }
     torch.set_num_threads(THREADS)
+    if arguments.against:
+        comparison(
+            "Beside another build", against_rows(arguments.against.resolve(), arguments.only)
+        )
+        if not arguments.sections:
+            return
     with Progress(len(arguments.sections)) as progress, torch.inference_mode():
         if arguments.sections:
             figures.record("setup", describe_setup, progress.print, keep=True)

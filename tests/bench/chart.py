@@ -1,31 +1,33 @@
 """Draws the headline ratios, which it reads from the tables."""
 
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import matplotlib
 from matplotlib.figure import Figure
 
-# The label, the section, and how the row's first and third cells begin. Of several rows, the one
-# that is worst for opmux counts.
+# The label, the section, a pattern for the row's first cell, and how its third begins. Of several
+# rows, the one that is worst for opmux counts.
 BARS = {
     "Beside the same work in-process": [
         ("8-op chain, 16M floats / PyTorch eager", "data", "The chain", "eager"),
         ("8-op chain, 16M floats / torch.compile", "data", "The chain", "torch.compile"),
         ("AdamW step / foreach=True", "examples", "AdamW", "foreach"),
         ("AdamW step / fused=True", "examples", "AdamW", "fused"),
-        ("1,000 small adds / PyTorch eager", "examples", "1,000", "eager"),
+        ("1,000 small adds from C++ / PyTorch eager", "adds", "1,000 adds from C++, prepared$", ""),
+        ("1,000 small adds from Python / PyTorch eager", "adds", "1,000 adds from Python", ""),
         ("MiniLM, batch 1 / PyTorch eager", "examples", "MiniLM: batch 1", "eager"),
         ("MiniLM, batch 32 / PyTorch eager", "examples", "MiniLM: batch 32", "eager"),
         ("MiniLM, batch 1 / ONNX Runtime", "examples", "MiniLM: batch 1", "ONNX"),
         ("MiniLM, batch 32 / ONNX Runtime", "examples", "MiniLM: batch 32", "ONNX"),
-        ("One small add / PyTorch eager", "examples", "One add", "eager"),
+        ("One small add / PyTorch eager", "adds", "One add", "eager"),
     ],
     "Beside the fastest of torch.distributed.rpc, TensorFlow and Triton": [
         ("One small add", "remote", "One call", ""),
         ("Small adds, 64 in flight", "remote", "1,000 calls", ""),
         ("1,000 small adds, batched", "remote", "1,000 adds batched, in shared", ""),
-        ("The same, if both may stack or keep tensors", "remote", "The same", ""),
+        ("1,000 small adds, stacked or kept", "remote", "1,000 adds, if", ""),
     ],
 }
 
@@ -33,7 +35,7 @@ BARS = {
 def ratios(section: str, work: str, peer: str) -> Iterator[float]:
     for line in section.splitlines():
         cells = line.strip("| ").split(" | ")
-        if len(cells) > 3 and cells[0].startswith(work) and cells[2].startswith(peer):
+        if len(cells) > 3 and re.match(work, cells[0]) and cells[2].startswith(peer):
             yield float(cells[3].strip(" |×"))
 
 

@@ -8,6 +8,7 @@
 //
 // Its result is all outputs, joined. Beside the commands of commands.h it has:
 //
+//   respond N for `shared`: as run, but the client also builds a response with every result
 //   build N   for `shared`: as run, but the request is serialised for each call
 //   kernel N  for `kept`: as run, but it gives the time that the device measured
 #include <set>
@@ -36,6 +37,10 @@ const Response& Checked(const Response& response) {
   return response;
 }
 
+void Check(const absl::Status& status) {
+  if (!status.ok()) throw std::runtime_error(status.ToString());
+}
+
 class Bench {
  public:
   Bench(std::string mode, Arguments flags) : mode_(std::move(mode)) {
@@ -52,6 +57,7 @@ class Bench {
     if (command == "load") return Load(argument);
     if (command == "save") return Save(argument);
     if (command == "run") return Repeat(argument, [&] { Run(); });
+    if (command == "respond") return Repeat(argument, [&] { RunWithResponse(); });
     if (command == "build")
       return Repeat(argument, [&] { Checked(client_->Execute(batch()).value()); });
     if (command == "kernel") return KernelSeconds(argument);
@@ -112,16 +118,15 @@ class Bench {
   }
 
   void Run() {
-    if (mode_ == "shared") {
-      google::protobuf::Arena arena(arena_block_.data(), arena_block_.size());
-      Response& response = *google::protobuf::Arena::CreateMessage<Response>(&arena);
-      if (const absl::Status status = client_->Execute(*prepared_, response); !status.ok()) {
-        throw std::runtime_error(status.ToString());
-      }
-      Checked(response);
-    } else {
-      Checked((mode_ == "kept" ? stream_->Execute(request_) : client_->Execute(batch())).value());
-    }
+    if (mode_ == "shared") return Check(client_->Execute(*prepared_));
+    Checked((mode_ == "kept" ? stream_->Execute(request_) : client_->Execute(batch())).value());
+  }
+
+  void RunWithResponse() {
+    google::protobuf::Arena arena(arena_block_.data(), arena_block_.size());
+    Response& response = *google::protobuf::Arena::CreateMessage<Response>(&arena);
+    Check(client_->Execute(*prepared_, response));
+    Checked(response);
   }
 
   double KernelSeconds(const std::string& count) {

@@ -9,11 +9,10 @@
 #include <map>
 
 #include "absl/strings/str_join.h"
+#include "kernels/core/cancellation.h"
 #include "tests/support/process.h"
 
 namespace opmux::test {
-
-using Clock = std::chrono::steady_clock;
 
 inline double SecondsSince(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();

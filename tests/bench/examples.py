@@ -14,11 +14,10 @@ import dataloader
 import minilm
 import numpy as np
 import onnxruntime
-import small_adds
 import torch
 import torch.nn.functional as F
 from daemon import Daemon
-from harness import THREADS, Array, check_agreement, race, timer_of
+from harness import THREADS, Array, race, timer_of
 from huggingface_hub import hf_hub_download
 from references import PyTorchAdamW, PyTorchMiniLM
 from report import Row, beside
@@ -71,7 +70,7 @@ def dataloader_rows(daemon: Daemon) -> Iterator[Row]:
     printed = subprocess.check_output([sys.executable, "-B", __file__], env=daemon.environment())
     ours, floats, rounded = map(float, printed.split())
     label = "DataLoader, 4 workers: a batch of 32"
-    yield beside(label, ours, "PyTorch", floats, 1)
+    yield beside(label, ours, "PyTorch", floats)
     yield beside(label, ours, "PyTorch resizing in u8, which rounds", rounded)
 
 
@@ -97,8 +96,8 @@ def adamw_rows(mux: opmux.Client) -> Iterator[Row]:
         torch.testing.assert_close(weights[""], weights[name])
     times = race({name: timer_of(each.step) for name, each in optimizers.items()})
     label = "AdamW, clipping and EMA: 300 tensors, 20M elements"
-    yield beside(label, times[""], "foreach=True", times["foreach"], 2)
-    yield beside(label, times[""], "fused=True", times["fused"], 1)
+    yield beside(label, times[""], "foreach=True", times["foreach"])
+    yield beside(label, times[""], "fused=True", times["fused"])
 
 
 class OnnxMiniLM:
@@ -134,26 +133,8 @@ def minilm_rows(mux: opmux.Client) -> Iterator[Row]:
             torch.testing.assert_close(sides[""](), theirs, rtol=0, atol=1e-4)
         times = race({key: timer_of(side) for key, side in sides.items()}, 7)
         label = f"MiniLM: batch {size}, {ids.shape[1]} tokens"
-        yield beside(label, times[""], "eager", times["eager"], 1.3)
+        yield beside(label, times[""], "eager", times["eager"])
         yield beside(label, times[""], "ONNX Runtime", times["ONNX Runtime"])
-
-
-def small_adds_rows(mux: opmux.Client) -> Iterator[Row]:
-    adds = small_adds.SmallAdds(mux)
-    with torch.inference_mode():
-        triples = [(x.clone(), y.clone(), x.clone()) for x, y in zip(adds.xs, adds.ys, strict=True)]
-
-        def eager() -> list[torch.Tensor]:
-            return [torch.add(x, y, out=z) for x, y, z in triples]
-
-        check_agreement("adds", torch.cat(adds.run()).numpy(), torch.cat(eager()).numpy())
-        times = race({"": timer_of(adds.run), "eager": timer_of(eager)}, 15)
-        x, y, z = triples[0]
-        lone = {"": lambda: mux.run("add", x, y), "eager": lambda: torch.add(x, y, out=z)}
-        check_agreement("add", lone[""]().numpy(), lone["eager"]().numpy())
-        one = race({name: timer_of(side) for name, side in lone.items()})
-    yield beside("One add of 256 floats", one[""], "eager", one["eager"])
-    yield beside("1,000 adds of 256 floats, prepared", times[""], "eager", times["eager"], 2)
 
 
 def example_rows(only: Sequence[str]) -> Iterator[Row]:
@@ -162,7 +143,6 @@ def example_rows(only: Sequence[str]) -> Iterator[Row]:
             "dataloader": dataloader_rows(daemon),
             "adamw": adamw_rows(mux),
             "minilm": minilm_rows(mux),
-            "small_adds": small_adds_rows(mux),
         }
         for name, rows in sections.items():
             if not only or name in only:

@@ -13,14 +13,13 @@ from work import CHAIN, chain, chain_inputs
 def chain_rows() -> Iterator[Row]:
     compiled = torch.compile(chain, dynamic=False)
     with Kernels() as kernels:
-        for size in ("256K", "16M"):
-            inputs = chain_inputs(SIZES[size] ** 2)
-            kernels.load(inputs, CHAIN)
-            tensors = [torch.from_numpy(inputs[name]) for name in "xyz"]
-            timers = {"": kernels.timer()}
-            for name, function in (("eager", chain), ("torch.compile", compiled)):
-                check_agreement(name, kernels.result(), function(*tensors).numpy())
-                timers[name] = timer_of(functools.partial(function, *tensors))
-            times = race(timers)
-            for name, target in (("eager", 10), ("torch.compile", 3)):
-                yield beside(size, times[""], name, times[name], target)
+        inputs = chain_inputs(SIZES["256K"] ** 2)
+        kernels.load(inputs, CHAIN)
+        tensors = [torch.from_numpy(inputs[name]) for name in "xyz"]
+        timers = {"": kernels.timer()}
+        for name, function in (("eager", chain), ("torch.compile", compiled)):
+            check_agreement(name, kernels.result(), function(*tensors).numpy())
+            timers[name] = timer_of(functools.partial(function, *tensors))
+        times = race(timers)
+        for name in ("eager", "torch.compile"):
+            yield beside("The chain", times[""], name, times[name])

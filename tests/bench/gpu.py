@@ -7,29 +7,20 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from report import Row, at_least, show, targets
+from report import Row, beside, beside_rate, comparison
 
 
 def grouping_rows(programs: Path, api: str) -> Iterator[Row]:
     seen = json.loads(subprocess.check_output([programs / "gpu_bench", api]))
     for key, where in (("shared", "in shared memory"), ("batch", "inline")):
         grouped, single = seen[f"{key}_on"], seen[f"{key}_off"]
-        yield (
-            f"1,000 adds of 256 floats {where}, grouped",
-            show(grouped),
-            f"a launch each {show(single)}",
-            *at_least(single / grouped, 3),
-        )
-    yield (
-        "64 callers with one such add each, batcher on",
-        f"{seen['rate_on']:,.0f}/s",
-        f"off {seen['rate_off']:,.0f}/s",
-        *at_least(seen["rate_on"] / seen["rate_off"], 1),
-    )
+        yield beside(f"1,000 adds of 256 floats {where}, grouped", grouped, "a launch each", single)
+    work = "64 callers with one such add each"
+    yield beside_rate(work, seen["rate_on"], "batching off", seen["rate_off"])
 
 
 def gpu_section(programs: Path, api: str) -> None:
-    targets(f"Grouped launches on {api}, call included", grouping_rows(programs, api))
+    comparison(f"Grouped launches on {api}, call included", grouping_rows(programs, api))
     if all(importlib.util.find_spec(name) for name in ("numpy", "torch")):
         import gpu_resident
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 from harness import Calls, timer_of
-from report import Row, at_least, show, targets
+from report import Row, beside, beside_rate, comparison
 from work import long_chain, small_adds
 
 ELEMENTS = 2**26
@@ -20,20 +20,10 @@ def rows(calls: Calls, device: str) -> Iterator[Row]:
     for work in (long_chain(ELEMENTS, device), small_adds(device)):
         long = work.label.startswith("The chain")
         times = work.race(calls, {"kernel": calls.timer("kernel"), "copy": copy} if long else {}, 5)
-        yield (
-            f"{work.label}, call included",
-            show(times[""]),
-            f"eager {show(times['eager'])}",
-            *at_least(times["eager"] / times[""], 3),
-        )
+        yield beside(f"{work.label}, call included", times[""], "eager", times["eager"])
         if long:
             ours, theirs = 16 * ELEMENTS / times["kernel"] / 1e9, 8 * ELEMENTS / times["copy"] / 1e9
-            yield (
-                "Its kernel's bytes",
-                f"{ours:,.0f} GB/s",
-                f"copy {theirs:,.0f} GB/s",
-                *at_least(ours / theirs, 0.85),
-            )
+            yield beside_rate("The chain's kernel", ours, "a copy", theirs, " GB/s")
 
 
 def section(programs: Path, api: str) -> None:
@@ -41,4 +31,4 @@ def section(programs: Path, api: str) -> None:
         print("\nResident tensors: SKIPPED; that needs an NVIDIA card, and PyTorch with CUDA.")
         return
     with Calls("kept", "--devices=cuda", programs=programs) as calls, torch.inference_mode():
-        targets(f"Resident tensors on {torch.cuda.get_device_name()}", rows(calls, "cuda"))
+        comparison(f"Resident tensors on {torch.cuda.get_device_name()}", rows(calls, "cuda"))

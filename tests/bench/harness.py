@@ -86,8 +86,8 @@ class Bench:
 class Kernels(Bench):
     """Runs batches without a call."""
 
-    def __init__(self, target: str = "auto") -> None:
-        super().__init__([BIN / "kernel_bench", target, str(THREADS)])
+    def __init__(self, target: str = "auto", programs: Path = BIN) -> None:
+        super().__init__([programs / "kernel_bench", target, str(THREADS)])
 
 
 class Calls(Bench):

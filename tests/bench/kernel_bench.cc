@@ -4,10 +4,10 @@
 //
 //   whole N       as run, with decoding and planning each time
 //   memcpy N      copies its first input N times on all threads, and gives the seconds
-#include "kernels/cpu/thread_pool.h"
+#include "kernels/cpu/tile_context.h"
 #include "opmux/request.h"
-#include "server/rpc/decode.h"
-#include "server/rpc/wire_dtype.h"
+#include "server/wire/decode.h"
+#include "server/wire/dtype.h"
 #include "tests/bench/commands.h"
 #include "tests/support/runner.h"
 
@@ -31,7 +31,7 @@ class Bench {
  private:
   Batch Decode() const {
     Batch batch;
-    if (!rpc::Decode(request_, {}, Regions(), batch).ok())
+    if (!wire::Decode(request_, {}, Regions(), batch).ok())
       throw std::runtime_error("a bad request");
     return batch;
   }
@@ -55,9 +55,9 @@ class Bench {
     if (!result.fault.status.ok()) throw std::runtime_error(result.fault.status.ToString());
     const TensorType& type = result.tensor.type;
     const auto* bytes = reinterpret_cast<const char*>(result.tensor.buffer.get());
-    return SaveTensor(path,
-                      MakeRawTensor(rpc::ToWire(type.dtype), {type.shape.begin(), type.shape.end()},
-                                    {bytes, bytes + type.bytes()}));
+    return SaveTensor(
+        path, MakeRawTensor(wire::ToWire(type.dtype), {type.shape.begin(), type.shape.end()},
+                            {bytes, bytes + type.bytes()}));
   }
 
   double Memcpy(const std::string& count) {
@@ -65,14 +65,16 @@ class Bench {
     if (copy_ == nullptr) copy_ = runner_.cpu().Allocate(from.type.bytes());
     const int64_t share = from.type.bytes() / pool_.threads();
     return Repeat(count, [&] {
-      pool_.Run(pool_.threads(), [&](int lane) {
-        std::memcpy(copy_.get() + lane * share, from.buffer.get() + lane * share, share);
-      });
+      cpu::TileContext(&pool_, nullptr, meter_)
+          .ForEachTile(pool_.threads(), [&](int64_t part, Lane) {
+            std::memcpy(copy_.get() + part * share, from.buffer.get() + part * share, share);
+          });
     });
   }
 
   Runner runner_;
   cpu::ThreadPool pool_;
+  UtilizationMeter meter_{Clock::now()};
   v1::ExecuteBatchRequest request_;
   Batch batch_;
   Plan plan_;

@@ -1,8 +1,9 @@
 """The benchmark's command line. By itself it names the sections that those arguments would run."""
 
 import argparse
+from pathlib import Path
 
-SECTIONS = "calls remote simd kernels bandwidth chain data examples gpu scaling".split()
+SECTIONS = "examples data adds calls remote kernels simd chain gpu scaling wire".split()
 
 
 def parse() -> argparse.Namespace:
@@ -18,6 +19,12 @@ def parse() -> argparse.Namespace:
     parser.add_argument(
         "--gpu", choices=["cuda", "opencl"], default="opencl", help="the API to use"
     )
+    parser.add_argument(
+        "--against",
+        type=Path,
+        metavar="BIN",
+        help="compare with the build/bin of another checkout, after ./dev build benchmarks there",
+    )
     parser.add_argument("--docs", action="store_true", help="put the figures and chart in docs/")
     parser.add_argument("--redraw", action="store_true", help="measure nothing; use the kept rows")
     arguments = parser.parse_args()
@@ -25,7 +32,8 @@ def parse() -> argparse.Namespace:
         parser.error(f"there is no section {unknown.pop()}")
     if arguments.redraw and arguments.sections:
         parser.error("--redraw takes no sections")
-    arguments.sections = [] if arguments.redraw else arguments.sections or SECTIONS
+    if not arguments.sections and not arguments.redraw and not arguments.against:
+        arguments.sections = SECTIONS
     return arguments
 
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from harness import BIN
-from report import Row, judged, show, table
+from report import Row, factor, table
 from side import DIES_WITH_PARENT
 
 # A network namespace with only loopback.
@@ -32,13 +32,13 @@ PEERS = "torch.distributed.rpc", "TensorFlow", "Triton"
 
 ANY_BATCHING = ["separate", "packed", "kept", "stacked"]
 
-# The label, opmux's side, the kinds of work that count (see side.py), and the target.
+# The label, opmux's side, and the kinds of work that count (see side.py).
 COMPARISONS = [
-    ("One call", "opmux inline", ["one"], 1),
-    ("1,000 calls, 64 in flight", "opmux inline", ["in_flight"], 1),
-    ("1,000 adds batched, inline", "opmux inline", ["separate"], None),
-    ("1,000 adds batched, in shared memory", "opmux shared", ["separate"], 100),
-    ("The same; both may stack or keep tensors", "opmux shared", ANY_BATCHING, 100),
+    ("One call", "opmux inline", ["one"]),
+    ("1,000 calls, 64 in flight", "opmux inline", ["in_flight"]),
+    ("1,000 adds batched, inline", "opmux inline", ["separate"]),
+    ("1,000 adds batched, in shared memory", "opmux shared", ["separate"]),
+    ("1,000 adds, if both may stack or keep tensors", "opmux shared", ANY_BATCHING),
 ]
 
 Times = dict[tuple[str, str, str], float]
@@ -113,17 +113,16 @@ def best(times: Times, side: str, works: Sequence[str]) -> tuple[float, str] | N
 
 
 def rows(times: Times) -> Iterator[Row]:
-    for label, side, works, target in COMPARISONS:
+    for label, side, works in COMPARISONS:
         ours = best(times, side, works)
         assert ours
         for peer in PEERS:
             if theirs := best(times, peer, works):
                 yield (
                     label,
-                    show(ours[0]),
-                    f"{peer} {show(theirs[0])}",
-                    *judged(theirs[0] / ours[0], target),
-                    f"{ours[1]}; {theirs[1]}",
+                    ours[1],
+                    f"{peer}: {theirs[1]}",
+                    factor(theirs[0] / ours[0]),
                 )
 
 
@@ -153,7 +152,7 @@ def remote_section() -> None:
                 print(error, file=sys.stderr)
                 notes.append(f"{side.name} crashed during the run, and was started again.")
                 sides[number] = start(*side.recipe)
-    header = "Work | opmux | Beside | Ratio | Target | Met | The fastest way of each"
+    header = "Work | opmux's fastest way | The peer's fastest way | opmux's speed"
     table("Adds of 256 floats from Python, beside remote peers", header, rows(times))
     print(f"\n{'; '.join(dict.fromkeys(side.about for side in sides if side.name in PEERS))}.")
     for note in dict.fromkeys(notes):

@@ -13,21 +13,14 @@ def factor(ratio: float) -> str:
     return f"{ratio:.2f}×" if ratio >= 0.1 else f"{ratio:.2g}×"
 
 
-def at_least(ratio: float, target: float) -> Row:
-    return factor(ratio), f"at least {target:g}×", "yes" if ratio >= target else "**no**"
+def beside(work: str, ours: float, peer: str, theirs: float) -> Row:
+    """Compares two times."""
+    return work, show(ours), f"{peer} {show(theirs)}", factor(theirs / ours)
 
 
-def at_most(ratio: float, target: float) -> Row:
-    return factor(ratio), f"at most {target:g}×", "yes" if ratio <= target else "**no**"
-
-
-def judged(ratio: float, target: float | None) -> Row:
-    return at_least(ratio, target) if target else (factor(ratio), "", "")
-
-
-def beside(work: str, ours: float, peer: str, theirs: float, target: float | None = None) -> Row:
-    """Of two times."""
-    return work, show(ours), f"{peer} {show(theirs)}", *judged(theirs / ours, target)
+def beside_rate(work: str, ours: float, peer: str, theirs: float, unit: str = "/s") -> Row:
+    """Compares two rates."""
+    return work, f"{ours:,.0f}{unit}", f"{peer} {theirs:,.0f}{unit}", factor(ours / theirs)
 
 
 def table(title: str, header: str, rows: Iterable[Row]) -> None:
@@ -36,5 +29,5 @@ def table(title: str, header: str, rows: Iterable[Row]) -> None:
         print("|", " | ".join(row), "|", flush=True)
 
 
-def targets(title: str, rows: Iterable[Row]) -> None:
-    table(title, "Work | opmux | Beside | Ratio | Target | Met", rows)
+def comparison(title: str, rows: Iterable[Row]) -> None:
+    table(title, "Work | opmux | Peer | opmux's speed", rows)

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterator
 
 from harness import Kernels, op, race
-from report import Row, at_most, show
+from report import Row, factor
 from work import CHAIN, chain_inputs
 
 
@@ -19,9 +19,9 @@ def scaling_rows() -> Iterator[Row]:
         return "whole"
 
     loads: dict[str, Callable[[Kernels, int], str]] = {
-        "The chain on 160M elements": elements,
-        "65,000 adds of 4,096": functools.partial(ops, 4096),
-        "65,000 adds of 256 (a tenth fits in cache)": functools.partial(ops, 256),
+        "The chain on 160M floats, against 16M": elements,
+        "65,000 adds of 4,096 floats, against 6,500": functools.partial(ops, 4096),
+        "65,000 adds of 256 floats, against 6,500": functools.partial(ops, 256),
     }
     for label, load in loads.items():
         with Kernels() as small, Kernels() as large:
@@ -32,12 +32,4 @@ def scaling_rows() -> Iterator[Row]:
             timers = {name: each.timer(load(each, scale)) for name, (each, scale) in both.items()}
             times = race(timers)
             mib = {name: each.peak_mib() - start[name] for name, (each, _) in both.items()}
-        ratio = at_most(times["large"] / times["small"], 12)
-        yield f"{label}: time", show(times["large"]), f"a tenth: {show(times['small'])}", *ratio
-        ratio = at_most(mib["large"] / mib["small"], 12)
-        yield (
-            f"{label}: memory",
-            f"{mib['large']:.0f} MiB",
-            f"a tenth: {mib['small']:.0f} MiB",
-            *ratio,
-        )
+        yield label, factor(times["large"] / times["small"]), factor(mib["large"] / mib["small"])

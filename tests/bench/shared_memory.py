@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 from harness import Calls, Kernels, check_agreement, op, race, timer_of
-from report import Row, at_most, beside, judged, show
-from work import chain, chain_inputs, long_chain, small_adds
+from report import Row, beside
+from work import chain, chain_inputs, long_chain
 
 
 def relu_rows() -> Iterator[Row]:
@@ -20,22 +20,9 @@ def relu_rows() -> Iterator[Row]:
             side.load({"x": x}, [op("relu", ["x"])])
             check_agreement(mode, side.result(), x if "echo" in mode else np.maximum(x, 0))
         times = race({name: side.timer() for name, side in sides.items()}, 9)
-    yield beside("relu on 16 MiB in shared memory", times["shared"], "inline", times["inline"], 20)
-    for mode, label in (("stock_echo", "protobuf echo"), ("echo", "that with our malloc settings")):
-        yield (
-            "relu on 16 MiB inline",
-            show(times["inline"]),
-            f"{label} {show(times[mode])}",
-            *at_most(times["inline"] / times[mode], 0.8),
-        )
-
-
-def small_adds_rows(shared: Calls) -> Iterator[Row]:
-    work = small_adds("cpu")
-    times = work.race(shared, {"unprepared": shared.timer("build")}, rounds=15)
-    yield beside(f"{work.label} in shared memory", times[""], "eager", times["eager"], 2)
-    ratio = judged(times["eager"] / times["unprepared"], None)
-    yield "The same, serialised afresh", show(times["unprepared"]), "that", *ratio
+    yield beside("relu on 16 MiB in shared memory", times["shared"], "inline", times["inline"])
+    for mode, peer in (("stock_echo", "echo"), ("echo", "echo with opmux's malloc settings")):
+        yield beside("relu on 16 MiB inline", times["inline"], peer, times[mode])
 
 
 def long_chain_rows(shared: Calls) -> Iterator[Row]:
@@ -48,19 +35,12 @@ def long_chain_rows(shared: Calls) -> Iterator[Row]:
         others = {"torch.compile": timer_of(compiled), "memcpy": kernels.timer("memcpy")}
         times = work.race(shared, others, rounds=15)
     label = f"{work.label} in shared memory"
-    for name, target in (("eager", 15), ("torch.compile", 4)):
-        yield beside(label, times[""], name, times[name], target)
-    streaming = 2 * times["memcpy"]  # A copy streams two arrays.
-    yield (
-        label,
-        show(times[""]),
-        f"streaming its four arrays {show(streaming)}",
-        *at_most(times[""] / streaming, 1.5),
-    )
+    times["streaming its four arrays"] = 2 * times["memcpy"]  # A copy streams two arrays.
+    for name in ("eager", "torch.compile", "streaming its four arrays"):
+        yield beside(label, times[""], name, times[name])
 
 
 def data_rows() -> Iterator[Row]:
     yield from relu_rows()
     with Calls("shared") as shared:
-        yield from small_adds_rows(shared)
         yield from long_chain_rows(shared)

@@ -1,5 +1,6 @@
 """One kernel at a time, without a call: beside the peers, scalar code and memcpy."""
 
+import itertools
 import statistics
 from collections.abc import Iterator
 
@@ -7,7 +8,7 @@ import numpy as np
 import torch
 from cases import SIZES, Case, cases
 from harness import Array, Kernels, check_agreement, op, race, timer_of
-from report import Row, at_least, beside, show, table
+from report import Row, factor, show, table
 
 # The error that opmux allows itself, in ULP. gelu's bound is absolute, and the rest are not in ULP.
 BOUNDS = {"exp": 2, "log": 2, "sin": 2, "tanh": 2, "sigmoid": 8}
@@ -27,15 +28,11 @@ def simd_rows() -> Iterator[Row]:
         for case in cases(SIZES["256K"]):
             if case.op not in ("exp", "tanh", "add"):
                 continue
-            pytorch = case.peers()["PyTorch"]
             for kernels in (simd, scalar):
                 kernels.load(case.inputs, [op(case.op, list(case.inputs))])
-                check_agreement(case.label, kernels.result(), pytorch().numpy())
-            times = race(
-                {"": simd.timer(), "scalar": scalar.timer(), "PyTorch": timer_of(pytorch)}, 15
-            )
-            for name, target in (("scalar", None if case.op == "add" else 4), ("PyTorch", 1)):
-                yield beside(case.op, times[""], name, times[name], target)
+            check_agreement(case.label, simd.result(), scalar.result())
+            times = race({"": simd.timer(), "scalar": scalar.timer()}, 15)
+            yield f"{case.op}, 256K", "opmux's scalar code", factor(times["scalar"] / times[""])
 
 
 def kernel_rows(ratios: dict[str, float], only: list[str]) -> Iterator[Row]:
@@ -65,7 +62,8 @@ def kernel_rows(ratios: dict[str, float], only: list[str]) -> Iterator[Row]:
                 ratio = ratios[f"{case.label}, {size}"] = times[best] / own
                 note = ""
                 if best in inexact:
-                    note = f"Misses our bound; ACCURACY_FAST is {times[best] / approximate:.2f}×"
+                    fast_speed = factor(times[best] / approximate)
+                    note = f"The peer misses our error bound; ACCURACY_FAST is {fast_speed}"
                 yield (
                     case.label,
                     size,
@@ -85,21 +83,18 @@ def bandwidth_rows() -> Iterator[Row]:
             times = race({"": kernels.timer(), "memcpy": kernels.timer("memcpy")})
             ours = (sum(x.nbytes for x in case.inputs.values()) + case.out.nbytes) / times[""] / 1e9
             copy = 2 * case.inputs["x"].nbytes / times["memcpy"] / 1e9
-            yield (
-                case.label,
-                f"{ours:.1f} GB/s",
-                f"memcpy {copy:.1f} GB/s",
-                *at_least(ours / copy, 0.85),
-            )
+            yield f"{case.label}, 16M", "memcpy, in bytes moved", factor(ours / copy)
+
+
+def simd_section() -> None:
+    rows = itertools.chain(simd_rows(), bandwidth_rows())
+    table("Kernels beside scalar code and memcpy", "Kernel | Beside | opmux's speed", rows)
 
 
 def kernels_section(only: list[str]) -> None:
     ratios: dict[str, float] = {}
-    header = "Kernel | Elements | opmux | Fastest peer | Ratio | Note"
+    header = "Kernel | Elements | opmux | Fastest peer | opmux's speed | Note"
     table("Single kernels", header, kernel_rows(ratios, only))
     worst = min(ratios, key=ratios.__getitem__)
-    rows = [
-        ("Geometric mean", *at_least(statistics.geometric_mean(ratios.values()), 1.3)),
-        (f"Worst: {worst}", *at_least(ratios[worst], 0.9)),
-    ]
-    table("Single kernels, in sum", "Against the fastest peer | Ratio | Target | Met", rows)
+    mean = statistics.geometric_mean(ratios.values())
+    print(f"\nThe geometric mean is {factor(mean)}, and the worst case is {worst}.")

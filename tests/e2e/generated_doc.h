@@ -1,4 +1,4 @@
-// Keeps a page under docs/ equal to what a test generates. `./dev docs` rewrites them.
+// Keeps a file of the repository equal to what a test generates. `./dev docs` rewrites them.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -7,10 +7,10 @@
 
 namespace opmux::test {
 
-inline void ExpectDocIsCurrent(const std::string& name, const std::string& text) {
-  const std::filesystem::path path = std::filesystem::path(OPMUX_SOURCE_DIR) / "docs" / name;
+inline void ExpectFileIsCurrent(const std::string& name, const std::string& text) {
+  const std::filesystem::path path = std::filesystem::path(OPMUX_SOURCE_DIR) / name;
   if (std::getenv("OPMUX_WRITE_DOCS") != nullptr) std::ofstream(path) << text;
-  EXPECT_TRUE(ReadFile(path) == text) << "docs/" << name << " is stale; run ./dev docs";
+  EXPECT_TRUE(ReadFile(path) == text) << name << " is stale; run ./dev docs";
 }
 
 }  // namespace opmux::test

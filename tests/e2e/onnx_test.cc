@@ -95,7 +95,7 @@ TEST(Docs, OnnxNodeCasesPass) {
                   "\n## Left out, because opmux has no such op\n\nWith the number of cases that "
                   "each rules out.\n\n",
                   absl::StrJoin(unmapped, ", ", absl::PairFormatter(" ")), "\n");
-  if (!HasFailure()) ExpectDocIsCurrent("onnx.md", page);
+  if (!HasFailure()) ExpectFileIsCurrent("docs/onnx.md", page);
 }
 
 }  // namespace

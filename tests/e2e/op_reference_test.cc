@@ -47,7 +47,7 @@ TEST(Docs, TheOpReferenceMatchesTheRegistry) {
     absl::StrAppend(&page, "\n## ", category,
                     "\n\n| Op | Version | Dtypes | Result |\n|---|---|---|---|\n", rows);
   }
-  ExpectDocIsCurrent("op-reference.md", page);
+  ExpectFileIsCurrent("docs/op-reference.md", page);
 }
 
 }  // namespace

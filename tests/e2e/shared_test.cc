@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "absl/strings/str_cat.h"
-#include "server/rpc/mapping.h"
+#include "server/local/mapping.h"
 #include "tests/e2e/calls.h"
 #include "tests/support/expect.h"
 #include "tests/support/target.h"
@@ -20,7 +20,7 @@ namespace {
 
 using absl::StatusCode;
 using absl::StrCat;
-using rpc::Descriptor;
+using local::Descriptor;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::StartsWith;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "opmux/request.h"
-#include "server/rpc/wire_dtype.h"
+#include "server/wire/dtype.h"
 #include "tests/support/values.h"
 
 namespace opmux::test {
@@ -10,12 +10,12 @@ namespace opmux::test {
 inline v1::Tensor ToWire(const Values& values) {
   const Tensor tensor = values.Pack();
   const auto* bytes = reinterpret_cast<const char*>(tensor.buffer.get());
-  return MakeRawTensor(rpc::ToWire(values.dtype), {values.shape.begin(), values.shape.end()},
+  return MakeRawTensor(wire::ToWire(values.dtype), {values.shape.begin(), values.shape.end()},
                        {bytes, bytes + tensor.type.bytes()});
 }
 
 inline Values FromWire(const v1::Tensor& wire) {
-  return Values::Unpack({{rpc::FromWire(wire.dtype()).value_or(Dtype::kBool),
+  return Values::Unpack({{wire::FromWire(wire.dtype()).value_or(Dtype::kBool),
                           {wire.shape().begin(), wire.shape().end()}},
                          Borrow(wire.data().data())});
 }

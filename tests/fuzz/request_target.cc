@@ -2,35 +2,45 @@
 #include <future>
 #include <iostream>
 
-#include "server/rpc/batch_job.h"
+#include "opmux/v1/opmux.pb.h"
+#include "server/engine/engine.h"
+#include "server/wire/encode.h"
+#include "server/wire/message_decoder.h"
 #include "tests/fuzz/targets.h"
 #include "tests/support/runner.h"
 
 namespace opmux::test {
 namespace {
 
-class FuzzedJob final : public rpc::BatchJob {
+using wire::Envelope;
+
+class FuzzedCall final : public Responder {
  public:
-  FuzzedJob(const rpc::Daemon& daemon, StreamState& state)
-      : BatchJob(daemon, rpc::Envelope::kStream), state_(state) {}
+  FuzzedCall(const std::string& bytes, Envelope envelope) : decoder(InTwoChunks(bytes), envelope) {}
 
-  using WireJob::Start;
-
+  wire::MessageDecoder decoder;
   std::promise<std::string> reply;  // Empty if the batch failed.
 
  private:
-  const StreamState* stream() const override { return &state_; }
-
-  void Reply(absl::StatusOr<Outcome> outcome) override {
-    const bool sound = outcome.ok() && StreamState::Conclude(*outcome);
-    const absl::StatusOr<grpc::ByteBuffer> bytes = Serialize(outcome);
-    grpc::Slice whole;
-    if (!bytes.ok() || !bytes->DumpToSingleSlice(&whole).ok()) return reply.set_value("");
-    if (sound) state_.Commit(planned()->batch, planned()->plan, *outcome, lasting());
-    reply.set_value({whole.begin(), whole.end()});
+  static absl::Cord InTwoChunks(absl::string_view bytes) {
+    absl::Cord cord = absl::MakeCordFromExternal(bytes.substr(0, bytes.size() / 3), [] {});
+    cord.Append(absl::MakeCordFromExternal(bytes.substr(bytes.size() / 3), [] {}));
+    return cord;
   }
 
-  StreamState& state_;
+  absl::StatusOr<double> ReplyBytes(const Batch& batch, const Plan& plan) const override {
+    const wire::ReplySize size = wire::ReplySize::Of(batch, plan);
+    if (size.least_on_wire > 1 << 20) return absl::ResourceExhaustedError("the reply is too large");
+    return size.most_memory;
+  }
+  absl::Status Encode(const Outcome& outcome) override {
+    // Every envelope's batch is read back as a stream's.
+    encoded_ = std::string(wire::Encode(outcome, Envelope::kStream));
+    return absl::OkStatus();
+  }
+  void Send(const absl::Status& status) override { reply.set_value(status.ok() ? encoded_ : ""); }
+
+  std::string encoded_;
 };
 
 class FuzzedDaemon {
@@ -45,7 +55,13 @@ class FuzzedDaemon {
     if (++runs_ % 256 == 0) engine_.ClearCaches();
     NameTheRegion(bytes);
     const std::unique_ptr<StreamState> state = engine_.OpenStream();
-    return Send(bytes, *state) + Send(bytes, *state);
+    int sound = 0;
+    for (int i = 0; i < 2; ++i) {
+      state->aborted = false;
+      sound += Send(bytes, Envelope::kStream, state.get());
+    }
+    if (sound > 0) RunPrepared(bytes);
+    return sound;
   }
 
  private:
@@ -57,21 +73,44 @@ class FuzzedDaemon {
     }
   }
 
-  int Send(const std::string& bytes, StreamState& state) {
-    const std::array slices = {grpc::Slice(bytes.substr(0, bytes.size() / 3)),
-                               grpc::Slice(bytes.substr(bytes.size() / 3))};
-    grpc::ByteBuffer request(slices.data(), slices.size());
-    const auto job = std::make_shared<FuzzedJob>(daemon_, state);
-    job->cancellation().set_deadline(Clock::now() + std::chrono::milliseconds(200));
-    rpc::Queue queue;
-    job->Start(job, nullptr, request, context_, queue);
-    engine_.Poll(/*more_ready=*/false);
-    const std::string reply = job->reply.get_future().get();
+  // Runs the batch by its handle, as it was and then with its spans moved.
+  void RunPrepared(const std::string& bytes) {
+    v1::ExecuteStreamRequest request;
+    v1::ExecutePreparedRequest run;
+    if (!request.ParseFromString(bytes)) return;
+    v1::ExecuteBatchRequest& batch = *request.mutable_batch();
+    batch.set_prepare(*run.mutable_handle() = std::string(PreparedCalls::kHandleBytes, 'h'));
+    Send(batch.SerializeAsString(), Envelope::kBatch);
+    for (const v1::Tensor& input : batch.inputs()) {
+      if (!input.data().empty()) run.add_data(input.data());
+    }
+    Send(run.SerializeAsString(), Envelope::kPrepared);
+    const auto move = [&](const auto& tensors, auto& moved) {
+      for (int i = 0; i < tensors.size(); ++i) {
+        if (!tensors[i].has_shared()) continue;
+        v1::MovedSpan& span = *moved.Add();
+        span.set_index(i);
+        *span.mutable_span() = tensors[i].shared();
+        span.mutable_span()->set_offset(tensors[i].shared().offset() + bytes.size() % 64 * i);
+      }
+    };
+    move(batch.inputs(), *run.mutable_inputs());
+    move(batch.outputs(), *run.mutable_outputs());
+    Send(run.SerializeAsString(), Envelope::kPrepared);
+  }
+
+  int Send(const std::string& bytes, Envelope envelope, StreamState* stream = nullptr) {
+    const auto call = std::make_shared<FuzzedCall>(bytes, envelope);
+    const Time deadline = Clock::now() + std::chrono::milliseconds(200);
+    const Engine::JobHandle job = engine_.Submit(call->decoder, {call, nullptr, deadline, stream});
     v1::ExecuteStreamResponse response;
-    if (!response.ParseFromString(reply)) Fail("the reply cannot be parsed");
+    if (!response.ParseFromString(call->reply.get_future().get())) {
+      Fail("the reply cannot be parsed");
+    }
     int sound = 0;
     for (const v1::Result& result : response.batch().results()) {
-      if (result.error().code() == grpc::INTERNAL) Fail(result.error().message());
+      const auto code = static_cast<absl::StatusCode>(result.error().code());
+      if (code == absl::StatusCode::kInternal) Fail(result.error().message());
       sound += result.has_tensor() ? 1 : 0;
     }
     return sound;
@@ -82,15 +121,11 @@ class FuzzedDaemon {
     std::abort();
   }
 
-  const grpc::ServerContext context_;  // First, since it starts gRPC.
   std::vector<std::byte> memory_ = std::vector(4096, std::byte{1});
   Registry registry_;
   const std::unique_ptr<HostDevice> cpu_ = SetUpCpu(registry_, cpu::SupportedTargets().back(), 1);
   metrics::Counters counters_;
   Engine engine_{registry_, Devices{cpu_.get()}, counters_, {.memory_budget = 4 << 20}};
-  rpc::RequestLog log_{counters_, Duration::max()};
-  const rpc::Token token_;
-  const rpc::Daemon daemon_ = {engine_, counters_, log_, token_, /*max_message=*/1 << 20};
   uint64_t region_id_ = 0;
   int64_t runs_ = 0;
 };

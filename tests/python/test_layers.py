@@ -7,6 +7,9 @@ import re
 import pytest
 from daemon import ROOT
 
+# The server's folders from the top down. Each may include those after it, and kernels/core.
+SERVER = "rpc local wire engine models schedule execute plan graph memory registry metrics host"
+STAGES = [f"server/{name}" for name in SERVER.split()]
 MAY_INCLUDE = {
     "proto": "",
     "kernels/core": "",
@@ -14,11 +17,7 @@ MAY_INCLUDE = {
     "kernels/gpu": "kernels/core",
     "kernels/ops": "kernels/core",
     "kernels/plugin": "kernels/core",
-    "server/host": "kernels/core",
-    "server/metrics": "kernels/core",
-    "server/registry": "kernels/core",
-    "server/engine": "kernels/core server/metrics server/registry",
-    "server/rpc": "kernels/core proto server/engine server/host server/metrics server/registry",
+    **{name: " ".join(["kernels/core proto", *STAGES[i + 1 :]]) for i, name in enumerate(STAGES)},
     "client/cpp": "proto",
     "client/cli": "client/cpp proto",
     "client/examples": "client/cpp proto",
@@ -26,7 +25,14 @@ MAY_INCLUDE = {
 # Where the headers are that are included by another path. The first match counts.
 HOMES = {"opmux/v1/": "proto", "opmux/": "client/cpp"} | {f"{f}/": f for f in MAY_INCLUDE}
 CONFINED = {
-    "google/protobuf/|grpc": ("proto", "server/rpc", "client"),
+    "google/protobuf/|opmux/v1/|proto/message_file": (
+        "proto",
+        "server/rpc",
+        "server/wire",
+        "client",
+    ),
+    "grpc": ("server/rpc", "client"),
+    "oneapi/tbb/": ("kernels/cpu",),
     "hwy/|sleef": ("kernels/cpu",),
     "prometheus/": ("server/metrics",),
 }
@@ -58,6 +64,17 @@ def test_a_folder_includes_only_what_it_may(folder):
         for library, places in CONFINED.items():
             if re.match(library, header):
                 assert folder.startswith(places), f"{file} includes {header}"
+
+
+def test_the_graph_knows_no_device():
+    for file in (ROOT / "server" / "graph").rglob("*.*"):
+        assert not re.search(r"\b(Accelerator|\w*Device|KernelDef)\b", file.read_text()), file
+
+
+@pytest.mark.parametrize("top", ["kernels", "server"])
+def test_the_tests_mirror_the_folders(top):
+    tests = {path.name for path in (ROOT / "tests" / top).iterdir()}
+    assert tests <= {path.name for path in (ROOT / top).iterdir() if path.is_dir()}
 
 
 PACKAGE = ROOT / "client" / "python" / "opmux"

@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "server/engine/batch.h"
+#include "server/graph/batch.h"
 #include "tests/support/values.h"
 
 namespace opmux::test {

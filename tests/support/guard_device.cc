@@ -54,6 +54,9 @@ class Guard final : public HostDevice {
   double Utilization(Time now) const override { return inner_->Utilization(now); }
   Buffer Allocate(int64_t bytes) override { return inner_->Allocate(bytes); }
   void Trim() override { inner_->Trim(); }
+  void RunAsWorker(bool urgent, absl::FunctionRef<void()> work) override {
+    inner_->RunAsWorker(urgent, work);
+  }
   absl::StatusOr<std::shared_ptr<const Kernel>> Compile(const Program& program) override {
     return inner_->Compile(program);
   }

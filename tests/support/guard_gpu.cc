@@ -25,10 +25,10 @@ class Copies {
     members_.push_back({{upload ? host : device, upload ? device : host}});
   }
 
-  void Submit(Stream& stream, std::shared_ptr<const Kernel> kernel) {
+  void Submit(LaunchQueue& queue, std::shared_ptr<const Kernel> kernel) {
     kernel_ = std::move(kernel);
     launch_ = {kernel_.get(), {}, absl::MakeSpan(members_)};
-    stream.Submit(launch_);
+    queue.Submit(launch_);
   }
 
   bool AllPoison() const {
@@ -82,20 +82,20 @@ class GuardedGpu final : public Accelerator {
       poisoning.Add(Direction::kUpload, made[i], all[i]);
       (i % 2 == 0 ? guards_.emplace_back() : buffers[i / 2]) = made[i];
     }
-    poisoning.Submit(*stream_, TransferKernel(Direction::kUpload));
+    poisoning.Submit(*queue_, TransferKernel(Direction::kUpload));
     return absl::OkStatus();
   }
 
-  std::unique_ptr<Stream> OpenStream() override { return std::make_unique<Checking>(*this); }
+  std::unique_ptr<LaunchQueue> OpenQueue() override { return std::make_unique<Checking>(*this); }
 
  private:
-  class Checking final : public Stream {
+  class Checking final : public LaunchQueue {
    public:
     explicit Checking(GuardedGpu& guard) : guard_(guard) {}
     ~Checking() override { Wait(); }
 
     void Submit(Launch& launch) override {
-      guard_.stream_->Submit(*launches_.emplace_back(&launch));
+      guard_.queue_->Submit(*launches_.emplace_back(&launch));
     }
 
     void Wait() override {
@@ -115,8 +115,8 @@ class GuardedGpu final : public Accelerator {
   bool WaitAndCheck() {
     Copies check;
     for (const Buffer& guard : guards_) check.Add(Direction::kDownload, guard, kGranule);
-    check.Submit(*stream_, TransferKernel(Direction::kDownload));
-    stream_->Wait();
+    check.Submit(*queue_, TransferKernel(Direction::kDownload));
+    queue_->Wait();
     guards_.clear();
     poisonings_.clear();
     return check.AllPoison();
@@ -125,7 +125,7 @@ class GuardedGpu final : public Accelerator {
   std::unique_ptr<Accelerator> inner_;
   std::vector<Buffer> guards_;
   std::deque<Copies> poisonings_;
-  std::unique_ptr<Stream> stream_ = inner_->OpenStream();
+  std::unique_ptr<LaunchQueue> queue_ = inner_->OpenQueue();
 };
 
 }  // namespace

@@ -43,7 +43,6 @@ std::unique_ptr<Accelerator> SetUpGpu(Registry& registry, std::unique_ptr<gpu::D
 Runner::Runner(Target target, int threads, bool guarded)
     : cpu_(guarded ? GuardDevice(SetUpCpu(registry, target.cpu, threads))
                    : SetUpCpu(registry, target.cpu, threads)) {
-  pool_.SetRoom(int64_t{2} << 30);
   if (!target.gpu) return;
   gpu_ = SetUpGpu(registry, Require(OpenDriver(*target.gpu)));
   if (guarded) gpu_ = GuardGpu(std::move(gpu_));
@@ -53,13 +52,17 @@ Runner::Runner(std::unique_ptr<gpu::Driver> driver) : Runner() {
   gpu_ = SetUpGpu(registry, std::move(driver));
 }
 
-absl::StatusOr<Plan> Runner::MakePlan(const Batch& batch) {
-  constexpr PlanOptions kOptions = {.small_elements = 1000, .share_launches = true};
-  if (gpu_ == nullptr)
-    return Plan::Make(batch, registry.snapshot(), {cpu_.get()}, cache_, kOptions);
+absl::StatusOr<Plan> Runner::MakePlan(const Batch& batch, absl::Span<const Pass> passes) {
+  if (!planner_) {
+    Devices devices = {cpu_.get()};
+    if (gpu_ != nullptr) devices.gpus.push_back(gpu_.get());
+    planner_.emplace(devices, PlanOptions{.small_elements = 1000, .share_launches = true},
+                     counters);
+  }
+  if (gpu_ == nullptr) return planner_->MakePlan(batch, registry.snapshot(), nullptr, passes);
   Batch bound = batch;
   bound.device = "gpu";
-  return Plan::Make(bound, registry.snapshot(), {cpu_.get(), {gpu_.get()}}, cache_, kOptions);
+  return planner_->MakePlan(bound, registry.snapshot(), nullptr, passes);
 }
 
 absl::StatusOr<Outcome> Runner::Run(const Batch& batch, const Plan& plan) {

@@ -1,7 +1,8 @@
 // Plans and runs batches on the calling thread, with the built-in ops and no scheduler.
 #pragma once
 
-#include "server/engine/executor.h"
+#include "server/execute/executor.h"
+#include "server/plan/planner.h"
 #include "tests/support/batch_builder.h"
 #include "tests/support/target.h"
 
@@ -20,7 +21,7 @@ class Runner {
   explicit Runner(Target target = {}, int threads = 1, bool guarded = true);
   explicit Runner(std::unique_ptr<gpu::Driver> driver);
 
-  absl::StatusOr<Plan> MakePlan(const Batch& batch);
+  absl::StatusOr<Plan> MakePlan(const Batch& batch, absl::Span<const Pass> passes = AllPasses());
   absl::StatusOr<Outcome> Run(const Batch& batch, const Plan& plan);
   absl::StatusOr<Outcome> Run(const Batch& batch);
 
@@ -46,9 +47,11 @@ class Runner {
  private:
   std::unique_ptr<HostDevice> cpu_;
   std::unique_ptr<Accelerator> gpu_;
-  KernelCache cache_{counters};
+  std::optional<Planner> planner_;  // Made at its first use, when the devices are known.
   BufferPool pool_{*cpu_};
-  Executor executor_{*cpu_, pool_, counters, true};
+  MemoryBudget budget_{int64_t{2} << 30, pool_, {}};
+  ConstantCopies constants_{*cpu_, budget_};
+  Executor executor_{*cpu_, pool_, constants_, counters, true};
 };
 
 }  // namespace opmux::test

@@ -4,8 +4,8 @@
 #include <cstdlib>
 
 #include "kernels/core/status.h"
-#include "kernels/gpu/cuda_driver.h"
-#include "kernels/gpu/opencl_driver.h"
+#include "kernels/gpu/drivers/cuda_driver.h"
+#include "kernels/gpu/drivers/opencl_driver.h"
 
 namespace opmux::test {
 

@@ -7,7 +7,6 @@
 #pragma once
 
 #include <grpcpp/channel.h>
-#include <grpcpp/support/slice.h>
 
 #include <chrono>
 #include <functional>
@@ -19,6 +18,7 @@
 
 #include "absl/status/statusor.h"
 #include "opmux/builder.h"
+#include "opmux/prepared_batch.h"
 #include "opmux/request.h"
 #include "opmux/settings.h"
 #include "opmux/shared_memory.h"
@@ -30,17 +30,9 @@ struct CallOptions {
   std::optional<std::chrono::nanoseconds> timeout;
 };
 
-// A batch that is serialised once, for a loop whose tensors are in shared memory.
-class PreparedBatch {
- public:
-  explicit PreparedBatch(const v1::ExecuteBatchRequest& request);
-
- private:
-  friend class Client;
-
-  grpc::Slice bytes_;
-  bool writes_shared_;
-};
+// Whether the daemon refused the request before it had any effect, because it was full or shutting
+// down. Such a request is safe to send again, even if it writes in place.
+bool NothingRan(const absl::Status& status);
 
 // What a batch came to. An error means that it failed as a whole.
 using BatchReply = absl::StatusOr<v1::ExecuteBatchResponse>;
@@ -58,9 +50,13 @@ class Client {
   absl::StatusOr<v1::ExecuteBatchResponse> Execute(const v1::ExecuteBatchRequest& request,
                                                    const CallOptions& options = {}) const;
 
-  // `response` may be on an arena, which makes a reply with many results quicker to read.
+  // `response` may be on an arena, which makes a reply with many results quicker to build.
   absl::Status Execute(const PreparedBatch& batch, v1::ExecuteBatchResponse& response,
                        const CallOptions& options = {}) const;
+
+  // For a batch whose outputs all go to shared memory. It gives the first error, of the batch or of
+  // a result, and saves building a response with an entry for each.
+  absl::Status Execute(const PreparedBatch& batch, const CallOptions& options = {}) const;
 
   // These return at once, and are done with the request by then. `done` runs once, on a thread that
   // the client starts for all its callbacks, so it must not throw, or wait for another such call.

@@ -16,7 +16,7 @@ from opmux._prepared import Preparation
 from opmux._transport import exchange, registry
 from opmux._transport.batch import Batch, Flight
 from opmux._transport.connection import Connection, Options, Settings
-from opmux._transport.steps import Patience, Steps, ask
+from opmux._transport.steps import RetryPolicy, Steps, ask
 from opmux.v1 import opmux_pb2 as pb
 
 Op = str | Callable[..., Any]
@@ -100,8 +100,8 @@ class BaseClient:
     def __repr__(self) -> str:
         return f"<opmux client of {self._connection.settings.address}>"
 
-    def _patience(self) -> Patience:
-        return Patience(self._connection, self._options.timeout)
+    def _retry_policy(self) -> RetryPolicy:
+        return RetryPolicy(self._connection, self._options.timeout)
 
     def _resolve(self, op: Op) -> Steps[Runnable]:
         if not isinstance(op, str):
@@ -111,7 +111,7 @@ class BaseClient:
         name, _, version = op.partition("@")
         catalog = self._connection.catalog
         if (count := catalog.outputs.get(op)) is None:
-            steps = registry.count_outputs(self._connection, name, version, self._patience())
+            steps = registry.count_outputs(self._connection, name, version, self._retry_policy())
             count = catalog.outputs[op] = yield from steps
         return Named(name, version, count)
 
@@ -178,17 +178,17 @@ class BaseClient:
     ) -> Steps[str]:
         definition = Python(op).define(args, kwargs)
         definition.MergeFrom(pb.OpDefinition(**about))  # type: ignore[arg-type]
-        yield from registry.register(self._connection, definition, self._patience())
+        yield from registry.register(self._connection, definition, self._retry_policy())
         return f"{about['name']}@={about['version']}"
 
     def _unregister(self, name: str, version: str) -> Steps[None]:
-        return registry.unregister(self._connection, name, version, self._patience())
+        return registry.unregister(self._connection, name, version, self._retry_policy())
 
     def _ops(self, name: str) -> Steps[list[pb.OpInfo]]:
-        return registry.list_ops(self._connection, name, self._patience())
+        return registry.list_ops(self._connection, name, self._retry_policy())
 
     def _stats(self) -> Steps[pb.GetStatsResponse]:
-        return ask(self._connection, "GetStats", b"", pb.GetStatsResponse, self._patience())
+        return ask(self._connection, "GetStats", b"", pb.GetStatsResponse, self._retry_policy())
 
     def _close(self) -> None:
         registry.stop_keeping(self._connection)

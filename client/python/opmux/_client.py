@@ -22,7 +22,7 @@ def _senders(_process: int) -> concurrent.futures.ThreadPoolExecutor:
 
 
 class Prepared:
-    """A call that is bound to its tensors, and encoded, once. Each run reads them afresh."""
+    """A call that is bound to its tensors, and planned, once. Each run reads them afresh."""
 
     def __init__(self, client: BaseClient, preparation: Preparation) -> None:
         self._client, self._preparation = client, preparation

@@ -1,4 +1,4 @@
-"""A call that is bound to its tensors and encoded once, and again only when something changed."""
+"""A call that is bound to its tensors once, and again only when something has changed."""
 
 import functools
 import sys
@@ -22,6 +22,7 @@ class _Binding:
 
     def __init__(self, call: Call, batch: Batch) -> None:
         self.call, self.batch = call, batch
+        batch.prepared = True
         given = [*call.arguments.tensors, *call.inputs, *call.targets]
         tensors = {id(each.source): each for each in given if isinstance(each, Tensor)}.values()
         # A negative view is read through a copy, which is right only once.

@@ -14,7 +14,7 @@ from opmux._function import IDENTITY, BuiltIn, Runnable, bind
 from opmux._graph.call import Call, Given, Output
 from opmux._transport import fork, registry
 from opmux._transport.batch import Batch, Flight
-from opmux._transport.exchange import Hold
+from opmux._transport.exchange import RegionLease
 from opmux._transport.steps import drive
 from opmux._transport.stream_call import Future, Request, StreamCall
 
@@ -101,26 +101,26 @@ class Stream:
             )
         self._call.wait_for_writers(lambda: [tensor.array for _, tensor in batch.inputs])
         flight = Flight(batch)
-        hold = Hold(connection, flight)
+        lease = RegionLease(connection, flight)
         try:
-            ids = drive(connection, hold.acquire(self._client._patience()))
+            ids = drive(connection, lease.acquire(self._client._retry_policy()))
             definitions = connection.definitions(batch.callees, define)
             encoded = flight.encode(ids, connection.versions(batch.named), definitions)
-            request = Request(flight, hold, encoded, self._resume)
+            request = Request(flight, lease, encoded, self._resume)
             self._call.send(request)
         except BaseException:
-            hold.release()
+            lease.release()
             raise
         self._resume = False
         connection.mark_sent(batch.callees)
         return request
 
     def _wait(self, call: Call) -> Any:
-        patience, again = self._client._patience(), False
+        retry, again = self._client._retry_policy(), False
         while True:
             request = self._send(call, define=again)
             try:
-                failure = request.done.get(timeout=patience.left()).exception()
+                failure = request.done.get(timeout=retry.left()).exception()
             except queue.Empty:
                 self._call.cancel()
                 self.close()
@@ -129,7 +129,7 @@ class Stream:
                 self.resume()  # The caller is about to learn of it, and has sent nothing since.
             if not isinstance(failure, errors.NotFound):
                 return request.future.result()
-            steps = registry.recover(self._connection, call.callee, patience, again)
+            steps = registry.recover(self._connection, call.callee, retry, again)
             if not drive(self._connection, steps):
                 raise failure
             again = True

@@ -52,6 +52,9 @@ class Internal(Error):
 class Unavailable(Error, ConnectionError):
     """The daemon cannot be reached, is full or is stopping."""
 
+    nothing_ran = False
+    """True if the call is known to have had no effect, so that it is safe to make again."""
+
 
 class Unauthenticated(Error):
     """The token is missing or wrong."""
@@ -81,6 +84,9 @@ _BY_CODE: dict[int, type[Error]] = {
 }
 
 
-def from_status(code: int, message: str) -> Error:
+def from_status(code: int, message: str, nothing_ran: bool = False) -> Error:
     """The exception for a gRPC status code."""
-    return _BY_CODE.get(code, Internal)(message)
+    error = _BY_CODE.get(code, Internal)(message)
+    if isinstance(error, Unavailable):
+        error.nothing_ran = nothing_ran
+    return error

@@ -100,7 +100,8 @@ void MultiplyEdge(Panel& panel, const float* a, int64_t column, Block block) {
   }
   const float* strips = panel.strips + column * panel.depth;
   if (width == kWidth) return MultiplyBlock<kRows, kStrips>(panel, a, strips, block);
-  std::array<float, kRows * kWidth> edge = {};
+  std::array<float, kRows * kWidth> edge;
+  edge.fill(-0.0F);  // Adding it changes no sum, not even the sign of a zero.
   for (int row = 0; block.addend != nullptr && row < kRows; ++row) {
     std::copy_n(block.addend + row * block.addend_stride, width, &edge[row * kWidth]);
   }

@@ -1,66 +1,22 @@
-"""Ops that compute each element by itself."""
+"""The elementwise ops that need more than a line of plain.py."""
 
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from opmux._core import dtypes
 from opmux._graph import symbol
 from opmux._graph.symbol import Symbol, emit, is_number, lift
-from opmux._ops.promotion import Operand, as_float, common_dtype, convert, dtype_of, settle
+from opmux._ops.apply import Binary, Unary, apply
+from opmux._ops.plain import maximum, minimum, mul, rsqrt, sqrt, square
+from opmux._ops.promotion import Operand, as_float, common_dtype, dtype_of, settle
 from opmux.errors import InvalidArgument
 
 __all__ = [
-    "abs", "acos", "acosh", "add", "addcdiv", "addcmul", "asin", "asinh", "atan", "atan2", "atanh",
-    "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "cast", "ceil", "clamp", "cos",
-    "cosh", "div", "elu", "eq", "erf", "exp", "exp2", "expm1", "floor", "floor_divide", "fmod",
-    "full_like", "ge", "gelu", "gt", "hardsigmoid", "hardswish", "isfinite", "isinf", "isnan", "le",
-    "leaky_relu", "lerp", "log", "log1p", "log2", "log10", "logical_and", "logical_not",
-    "logical_or", "logical_xor", "lt", "masked_fill", "maximum", "minimum", "mish", "mul", "ne",
-    "neg", "ones_like", "pow", "prelu", "reciprocal", "relu", "relu6", "remainder", "round",
-    "rsqrt", "selu", "sigmoid", "sign", "silu", "sin", "sinh", "softplus", "softsign", "sqrt",
-    "square", "sub", "tan", "tanh", "trunc", "trunc_divide", "where", "zeros_like",
+    "add", "addcdiv", "addcmul", "cast", "clamp", "div", "elu", "eq", "full_like", "ge", "gelu",
+    "gt", "isfinite", "isinf", "isnan", "le", "leaky_relu", "lerp", "logical_and", "logical_not",
+    "logical_or", "logical_xor", "lt", "masked_fill", "ne", "ones_like", "pow", "prelu", "softplus",
+    "sub", "where", "zeros_like",
 ]  # fmt: skip
-
-Unary = Callable[[Operand], Symbol]
-Binary = Callable[[Operand, Operand], Symbol]
-
-_ON_BOOLS = {
-    "add": "logical_or",
-    "mul": "logical_and",
-    "maximum": "logical_or",
-    "minimum": "logical_and",
-    **{f"bitwise_{name}": f"logical_{name}" for name in ("and", "or", "xor", "not")},
-}
-_MODULAR = ("add", "sub", "mul", "bitwise_and", "bitwise_or", "bitwise_xor")
-
-
-def _wrapped(number: Any, dtype: str) -> Any:
-    if dtype == "i64" and not isinstance(number, int):
-        return number  # A symbolic integer of PyTorch's, which has 64 bits already.
-    limits = np.iinfo(dtypes.STORAGE[dtype])
-    return (number - limits.min) % (1 << limits.bits) + limits.min
-
-
-def _apply(op: str, *operands: Operand, floating: bool = False, **attrs: Any) -> Symbol:
-    given = settle(operands)
-    dtype = common_dtype(given, floating)
-    if op in _MODULAR and dtypes.category(dtype) == 1:
-        given = [_wrapped(each, dtype) if is_number(each) else each for each in given]
-    if dtype == "bool" and op in ("pow", "sign", "square"):
-        wide = _apply(op, *[symbol.cast(each, "i64") for each in given])
-        return wide if op == "square" else symbol.cast(wide, "bool")
-    op = _ON_BOOLS.get(op, op) if dtype == "bool" else op
-    return emit(op, dtype, *[convert(each, dtype) for each in given], **attrs)
-
-
-def _unary(op: str, floating: bool = True) -> Unary:
-    return lambda input: _apply(op, input, floating=floating)
-
-
-def _binary(op: str, floating: bool = False) -> Binary:
-    return lambda input, other: _apply(op, input, other, floating=floating)
 
 
 def _test(op: str) -> Unary:
@@ -79,25 +35,7 @@ def _logic(op: str) -> Callable[..., Symbol]:
     return lambda *operands: emit(op, "bool", *[symbol.cast(each, "bool") for each in operands])
 
 
-abs, neg, sign, square, floor, ceil, round, trunc, relu, relu6, bitwise_not = (
-    _unary(op, floating=False)
-    for op in "abs neg sign square floor ceil round trunc relu relu6 bitwise_not".split()
-)
-exp, exp2, expm1, log, log2, log10, log1p, sqrt, rsqrt, reciprocal, erf = map(
-    _unary, "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt reciprocal erf".split()
-)
-sin, cos, tan, asin, acos, atan, sinh, cosh, tanh, asinh, acosh, atanh = map(
-    _unary, "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh".split()
-)
-sigmoid, silu, mish, selu, softsign, hardsigmoid, hardswish = map(
-    _unary, "sigmoid silu mish selu softsign hardsigmoid hardswish".split()
-)
 isnan, isinf, isfinite = map(_test, "isnan isinf isfinite".split())
-mul, maximum, minimum, floor_divide, trunc_divide, remainder, fmod = map(
-    _binary, "mul maximum minimum floor_divide trunc_divide remainder fmod".split()
-)
-bitwise_and, bitwise_or, bitwise_xor = map(_binary, "bitwise_and bitwise_or bitwise_xor".split())
-atan2 = _binary("atan2", floating=True)
 eq, ne, lt, le, gt, ge = map(_comparison, "eq ne lt le gt ge".split())
 logical_and, logical_or, logical_xor, logical_not = map(
     _logic, "logical_and logical_or logical_xor logical_not".split()
@@ -125,8 +63,8 @@ def _scaled(operand: Operand, factor: Any) -> Operand:
 
 def _with_alpha(op: str, input: Operand, other: Operand, alpha: Any) -> Symbol:
     if type(alpha) is int and alpha == 1:
-        return _apply(op, input, other)
-    return _widened(lambda a, b: _apply(op, a, _scaled(b, alpha)), input, other)
+        return apply(op, input, other)
+    return _widened(lambda a, b: apply(op, a, _scaled(b, alpha)), input, other)
 
 
 def add(input: Operand, other: Operand, *, alpha: float = 1) -> Symbol:
@@ -141,7 +79,7 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
     if rounding_mode not in (None, "floor", "trunc"):
         raise InvalidArgument(f'rounding_mode is {rounding_mode!r}, not None, "floor" or "trunc"')
     op = f"{rounding_mode}_divide" if rounding_mode else "div"
-    return _apply(op, input, other, floating=not rounding_mode)
+    return apply(op, input, other, floating=not rounding_mode)
 
 
 def pow(input: Operand, exponent: Operand) -> Symbol:
@@ -149,7 +87,7 @@ def pow(input: Operand, exponent: Operand) -> Symbol:
     if type(exponent) in (int, float) and exponent in (2, 0.5, -0.5):
         base = symbol.cast(input, common_dtype(settle([input, exponent])))
         return {2: square, 0.5: sqrt, -0.5: rsqrt}[exponent](base)
-    return _apply("pow", input, exponent)
+    return apply("pow", input, exponent)
 
 
 def addcmul(input: Operand, tensor1: Operand, tensor2: Operand, *, value: float = 1) -> Symbol:
@@ -162,7 +100,7 @@ def addcdiv(input: Operand, tensor1: Operand, tensor2: Operand, *, value: float 
 
 
 def lerp(input: Operand, end: Operand, weight: Operand) -> Symbol:
-    return _apply("lerp", input, end, weight, floating=True)
+    return apply("lerp", input, end, weight, floating=True)
 
 
 def clamp(input: Operand, min: Operand = None, max: Operand = None) -> Symbol:
@@ -170,7 +108,7 @@ def clamp(input: Operand, min: Operand = None, max: Operand = None) -> Symbol:
         raise InvalidArgument("clamp needs min, max or both")
     if min is None or max is None:
         return minimum(input, max) if min is None else maximum(input, min)
-    return _apply("clamp", input, min, max)
+    return apply("clamp", input, min, max)
 
 
 def where(condition: Operand, input: Operand, other: Operand) -> Symbol:
@@ -198,21 +136,21 @@ def ones_like(input: Operand, *, dtype: Any = None) -> Symbol:
 
 
 def gelu(input: Operand, approximate: str = "none") -> Symbol:
-    return _apply("gelu", input, floating=True, approximate=approximate)
+    return apply("gelu", input, floating=True, approximate=approximate)
 
 
 def leaky_relu(input: Operand, negative_slope: float = 0.01) -> Symbol:
-    return _apply("leaky_relu", input, floating=True, negative_slope=negative_slope)
+    return apply("leaky_relu", input, floating=True, negative_slope=negative_slope)
 
 
 def elu(input: Operand, alpha: float = 1) -> Symbol:
-    return _apply("elu", input, floating=True, alpha=alpha)
+    return apply("elu", input, floating=True, alpha=alpha)
 
 
 def softplus(input: Operand, beta: float = 1) -> Symbol:
-    return _apply("softplus", input, floating=True, beta=beta)
+    return apply("softplus", input, floating=True, beta=beta)
 
 
 def prelu(input: Operand, weight: Operand) -> Symbol:
     """`weight` broadcasts."""
-    return _apply("prelu", input, weight, floating=True)
+    return apply("prelu", input, weight, floating=True)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from opmux._core.dtypes import FLOATS, name_of
 from opmux._graph.graph import current
 from opmux._graph.symbol import Symbol, cast, emit, is_number, lift, number_dtype, symbol_for
-from opmux._ops.elementwise import maximum, minimum
+from opmux._ops.plain import maximum, minimum
 from opmux._ops.promotion import Operand, as_float, dtype_of
 from opmux.errors import InvalidArgument
 

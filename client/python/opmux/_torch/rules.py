@@ -16,7 +16,7 @@ import torch
 from opmux._core.dtypes import FLOATS, HALVES, name_of
 from opmux._graph.shapes import axis
 from opmux._graph.symbol import Symbol, cast, is_number
-from opmux._ops import OPS, ops
+from opmux._ops import OPS, ops, plain
 from opmux._ops.indexing import from_start
 from opmux._ops.layout import drop
 from opmux._ops.promotion import dtype_of
@@ -230,15 +230,12 @@ def _fma(a: Any, b: Any, c: Any) -> Any:
     return ops.add(c, a, alpha=b) if is_number(b) else ops.addcmul(c, a, b)
 
 
-_ALIKE = """abs acos acosh add addcdiv addcmul asin asinh atan atan2 atanh bitwise_and bitwise_not
-    bitwise_or bitwise_xor ceil clamp cos cosh div eq erf exp exp2 expm1 floor floor_divide fmod ge
-    gelu gt hardsigmoid hardswish isinf isnan le leaky_relu lerp log log10 log1p log2 logical_and
-    logical_not logical_or logical_xor lt masked_fill maximum minimum mish mul ne neg pow reciprocal
-    relu remainder rsqrt sigmoid sign silu sin sinh slice sqrt sub tan tanh trunc
-    unsqueeze where"""
+# These, and the plain ops, mean in ATen what they mean here.
+_ALIKE = """addcdiv addcmul clamp eq ge gelu gt isinf isnan le leaky_relu lerp logical_and
+    logical_not logical_or logical_xor lt masked_fill ne slice unsqueeze where"""
 
 RULES: dict[str, Rule] = {
-    **{name: OPS[name] for name in _ALIKE.split()},
+    **{name: OPS[name] for name in (*plain.__all__, *_ALIKE.split())},
     **dict.fromkeys(("alias", "clone", "detach", "lift_fresh_copy"), _same),
     **{
         name: _reduction(OPS[name]) for name in ("amax", "amin", "logsumexp", "mean", "prod", "sum")

@@ -1,5 +1,6 @@
 """Calls as one request, and its reply as their results."""
 
+import functools
 import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -24,6 +25,7 @@ from opmux._graph.trace import Callee
 from opmux._memory.arena import ARENA, Place
 from opmux._memory.region import Region
 from opmux._transport import wire
+from opmux._transport.handle import Handle
 from opmux.v1 import opmux_pb2 as pb
 
 # From here on, a copy through shared memory is quicker than the message.
@@ -121,7 +123,12 @@ class Batch:
             if isinstance(target, Tensor) and target.torch
         ]
         self._encoded: tuple[Any, bytes] = None, b""
-        self.sound_reply: bytes | None = None  # If it says no more than that all went well.
+        self.prepared = False  # Whether it will be sent again, so that a handle pays.
+        self.handle: Handle | None = None  # Under which the daemon last kept it.
+
+    @functools.cached_property
+    def priority(self) -> int:
+        return pb.ExecuteBatchRequest.FromString(self._options).priority
 
     def _name_of(self, kept: Kept) -> str:
         if kept.owner is not self._stream:
@@ -151,9 +158,13 @@ class Batch:
             self.outputs.append(output)
         return name
 
+    def key(self, ids: Mapping[Region, int], versions: Mapping[Callee, str]) -> Any:
+        """All that the encoded batch depends on, and that can differ between two sendings."""
+        return [ids[region] for region in self.regions], versions
+
     def encode(self, ids: Mapping[Region, int], versions: Mapping[Callee, str]) -> bytes:
         """The resident tensors, the ops and the options."""
-        key = [ids[region] for region in self.regions], versions
+        key = self.key(ids, versions)
         known, encoded = self._encoded
         if key != known:
             fields = _shared_bytes(self.resident_inputs, self.resident_outputs, ids)
@@ -185,7 +196,8 @@ class Flight:
         self.regions = set(batch.regions)
         self.written = set(batch.written)
         self.response: pb.ExecuteBatchResponse | None = None
-        self._inline: list[bytes] = []
+        self._inline: list[bytes] = []  # Fields of the batch.
+        self._data: list[bytes] = []  # The elements among them.
         self._staged: list[tuple[str, Tensor, Place]] = []
         self._rooms: list[tuple[_Output, Place]] = []
         self._arrays: list[Array] = []  # In those rooms.
@@ -199,7 +211,8 @@ class Flight:
                 self.regions.add(place.region)
             else:
                 heading = wire.inline_input(name, tensor.dtype, tensor.shape, size)
-                self._inline += heading, tensor.tobytes()
+                self._data.append(tensor.tobytes())
+                self._inline += heading, self._data[-1]
         for output in batch.outputs:
             wanted, keep = output.type, isinstance(output.target, Kept)
             if batch.sharing and wanted and not keep and _size_of(wanted) >= _WORTH_SHARING:
@@ -213,27 +226,38 @@ class Flight:
                 self._inline.append(wire.output(output.name, keep))
 
     def encode(
-        self, ids: Mapping[Region, int], versions: Mapping[Callee, str], definitions: list[bytes]
+        self, ids: Mapping[Region, int], versions: Mapping[Callee, str], more: list[bytes]
     ) -> bytes:
         """The outputs are asked for in this order: resident, given a room, others."""
         placed = self._staged or self._rooms
         shared = _shared_bytes(self._staged, self._rooms, ids) if placed else ()
-        return b"".join([self.batch.encode(ids, versions), *shared, *self._inline, *definitions])
+        return b"".join([self.batch.encode(ids, versions), *shared, *self._inline, *more])
 
-    def read(self, reply: bytes) -> dict[int, errors.Error]:
+    def encode_run(self, handle: Handle, ids: Mapping[Region, int]) -> bytes:
+        """An ExecutePreparedRequest: only what differs from one sending to the next."""
+        batch = self.batch
+        request = pb.ExecutePreparedRequest(handle=handle.token, priority=batch.priority)
+        for moved, first, places in (
+            (request.inputs, len(batch.resident_inputs), [place for *_, place in self._staged]),
+            (request.outputs, len(batch.resident_outputs), [place for _, place in self._rooms]),
+        ):
+            for index, (region, offset, size, _) in enumerate(places, first):
+                moved.add(index=index, span={"region": ids[region], "offset": offset, "size": size})
+        fields = [request.SerializeToString()]
+        for data in filter(None, self._data):
+            fields += wire.opening(pb.ExecutePreparedRequest.DATA_FIELD_NUMBER, len(data)), data
+        return b"".join(fields)
+
+    def check(
+        self, response: pb.ExecuteBatchResponse, by_handle: bool = False
+    ) -> dict[int, errors.Error]:
         """The first error of each call that failed."""
-        if reply == self.batch.sound_reply:
-            return {}
-        failures = self.check(pb.ExecuteBatchResponse.FromString(reply))
-        if not failures and not self._others and self.response and not self.response.warnings:
-            self.batch.sound_reply = reply
-        return failures
-
-    def check(self, response: pb.ExecuteBatchResponse) -> dict[int, errors.Error]:
         self.response = response
         for text in response.warnings:
             warnings.warn(text, FutureWarning, stacklevel=2)
-        placed = [output for output, _ in (*self.batch.resident_outputs, *self._rooms)]
+        # If all went well, the reply to a handle leaves out the results in shared memory.
+        brief = by_handle and not any(each.error.code for each in response.results)
+        placed = [] if brief else [out for out, _ in (*self.batch.resident_outputs, *self._rooms)]
         failures: dict[int, errors.Error] = {}
         for output, result in zip(placed + self._others, response.results, strict=True):
             if result.error.code:

@@ -102,6 +102,13 @@ def _metadata_for(settings: Settings) -> Iterator[tuple[str, str]]:
         yield "authorization", f"Bearer {token}"
 
 
+def _says_nothing_ran(error: Any) -> bool:
+    trailers = error.trailing_metadata() or ()
+    found = [value for key, value in trailers if key == "grpc-status-details-bin"]
+    details = pb.StatusDetails.FromString(found[0]).details if found else ()
+    return any(each.TypeName() == pb.NothingRan.DESCRIPTOR.full_name for each in details)
+
+
 class Channel:
     """Its methods take and give bytes."""
 
@@ -171,11 +178,13 @@ class Connection:
 
     def translate(self, error: Any) -> errors.Error:
         code, message = error.code().value[0], error.details() or ""
-        if error.code() is grpc.StatusCode.UNAVAILABLE and "nothing ran" not in message:
+        nothing_ran = _says_nothing_ran(error)
+        if error.code() is grpc.StatusCode.UNAVAILABLE and not nothing_ran:
+            nothing_ran = "failed to connect" in message  # gRPC tells that only in words.
             message = f"cannot reach opmuxd at {self.settings.address}: {message}"
             if "Socket closed" in message:
                 message += "; it may have stopped, want TLS or another certificate, or be at "
                 message += "--max_connections"
             elif self.settings.client_key and re.search("handshaker|empty address list", message):
                 message += "; the client key must be that of its certificate, and have no password"
-        return errors.from_status(code, message)
+        return errors.from_status(code, message, nothing_ran)

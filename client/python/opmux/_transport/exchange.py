@@ -2,13 +2,15 @@
 
 import functools
 import itertools
+from collections.abc import Callable
 
 from opmux import errors
 from opmux._memory.region import Attachment, Region
-from opmux._transport import fork, registry
+from opmux._transport import fork, handle, registry
 from opmux._transport.batch import Flight
 from opmux._transport.connection import Connection
-from opmux._transport.steps import Patience, Send, Steps
+from opmux._transport.steps import RetryPolicy, Send, Steps
+from opmux.v1 import opmux_pb2 as pb
 
 _SETTLE_SECONDS = 5
 
@@ -19,11 +21,11 @@ class _Unsafe(Exception):
 
 def _nothing_ran(error: errors.Error) -> bool:
     if isinstance(error, errors.Unavailable):
-        return "nothing ran" in str(error) or "failed to connect" in str(error)
+        return error.nothing_ran
     return isinstance(error, (errors.InvalidArgument, errors.Unauthenticated, errors.NotFound))
 
 
-class Hold:
+class RegionLease:
     """Keeps a flight's regions attached while the daemon may use them. Each step is repeatable."""
 
     def __init__(self, connection: Connection, flight: Flight) -> None:
@@ -31,11 +33,11 @@ class Hold:
         self._held: dict[Region, Attachment] = {}
         self.fresh = False  # Whether any had to be attached.
 
-    def acquire(self, patience: Patience, probe: bool = True) -> Steps[dict[Region, int]]:
+    def acquire(self, retry: RetryPolicy, probe: bool = True) -> Steps[dict[Region, int]]:
         path = self._connection.socket
         for region in self._flight.regions:
             while not region.enter(path, self._held, self, probe):
-                yield functools.partial(region.attach, path, patience.bounded(10))
+                yield functools.partial(region.attach, path, retry.bounded(10))
                 self.fresh = True
         return {region: attachment.id for region, attachment in self._held.items()}
 
@@ -58,39 +60,67 @@ class Hold:
             region.settle(_SETTLE_SECONDS)
 
 
+def _send(
+    connection: Connection, flight: Flight, ids: dict[Region, int], retry: RetryPolicy, define: bool
+) -> Steps[Callable[[], dict[int, errors.Error]]]:
+    """Sends the batch's handle if the daemon may know that, and otherwise the batch itself.
+
+    It returns as soon as the daemon has answered, with the function that reads the answer.
+    """
+    batch, versions = flight.batch, connection.versions(flight.batch.named)
+    known = batch.handle
+    if known and not define and known.bound_to == batch.key(ids, versions):
+        reply = yield Send("ExecutePrepared", flight.encode_run(known, ids), retry.left())
+        if reply != handle.UNKNOWN_HANDLE:
+            return lambda: flight.check(pb.ExecutePreparedResponse.FromString(reply).batch, True)
+    definitions = connection.definitions(batch.callees, define)
+    offered = None
+    if batch.prepared:
+        offered = handle.renew(known, batch.key(ids, versions), connection.settings.balance)
+    request = flight.encode(ids, versions, definitions + ([offered.in_batch()] if offered else []))
+    reply = yield Send("ExecuteBatch", request, retry.left())
+
+    def read() -> dict[int, errors.Error]:
+        if definitions:
+            connection.mark_sent(batch.callees)
+        response = pb.ExecuteBatchResponse.FromString(reply)
+        failures = flight.check(response)
+        if response.prepared and not failures:
+            batch.handle = offered
+        return failures
+
+    return read
+
+
 def _attempt(
-    connection: Connection, flight: Flight, patience: Patience, define: bool, first: bool
+    connection: Connection, flight: Flight, retry: RetryPolicy, define: bool, first: bool
 ) -> Steps[dict[int, errors.Error]]:
     """Raises Unavailable if another attempt may follow."""
-    batch, hold = flight.batch, Hold(connection, flight)
+    batch, lease = flight.batch, RegionLease(connection, flight)
     running = False  # Whether the daemon may be at work on it.
     try:
         # A call that may be repeated can learn of a restart from its answer, which costs less.
         probe = not first or batch.overwrites_inputs
-        ids = (yield from hold.acquire(patience, probe)) if flight.regions else {}
-        if hold.fresh and batch.overwrites_inputs:
+        ids = (yield from lease.acquire(retry, probe)) if flight.regions else {}
+        if lease.fresh and batch.overwrites_inputs:
             # After a restart the channel may not know that it is broken, and this gets one try.
             connection.reconnect()
-        definitions = connection.definitions(batch.callees, define)
-        request = flight.encode(ids, connection.versions(batch.named), definitions)
         running = True
-        reply = yield Send("ExecuteBatch", request, patience.left())
+        read = yield from _send(connection, flight, ids, retry, define)
         running = False
-        hold.release()
+        lease.release()
     except BaseException as error:
         unsure = running and not (isinstance(error, errors.Error) and _nothing_ran(error))
         if unsure:
-            hold.abandon()
-        hold.release()
+            lease.abandon()
+        lease.release()
         if unsure and batch.written and not isinstance(error, GeneratorExit):
-            yield hold.settle
+            yield lease.settle
         if unsure and isinstance(error, errors.Unavailable) and batch.overwrites_inputs:
             raise _Unsafe(str(error)) from None
         raise
-    if definitions:
-        connection.mark_sent(batch.callees)
-    failures = flight.read(reply)
-    if failures and not hold.intact() and not batch.overwrites_inputs:
+    failures = read()
+    if failures and not lease.intact() and not batch.overwrites_inputs:
         raise errors.Unavailable("the daemon restarted during the call")
     return failures
 
@@ -102,7 +132,7 @@ def execute(
     fork.check()
     if not flight.batch.callees:
         return {}
-    patience = Patience(connection, timeout)
+    retry = RetryPolicy(connection, timeout)
     batch = flight.batch
     # If one of several definitions were missing, the others' work could not be repeated.
     partial = len(batch.callees) > 1 and batch.overwrites_inputs
@@ -110,11 +140,9 @@ def execute(
     attempts = itertools.count()
     while True:
         try:
-            failures = yield from _attempt(
-                connection, flight, patience, define, next(attempts) == 0
-            )
+            failures = yield from _attempt(connection, flight, retry, define, next(attempts) == 0)
         except errors.Unavailable as error:
-            yield patience.pause_or_raise(error)
+            yield retry.pause_or_raise(error)
             continue
         except _Unsafe as error:
             raise errors.Unavailable(
@@ -125,6 +153,6 @@ def execute(
             registry.note_answer(connection, flight, bool(failures))
             return failures
         named = batch.named[0] if batch.named else None  # A batch names at most one.
-        if not (yield from registry.recover(connection, named, patience, define)):
+        if not (yield from registry.recover(connection, named, retry, define)):
             return failures
         define = True

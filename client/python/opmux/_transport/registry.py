@@ -15,7 +15,7 @@ from opmux._transport import wire
 from opmux._transport.batch import Flight
 from opmux._transport.catalog import Snapshot, fits, parse
 from opmux._transport.connection import Connection
-from opmux._transport.steps import Patience, Pause, Steps, ask, drive
+from opmux._transport.steps import Pause, RetryPolicy, Steps, ask, drive
 from opmux.v1 import opmux_pb2 as pb
 
 # Owners reconnect within about a second. So for this long after its start, a daemon that lacks an
@@ -30,44 +30,44 @@ _REFUSALS = (
 )
 
 
-def list_ops(connection: Connection, name: str, patience: Patience) -> Steps[list[pb.OpInfo]]:
+def list_ops(connection: Connection, name: str, retry: RetryPolicy) -> Steps[list[pb.OpInfo]]:
     request = pb.ListOpsRequest(name=name).SerializeToString()
-    return list((yield from ask(connection, "ListOps", request, pb.ListOpsResponse, patience)).ops)
+    return list((yield from ask(connection, "ListOps", request, pb.ListOpsResponse, retry)).ops)
 
 
-def _started(connection: Connection, patience: Patience) -> Steps[float]:
+def _started(connection: Connection, retry: RetryPolicy) -> Steps[float]:
     """When the daemon started, by this host's clock."""
-    stats = yield from ask(connection, "GetStats", b"", pb.GetStatsResponse, patience)
+    stats = yield from ask(connection, "GetStats", b"", pb.GetStatsResponse, retry)
     return float(time.time() - stats.uptime_seconds)
 
 
-def _send(connection: Connection, definition: bytes, patience: Patience) -> Steps[None]:
+def _send(connection: Connection, definition: bytes, retry: RetryPolicy) -> Steps[None]:
     request = wire.field(pb.RegisterOpRequest.DEFINITION_FIELD_NUMBER, definition)
-    yield from ask(connection, "RegisterOp", request, pb.RegisterOpResponse, patience)
+    yield from ask(connection, "RegisterOp", request, pb.RegisterOpResponse, retry)
 
 
 def register(
-    connection: Connection, definition: pb.OpDefinition, patience: Patience
+    connection: Connection, definition: pb.OpDefinition, retry: RetryPolicy
 ) -> Steps[None]:
     name, version, catalog = definition.name, definition.version or "1.0.0", connection.catalog
     encoded = definition.SerializeToString()
-    yield from _send(connection, encoded, patience)
+    yield from _send(connection, encoded, retry)
     catalog.snapshots[name, version] = Snapshot(name, version, encoded, time.time())
     catalog.saw(name, [parse(version)])
     catalog.outputs = {}
     keep_registered(connection)
 
 
-def unregister(connection: Connection, name: str, version: str, patience: Patience) -> Steps[None]:
+def unregister(connection: Connection, name: str, version: str, retry: RetryPolicy) -> Steps[None]:
     connection.catalog.snapshots.pop((name, version), None)
     connection.catalog.saw(name, [], replace=True)
     connection.catalog.outputs = {}
     request = pb.UnregisterOpRequest(name=name, version=version).SerializeToString()
-    yield from ask(connection, "UnregisterOp", request, pb.UnregisterOpResponse, patience)
+    yield from ask(connection, "UnregisterOp", request, pb.UnregisterOpResponse, retry)
 
 
 def count_outputs(
-    connection: Connection, name: str, request: str, patience: Patience
+    connection: Connection, name: str, request: str, retry: RetryPolicy
 ) -> Steps[int]:
     """Of the version that the request means."""
     catalog, callee = connection.catalog, Callee(name, b"", version=request)
@@ -75,15 +75,15 @@ def count_outputs(
     if own and connection.settings.balance:  # The replica that answers may not have it.
         made = [pb.OpDefinition.FromString(each.definition) for each in own]
         return len(max(made, key=lambda each: _rank(each.version, request)).outputs)
-    if own and (started := (yield from _started(connection, patience))) > own[0].since:
+    if own and (started := (yield from _started(connection, retry))) > own[0].since:
         # The daemon has restarted, and another owner may be about to bring a higher version back.
-        yield Pause(patience.bounded(max(started + _RETURN_SECONDS - time.time(), 0)))
+        yield Pause(retry.bounded(max(started + _RETURN_SECONDS - time.time(), 0)))
     again = False
     while True:
         try:
-            found = yield from list_ops(connection, name or "?", patience)
+            found = yield from list_ops(connection, name or "?", retry)
         except errors.NotFound:
-            if not (yield from recover(connection, callee, patience, again)):
+            if not (yield from recover(connection, callee, retry, again)):
                 raise
         else:
             catalog.saw(name, [parse(each.version) for each in found])
@@ -91,7 +91,7 @@ def count_outputs(
             best = max(found, key=lambda each: _rank(each.version, bounded))
             if fits(parse(best.version), bounded):
                 return len(best.outputs)
-            if not (yield from recover(connection, callee, patience, again)):
+            if not (yield from recover(connection, callee, retry, again)):
                 return len(best.outputs)  # The call will get the daemon's own message.
         again = True
 
@@ -116,7 +116,7 @@ def note_answer(connection: Connection, flight: Flight, failed: bool) -> None:
 
 
 def recover(
-    connection: Connection, callee: Callee | None, patience: Patience, again: bool
+    connection: Connection, callee: Callee | None, retry: RetryPolicy, again: bool
 ) -> Steps[bool]:
     """After the daemon has not found an op. Whether to try once more, with the definitions."""
     if callee is None or callee.version is None:
@@ -124,11 +124,11 @@ def recover(
     name, request, catalog = callee.name, callee.version, connection.catalog
     if (own := catalog.own(name)) and not again:
         for each in own:
-            yield from _send(connection, each.definition, patience)
+            yield from _send(connection, each.definition, retry)
         return True
     if connection.settings.balance or "." not in name:
         return False
-    started = yield from _started(connection, patience)
+    started = yield from _started(connection, retry)
     seen = catalog.highest(name, request)
     if seen is not None and seen.when < started:
         version = ".".join(map(str, seen.version))
@@ -136,18 +136,18 @@ def recover(
             f"the daemon has restarted, and the owner of {name} at {version} has not registered it "
             "again; start that owner, or ask for another version by number"
         )
-        yield patience.pause_or_raise(errors.NotFound(message))
+        yield retry.pause_or_raise(errors.NotFound(message))
         return True
     if seen is not None and not request.startswith("="):
         # It was unregistered, so a lower version is now the right one.
         catalog.saw(name, [], replace=True)
         catalog.outputs = {}
         return True
-    longest = patience.bounded(connection.settings.retry_for) - 0.1
+    longest = retry.bounded(connection.settings.retry_for) - 0.1
     end = min(started + _RETURN_SECONDS, time.time() + longest)
     while time.time() < end:  # Asking for the op itself would put a failure in the log each time.
         yield Pause(0.05)
-        listed = yield from list_ops(connection, "", patience)
+        listed = yield from list_ops(connection, "", retry)
         if any(each.name == name and fits(parse(each.version), request) for each in listed):
             return True
     return False
@@ -202,13 +202,13 @@ class _Keeper:
     def _restore(self, connection: Connection) -> Steps[None]:
         snapshots, now = connection.catalog.snapshots, time.time()
         # If the daemon goes away meanwhile, the next watch waits for it, and wakes when it is back.
-        patience = Patience(connection, None, retries=False)
-        started = yield from _started(connection, patience)
+        retry = RetryPolicy(connection, None, retries=False)
+        started = yield from _started(connection, retry)
         for key, each in list(snapshots.items()):
             if max(each.since, self._restored) < started and key in snapshots and not self._stopped:
                 # If one is refused, the others must still go. A call of it then tells why.
                 with contextlib.suppress(*_REFUSALS):
-                    yield from _send(connection, each.definition, patience)
+                    yield from _send(connection, each.definition, retry)
         self._restored = now
 
 

@@ -38,7 +38,7 @@ class Pause(NamedTuple):
 Steps = Generator[Send | Pause | Callable[[], Any], Any, T]
 
 
-class Patience:
+class RetryPolicy:
     """A call's deadline, and how long it goes on trying to reach the daemon."""
 
     def __init__(self, connection: Connection, timeout: float | None, retries: bool = True) -> None:
@@ -64,14 +64,14 @@ class Patience:
 
 
 def ask(
-    connection: Connection, method: str, request: bytes, reply: Any, patience: Patience
+    connection: Connection, method: str, request: bytes, reply: Any, retry: RetryPolicy
 ) -> Steps[Any]:
     """For a method that may be repeated. `reply` is the class of its message."""
     while True:
         try:
-            return reply.FromString((yield Send(method, request, patience.left())))
+            return reply.FromString((yield Send(method, request, retry.left())))
         except errors.Unavailable as error:
-            yield patience.pause_or_raise(error)
+            yield retry.pause_or_raise(error)
 
 
 def _resume(connection: Connection, steps: Steps[T], outcome: Any) -> Any:

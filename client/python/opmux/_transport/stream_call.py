@@ -16,7 +16,7 @@ from opmux._core.tensors import Array, Kept, overlap
 from opmux._transport import registry, wire
 from opmux._transport.batch import Flight
 from opmux._transport.connection import SERVICE, Connection
-from opmux._transport.exchange import Hold
+from opmux._transport.exchange import RegionLease
 from opmux.v1 import opmux_pb2 as pb
 
 Future = concurrent.futures.Future[Any]
@@ -25,8 +25,8 @@ Future = concurrent.futures.Future[Any]
 class Request:
     """A batch on its way. `done` gets an item when the future has its outcome."""
 
-    def __init__(self, flight: Flight, hold: Hold, batch: bytes, resume: bool) -> None:
-        self.flight, self.hold, self.batch, self.resume = flight, hold, batch, resume
+    def __init__(self, flight: Flight, lease: RegionLease, batch: bytes, resume: bool) -> None:
+        self.flight, self.lease, self.batch, self.resume = flight, lease, batch, resume
         self.released: list[str] = []
         self.future = Future()
         self.future.set_running_or_notify_cancel()
@@ -117,20 +117,21 @@ class StreamCall:
             self._end = end
         self.finish()
         for request in self._unanswered:
-            request.hold.abandon()
-            request.hold.release()
+            request.lease.abandon()
+            request.lease.release()
         while self._unanswered:
             with self._lock:
                 request = self._unanswered.pop()
-            request.hold.settle()
+            request.lease.settle()
             with contextlib.suppress(concurrent.futures.InvalidStateError):
                 request.future.set_exception(end)
 
     def _answer(self, request: Request, response: pb.ExecuteStreamResponse) -> None:
-        request.hold.release()
+        request.lease.release()
         try:
             if response.error.code:
-                raise errors.from_status(response.error.code, response.error.message)
+                why = response.error
+                raise errors.from_status(why.code, why.message, why.nothing_ran)
             failures = request.flight.check(response.batch)
             registry.note_answer(self._connection, request.flight, bool(failures))
             if failures:

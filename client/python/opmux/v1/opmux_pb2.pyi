@@ -1,3 +1,4 @@
+from google.protobuf import any_pb2 as _any_pb2
 from google.protobuf import struct_pb2 as _struct_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
@@ -21,17 +22,19 @@ DTYPE_U8: Dtype
 DTYPE_UNSPECIFIED: Dtype
 
 class Error(_message.Message):
-    __slots__ = ["code", "message", "op_index"]
+    __slots__ = ["code", "message", "nothing_ran", "op_index"]
     CODE_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    NOTHING_RAN_FIELD_NUMBER: _ClassVar[int]
     OP_INDEX_FIELD_NUMBER: _ClassVar[int]
     code: int
     message: str
+    nothing_ran: bool
     op_index: int
-    def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ..., op_index: _Optional[int] = ...) -> None: ...
+    def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ..., op_index: _Optional[int] = ..., nothing_ran: bool = ...) -> None: ...
 
 class ExecuteBatchRequest(_message.Message):
-    __slots__ = ["accuracy", "definitions", "device", "explain", "flush", "inputs", "ops", "outputs", "priority", "readable"]
+    __slots__ = ["accuracy", "definitions", "device", "explain", "flush", "inputs", "ops", "outputs", "prepare", "priority", "readable"]
     ACCURACY_FIELD_NUMBER: _ClassVar[int]
     DEFINITIONS_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
@@ -40,6 +43,7 @@ class ExecuteBatchRequest(_message.Message):
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     OPS_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    PREPARE_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     READABLE_FIELD_NUMBER: _ClassVar[int]
     accuracy: Accuracy
@@ -50,12 +54,13 @@ class ExecuteBatchRequest(_message.Message):
     inputs: _containers.RepeatedCompositeFieldContainer[Tensor]
     ops: _containers.RepeatedCompositeFieldContainer[Op]
     outputs: _containers.RepeatedCompositeFieldContainer[Output]
+    prepare: bytes
     priority: int
     readable: bool
-    def __init__(self, inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., ops: _Optional[_Iterable[_Union[Op, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[Output, _Mapping]]] = ..., device: _Optional[str] = ..., priority: _Optional[int] = ..., accuracy: _Optional[_Union[Accuracy, str]] = ..., readable: bool = ..., explain: bool = ..., definitions: _Optional[_Iterable[_Union[OpDefinition, _Mapping]]] = ..., flush: bool = ...) -> None: ...
+    def __init__(self, inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., ops: _Optional[_Iterable[_Union[Op, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[Output, _Mapping]]] = ..., device: _Optional[str] = ..., priority: _Optional[int] = ..., accuracy: _Optional[_Union[Accuracy, str]] = ..., readable: bool = ..., explain: bool = ..., definitions: _Optional[_Iterable[_Union[OpDefinition, _Mapping]]] = ..., flush: bool = ..., prepare: _Optional[bytes] = ...) -> None: ...
 
 class ExecuteBatchResponse(_message.Message):
-    __slots__ = ["results", "steps", "versions", "warnings"]
+    __slots__ = ["prepared", "results", "steps", "versions", "warnings"]
     class VersionsEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -63,15 +68,39 @@ class ExecuteBatchResponse(_message.Message):
         key: str
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    PREPARED_FIELD_NUMBER: _ClassVar[int]
     RESULTS_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     VERSIONS_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    prepared: bool
     results: _containers.RepeatedCompositeFieldContainer[Result]
     steps: _containers.RepeatedCompositeFieldContainer[Step]
     versions: _containers.ScalarMap[str, str]
     warnings: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, results: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ..., versions: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    def __init__(self, results: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ..., versions: _Optional[_Mapping[str, str]] = ..., prepared: bool = ...) -> None: ...
+
+class ExecutePreparedRequest(_message.Message):
+    __slots__ = ["data", "handle", "inputs", "outputs", "priority"]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    HANDLE_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    data: _containers.RepeatedScalarFieldContainer[bytes]
+    handle: bytes
+    inputs: _containers.RepeatedCompositeFieldContainer[MovedSpan]
+    outputs: _containers.RepeatedCompositeFieldContainer[MovedSpan]
+    priority: int
+    def __init__(self, handle: _Optional[bytes] = ..., data: _Optional[_Iterable[bytes]] = ..., inputs: _Optional[_Iterable[_Union[MovedSpan, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[MovedSpan, _Mapping]]] = ..., priority: _Optional[int] = ...) -> None: ...
+
+class ExecutePreparedResponse(_message.Message):
+    __slots__ = ["batch", "unknown_handle"]
+    BATCH_FIELD_NUMBER: _ClassVar[int]
+    UNKNOWN_HANDLE_FIELD_NUMBER: _ClassVar[int]
+    batch: ExecuteBatchResponse
+    unknown_handle: bool
+    def __init__(self, batch: _Optional[_Union[ExecuteBatchResponse, _Mapping]] = ..., unknown_handle: bool = ...) -> None: ...
 
 class ExecuteStreamRequest(_message.Message):
     __slots__ = ["batch", "release", "resume"]
@@ -216,6 +245,18 @@ class ListOpsResponse(_message.Message):
     OPS_FIELD_NUMBER: _ClassVar[int]
     ops: _containers.RepeatedCompositeFieldContainer[OpInfo]
     def __init__(self, ops: _Optional[_Iterable[_Union[OpInfo, _Mapping]]] = ...) -> None: ...
+
+class MovedSpan(_message.Message):
+    __slots__ = ["index", "span"]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    SPAN_FIELD_NUMBER: _ClassVar[int]
+    index: int
+    span: SharedSpan
+    def __init__(self, index: _Optional[int] = ..., span: _Optional[_Union[SharedSpan, _Mapping]] = ...) -> None: ...
+
+class NothingRan(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
 
 class Op(_message.Message):
     __slots__ = ["attrs", "device", "inputs", "op", "outputs", "version"]
@@ -363,6 +404,16 @@ class SharedSpan(_message.Message):
     region: int
     size: int
     def __init__(self, region: _Optional[int] = ..., offset: _Optional[int] = ..., size: _Optional[int] = ...) -> None: ...
+
+class StatusDetails(_message.Message):
+    __slots__ = ["code", "details", "message"]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    DETAILS_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    code: int
+    details: _containers.RepeatedCompositeFieldContainer[_any_pb2.Any]
+    message: str
+    def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ..., details: _Optional[_Iterable[_Union[_any_pb2.Any, _Mapping]]] = ...) -> None: ...
 
 class Step(_message.Message):
     __slots__ = ["approximate", "device", "group_size", "op_indexes", "ops", "queue_seconds", "run_seconds", "strategy"]

@@ -1,0 +1,149 @@
+#include "kernels/cpu/program/fold.h"
+
+#include "kernels/cpu/tiles.h"
+
+namespace opmux::cpu {
+namespace {
+
+// A long fold is cut into parts of at least this many terms, whose results are folded in turn.
+constexpr int64_t kShortestPart = 128;
+
+class Folder {
+ public:
+  Folder(const FoldTask& task, RunContext& context)
+      : task_(task),
+        context_(context),
+        loops_(task.tape.loops().folds[static_cast<size_t>(task.fold)][task.dtype]),
+        width_(SizeOf(task.dtype)),
+        block_(TapeRunner::BlockSize(task.tape, task.sources, task.results * task.terms)),
+        leaf_(std::min(block_, loops_.longest_row)),
+        strip_(std::min({task.results, block_, kWidestStrip})),
+        part_(task.columns ? std::max(kShortestPart, Tiling::kElements / strip_)
+                           : std::min(Tiling::kElements, leaf_ * kMostLeaves)) {}
+
+  int64_t parts() const { return CeilDiv(task_.terms, part_); }
+
+  // Writes [parts, results] for columns, and [results, parts] for rows.
+  void Run(std::byte* out) const {
+    if (task_.columns) return Columns(out);
+    if (task_.terms <= leaf_) return ShortRows(out);
+    LongRows(out);
+  }
+
+ private:
+  static constexpr int64_t kMostLeaves = 32;
+  static constexpr int64_t kWidestStrip = 2048;
+  static constexpr int64_t kRowsInTurn = 16;
+
+  template <class Body>
+  void ForEachTile(int64_t items, int64_t weight, Body body) const {
+    Tiling(items, weight).Run(context_, [&](int64_t begin, int64_t end, Lane lane) {
+      TapeRunner runner(task_.tape, task_.sources, block_, lane.scratch);
+      body(runner, begin, end);
+    });
+  }
+
+  static const std::byte* Terms(TapeRunner& runner, int64_t position, int64_t count) {
+    runner.Evaluate(position, count);
+    return runner.output(0);
+  }
+
+  void ShortRows(std::byte* out) const {
+    const int64_t terms = task_.terms;
+    ForEachTile(task_.results, terms, [&](TapeRunner& runner, int64_t row, int64_t end) {
+      for (int64_t rows = 0; row < end; row += rows) {
+        rows = std::min(block_ / terms, end - row);
+        loops_.rows(out + row * width_, Terms(runner, row * terms, rows * terms), rows, terms);
+      }
+    });
+  }
+
+  void LongRows(std::byte* out) const {
+    const int64_t terms = task_.terms;
+    const auto tile = [&](TapeRunner& runner, int64_t item, int64_t last_item) {
+      for (; item < last_item; ++item) {
+        const int64_t row = item / parts() * terms;
+        const int64_t begin = item % parts() * part_;
+        const int64_t end = std::min(terms, begin + part_);
+        alignas(64) std::array<std::byte, kMostLeaves * 8> leaves;
+        int64_t count = 0;
+        for (int64_t at = begin; at < end; at += leaf_, ++count) {
+          const int64_t length = std::min(leaf_, end - at);
+          runner.EvaluateAndPrefetch(row + at, length);
+          loops_.rows(&leaves[count * width_], runner.output(0), 1, length);
+        }
+        loops_.rows(out + item * width_, leaves.data(), 1, count);
+      }
+    };
+    ForEachTile(task_.results * parts(), std::min(terms, part_), tile);
+  }
+
+  void Columns(std::byte* out) const {
+    const int64_t strips = CeilDiv(task_.results, strip_);
+    const auto tile = [&](TapeRunner& runner, int64_t item, int64_t last_item) {
+      for (; item < last_item; ++item) {
+        const int64_t part = item / strips;
+        const int64_t column = item % strips * strip_;
+        Strip(runner, out + (part * task_.results + column) * width_, column, part * part_,
+              std::min(task_.terms, (part + 1) * part_));
+      }
+    };
+    ForEachTile(strips * parts(), strip_ * std::min(task_.terms, part_), tile);
+  }
+
+  void Strip(TapeRunner& runner, std::byte* totals, int64_t column, int64_t begin,
+             int64_t end) const {
+    const int64_t columns = std::min(strip_, task_.results - column);
+    if (end - begin > kRowsInTurn) {
+      const int64_t middle = begin + RoundUp((end - begin) / 2, kRowsInTurn);
+      alignas(64) std::array<std::byte, kWidestStrip * 8> others;
+      Strip(runner, totals, column, begin, middle);
+      Strip(runner, others.data(), column, middle, end);
+      return loops_.columns(totals, others.data(), 1, columns, true);
+    }
+    const int64_t step = columns == task_.results ? block_ / columns : 1;
+    for (int64_t row = begin; row < end; row += step) {
+      const int64_t rows = std::min(step, end - row);
+      loops_.columns(totals, Terms(runner, row * task_.results + column, rows * columns), rows,
+                     columns, row > begin);
+    }
+  }
+
+  const FoldTask& task_;
+  RunContext& context_;
+  const FoldLoops& loops_;
+  int64_t width_;
+  int64_t block_;
+  int64_t leaf_;   // Terms of a row that one loop folds.
+  int64_t strip_;  // Columns that are folded together.
+  int64_t part_;
+};
+
+}  // namespace
+
+// Each level keeps at most 2 / kShortestPart of the one before, and there are fewer than 16.
+int64_t FoldScratchBytes(int64_t elements) {
+  return elements <= kShortestPart ? 0 : elements / (kShortestPart / 4) * 8 + 16 * Scratch::Size(1);
+}
+
+void RunFold(const FoldTask& task, std::byte* out, Scratch scratch, RunContext& context) {
+  const Loops& loops = task.tape.loops();
+  if (task.terms == 0) {
+    return loops.folds[static_cast<size_t>(task.fold)][task.dtype].columns(out, nullptr, 0,
+                                                                           task.results, false);
+  }
+  const Folder folder(task, context);
+  if (folder.parts() == 1) return folder.Run(out);
+
+  const int64_t count = folder.parts() * task.results;
+  std::byte* parts = scratch.Take(count * SizeOf(task.dtype));
+  folder.Run(parts);
+  Tape tape(loops);
+  tape.Expose(tape.Input(task.dtype));
+  tape.Finish();
+  const Source source = {task.dtype, parts, count, Walk(count, 1)};
+  RunFold({tape, {&source, 1}, task.fold, task.dtype, task.results, folder.parts(), task.columns},
+          out, scratch, context);
+}
+
+}  // namespace opmux::cpu

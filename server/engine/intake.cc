@@ -1,0 +1,223 @@
+#include "server/engine/intake.h"
+
+#include "kernels/core/status.h"
+#include "server/graph/builder.h"
+
+namespace opmux {
+namespace {
+
+using metrics::Event;
+
+// A network thread plans no larger a graph than this.
+constexpr ExpandedSize kLargestQuickGraph = {.ops = 1024, .words = 8192};
+
+// Bounds on the memory that the parts of an expanded composite take in a plan.
+constexpr int64_t kBytesPerExpandedOp = 1024;
+constexpr int64_t kBytesPerExpandedWord = 32;
+
+bool NamesAnUnknownOp(const Graph& graph) {
+  return std::ranges::any_of(graph.faults,
+                             [](const Fault& fault) { return absl::IsNotFound(fault.status); });
+}
+
+int64_t DataBytes(const Payload& payload) {
+  uint64_t bytes = 0;
+  for (const Payload::Place& place : payload.inputs) bytes += place.data_size;
+  return static_cast<int64_t>(bytes);
+}
+
+int64_t DataBytes(const Request& request) {
+  if (const auto* run = std::get_if<BatchRequest>(&request)) return DataBytes(run->payload);
+  if (const auto* add = std::get_if<RegisterRequest>(&request)) return BytesOf(add->definition);
+  uint64_t bytes = 0;
+  for (const PreparedRequest::Data& data : std::get<PreparedRequest>(request).data)
+    bytes += data.size;
+  return static_cast<int64_t>(bytes);
+}
+
+absl::Status CheckHandle(absl::string_view handle) {
+  if (handle.size() == PreparedCalls::kHandleBytes) return absl::OkStatus();
+  return Invalid("a handle has ", PreparedCalls::kHandleBytes, " bytes, not ", handle.size());
+}
+
+}  // namespace
+
+class Intake::Decoding final : public Decoder::Context {
+ public:
+  Decoding(Intake& intake, Job& job) : intake_(intake), job_(job) {}
+
+  absl::Status Charge(int64_t bytes) override { return intake_.Charge(job_, bytes); }
+  void Refund(int64_t bytes) override { job_.memory.Drop(bytes); }
+  BufferPool& pool() override { return intake_.parts_.pool; }
+  const Regions& regions() override { return intake_.parts_.regions; }
+
+  std::shared_ptr<const Batch> Recall(absl::string_view key) override {
+    job_.admitted.planned = intake_.parts_.plans.Find(key);
+    return job_.admitted.planned == nullptr ? nullptr : job_.admitted.planned->batch;
+  }
+
+ private:
+  Intake& intake_;
+  Job& job_;
+};
+
+absl::Status Intake::Accept(Job& job) {
+  job.epoch = parts_.plans.epoch();
+  return Charge(job, job.request ? DataBytes(*job.request) : job.decoder->size());
+}
+
+absl::StatusOr<Intake::Progress> Intake::Advance(Job& job, bool on_worker) {
+  if (!job.request) {
+    if (!on_worker && job.decoder->size() > Decoder::kSmallBytes) return Progress::kNeedsWorker;
+    if (on_worker) OPMUX_RETURN_IF_ERROR(job.cancellation.Check(Clock::now()));
+    Decoding context(*this, job);
+    OPMUX_ASSIGN_OR_RETURN(job.request, job.decoder->Decode(context));
+  }
+  return std::visit([&](auto& request) { return Admit(job, request, on_worker); }, *job.request);
+}
+
+absl::StatusOr<Intake::Progress> Intake::Admit(Job& job, BatchRequest& request, bool on_worker) {
+  if (!request.handle.empty()) {
+    if (job.stream != nullptr) return Invalid("prepare needs ExecuteBatch, not a stream");
+    OPMUX_RETURN_IF_ERROR(CheckHandle(request.handle));
+  }
+  job.priority = ClampPriority(request.batch->priority);
+  if (!ReusePlan(job, request)) {
+    OPMUX_ASSIGN_OR_RETURN(const bool planned, MakePlan(job, request, on_worker));
+    if (!planned) return Progress::kNeedsWorker;
+  }
+  Admitted& admitted = job.admitted;
+  OPMUX_ASSIGN_OR_RETURN(admitted.bindings,
+                         Bindings::Take(admitted.planned->plan, request.payload));
+  if (job.stream != nullptr)
+    admitted.bindings.kept = job.stream->BuffersFor(admitted.planned->plan);
+  return Reserve(job);
+}
+
+absl::StatusOr<Intake::Progress> Intake::Admit(Job& job, PreparedRequest& request, bool on_worker) {
+  OPMUX_RETURN_IF_ERROR(CheckHandle(request.handle));
+  job.priority = ClampPriority(request.priority);
+  const std::shared_ptr<const PreparedCall> call =
+      parts_.prepared.Find(job.client, request.handle, Clock::now());
+  if (call == nullptr) return UnknownHandle();
+  if (!call->planned()->IsCurrent(*parts_.registry.snapshot())) {
+    parts_.prepared.Erase(job.client, request.handle);
+    return UnknownHandle();
+  }
+  if (!on_worker && call->places() > kLargestQuickGraph.words) return Progress::kNeedsWorker;
+  // A run has a copy of the bindings, which a long queue of runs would multiply.
+  if (call->places() > 64)
+    OPMUX_RETURN_IF_ERROR(Charge(job, call->places() * int64_t{sizeof(Buffer)}));
+  Admitted& admitted = job.admitted;
+  admitted.planned = call->planned();
+  OPMUX_ASSIGN_OR_RETURN(admitted.bindings, call->Bind(request, parts_.regions, admitted.regions));
+  CountPlanHit(admitted.planned->plan);
+  return Reserve(job);
+}
+
+// A definition can hold large constants, which take long to copy.
+absl::StatusOr<Intake::Progress> Intake::Admit(Job& job, RegisterRequest& request, bool on_worker) {
+  if (!on_worker) return Progress::kNeedsWorker;
+  OPMUX_RETURN_IF_ERROR(job.cancellation.Check(Clock::now()));
+  OPMUX_RETURN_IF_ERROR(parts_.catalog.Register(request.definition));
+  return Progress::kDone;
+}
+
+bool Intake::ReusePlan(Job& job, const BatchRequest& request) {
+  std::shared_ptr<const PlannedBatch>& planned = job.admitted.planned;
+  if (planned == nullptr && !request.key.empty()) planned = parts_.plans.Find(request.key);
+  if (planned == nullptr || !planned->IsCurrent(*parts_.registry.snapshot())) return false;
+  if (job.stream != nullptr && !job.stream->Fits(planned->plan)) return false;
+  CountPlanHit(planned->plan);
+  return true;
+}
+
+void Intake::CountPlanHit(const Plan& plan) {
+  parts_.counters[Event::kPlanHit].Add();
+  parts_.counters[Event::kCacheHit].Add(plan.steps.size());
+}
+
+absl::StatusOr<bool> Intake::MakePlan(Job& job, BatchRequest& request, bool on_worker) {
+  const Batch& batch = *request.batch;
+  if (!on_worker && !batch.definitions.empty()) return false;
+  OPMUX_RETURN_IF_ERROR(job.cancellation.Check(Clock::now()));
+  job.epoch = parts_.plans.epoch();
+  auto planned = std::make_shared<PlannedBatch>();
+  planned->batch = request.batch;
+  planned->reusable = request.reusable;
+  OPMUX_ASSIGN_OR_RETURN(OpScope scope, parts_.catalog.ScopeOf(batch, planned->reusable));
+
+  const ExpandedSize size = ExpandedSizeOf(batch, scope);
+  if (size.words > 0 && size.Check().ok()) {
+    const bool large = size.ops > kLargestQuickGraph.ops || size.words > kLargestQuickGraph.words;
+    if (large && !on_worker) return false;
+    OPMUX_RETURN_IF_ERROR(
+        Charge(job, size.ops * kBytesPerExpandedOp + size.words * kBytesPerExpandedWord));
+  }
+  const KeptTensors* kept = job.stream == nullptr ? nullptr : &job.stream->kept();
+  OPMUX_ASSIGN_OR_RETURN(planned->plan, parts_.planner.MakePlan(batch, std::move(scope), kept));
+  OPMUX_ASSIGN_OR_RETURN(planned->reply_bytes, job.responder->ReplyBytes(batch, planned->plan));
+  if (job.stream != nullptr) planned->lasting_bytes = StreamState::LastingBytes(planned->plan);
+  parts_.counters[Event::kPlanMiss].Add();
+
+  // All that the job holds beyond its data was charged for parsing and planning. A batch that was
+  // recalled from a stale plan has not been charged again.
+  const std::shared_ptr<const PlannedBatch>& stale = job.admitted.planned;
+  planned->own_bytes = std::max(job.memory.bytes() - DataBytes(request.payload) + 1024,
+                                stale == nullptr ? 0 : stale->own_bytes);
+  // Caching a definition changes no snapshot of the registry, so such a plan would never go stale.
+  planned->reusable &= !NamesAnUnknownOp(planned->plan.graph);
+  if (planned->reusable && !request.key.empty()) {
+    parts_.plans.Add(std::move(request.key), planned, job.epoch);
+  }
+  job.admitted.planned = std::move(planned);
+  return true;
+}
+
+absl::StatusOr<Intake::Progress> Intake::Reserve(Job& job) {
+  Admitted& admitted = job.admitted;
+  const PlannedBatch& planned = *admitted.planned;
+  const Plan& plan = planned.plan;
+  parts_.counters[Event::kOpLookup].Add(planned.batch->ops.size());
+  if (job.stream != nullptr) {
+    OPMUX_RETURN_IF_ERROR(job.stream->CheckRoom(*planned.batch));
+    Reservation& kept = job.kept_memory.emplace(parts_.budget, Reservation::kLasting, job.client);
+    if (planned.lasting_bytes > 0) {
+      const double bytes = std::min(planned.lasting_bytes, 1e18);
+      OPMUX_RETURN_IF_ERROR(
+          MakeRoomFor(job, bytes, [&] { return kept.Hold(static_cast<int64_t>(bytes)); }));
+    }
+  }
+  const double answering = plan.result_bytes + planned.reply_bytes;
+  const double need = std::max(plan.peak_bytes + admitted.bindings.staged_bytes, answering);
+  OPMUX_RETURN_IF_ERROR(MakeRoomFor(job, need, [&] { return job.memory.Need(need); }));
+  admitted.bytes_after_run = job.memory.bytes() + static_cast<int64_t>(answering);
+  const Time now = Clock::now();
+  OPMUX_RETURN_IF_ERROR(job.cancellation.Check(now));
+  job.work = {.gpu = plan.main_gpu(),
+              .ops = plan.ops,
+              .small = plan.small_tensors,
+              .flush = planned.batch->flush,
+              .seconds = plan.PredictSeconds(admitted.bindings.staged_bytes),
+              .gpu_bytes = plan.gpus.empty() ? 0 : plan.gpus.front().peak_bytes,
+              .ready = now};
+  return Progress::kReady;
+}
+
+absl::Status Intake::Charge(Job& job, int64_t bytes) {
+  return MakeRoomFor(job, static_cast<double>(bytes), [&] { return job.memory.Hold(bytes); });
+}
+
+absl::Status Intake::MakeRoomFor(Job& job, double bytes,
+                                 absl::FunctionRef<absl::Status()> reserve) {
+  absl::Status status = parts_.budget.WithEviction(bytes, reserve);
+  if (status.ok()) return status;
+  job.priority = ClampPriority(job.flags().priority);
+  while (absl::IsUnavailable(status) && parts_.displace(job, static_cast<int64_t>(bytes))) {
+    status = reserve();
+  }
+  if (!status.ok()) parts_.counters[Event::kMemoryRefusal].Add();
+  return status;
+}
+
+}  // namespace opmux

@@ -1,0 +1,169 @@
+#include "server/execute/shared_launch.h"
+
+namespace opmux {
+namespace {
+
+// Below this much work, waking another thread costs more than it saves.
+constexpr double kWorthSplittingSeconds = 15e-6;
+
+// Counts one launch under each of its ops. A fused op is charged for the tensors that it was the
+// first to read and those that it wrote, and for time by its predicted share.
+class LaunchTally {
+ public:
+  explicit LaunchTally(const PreparedKernel& kernel)
+      : kernel_(kernel), bytes_(kernel.parts.size()) {}
+
+  void Add(const Plan& plan, const Plan::Step& step, Strategy strategy) {
+    ++executions_[static_cast<size_t>(strategy)];
+    elements_ += plan.values[step.outputs[0]].type->elements();
+    if (kernel_.kind == OpKind::kView) return;
+    const bool fused = kernel_.parts.size() > 1;
+    for (size_t i = 0; const int id : step.inputs) {
+      bytes_[fused ? kernel_.readers[i++] : 0] += plan.values[id].bytes;
+    }
+    for (size_t i = 0; const int id : step.outputs) {
+      bytes_[fused ? kernel_.writers[i++] : 0] += plan.values[id].bytes;
+    }
+  }
+
+  void Publish(double seconds, double predicted_seconds) const {
+    int64_t moved = 0;
+    for (size_t i = 0; i < kernel_.parts.size(); ++i) {
+      const PreparedKernel::Part& part = kernel_.parts[i];
+      metrics::OpCounters& counters = *part.counters;
+      for (size_t strategy = 0; strategy < executions_.size(); ++strategy) {
+        if (executions_[strategy] == 0) continue;
+        counters.executions[strategy].Add(executions_[strategy]);
+        if (part.approximate) counters.approximations.Add(executions_[strategy]);
+      }
+      const auto nanoseconds = static_cast<uint64_t>(seconds * part.share * 1e9);
+      counters.nanoseconds.Add(nanoseconds);
+      if (part.approximable && !part.approximate)
+        counters.approximable_nanoseconds.Add(nanoseconds);
+      counters.elements.Add(elements_);
+      counters.bytes.Add(bytes_[i]);
+      moved += bytes_[i];
+      if (elements_ == 0) continue;
+      counters.predicted_seconds_per_element.store(
+          predicted_seconds * part.share / static_cast<double>(elements_),
+          std::memory_order_relaxed);
+    }
+    if (moved > 0 && seconds > 0) kernel_.throughput->Observe(static_cast<double>(moved) / seconds);
+  }
+
+ private:
+  const PreparedKernel& kernel_;
+  std::array<uint64_t, kStrategyNames.size()> executions_ = {};
+  int64_t elements_ = 0;
+  absl::InlinedVector<int64_t, 8> bytes_;
+};
+
+}  // namespace
+
+SharedLaunch::SharedLaunch(absl::Span<Execution* const> executions)
+    : kernel_(executions[0]->NextKernel()) {
+  const Time now = Clock::now();
+  for (Execution* execution : executions) {
+    execution->Abort(execution->cancellation().Check(now));
+    if (execution->done()) continue;
+    const absl::Span<const Plan::Step> steps = execution->NextSteps();
+    if (entries_.empty()) entries_.reserve(steps.size());
+    for (const Plan::Step& step : steps) entries_.push_back({execution, &step});
+  }
+}
+
+// A failed value gets a buffer too, since a fused step may read it to compute its other outputs.
+void SharedLaunch::Allocate(BufferPool& pool, absl::FunctionRef<void()> make_room) {
+  const bool view = kernel_.kind == OpKind::kView;
+  if (!view && kernel_.gpu != nullptr && kernel_.transfer != Direction::kDownload) {
+    return AllocateOnGpu(make_room);
+  }
+  for (Entry& entry : entries_) {
+    Execution& execution = *entry.execution;
+    for (const int id : entry.step->outputs) {
+      Buffer& buffer = execution.buffer(id);
+      if (view) buffer = execution.buffer(entry.step->inputs[0]);
+      if (buffer == nullptr) buffer = execution.Allocate(execution.plan().values[id].bytes, pool);
+    }
+    entry.scratch = execution.ScratchOf(*entry.step);
+  }
+}
+
+// The buffers lie side by side, so that they travel in one copy. Failing that, they are allocated
+// one by one, so that only the batches that find no room fail.
+void SharedLaunch::AllocateOnGpu(absl::FunctionRef<void()> make_room) {
+  std::vector<int64_t> sizes;
+  std::vector<std::pair<Execution*, Buffer*>> owners;
+  gpu_scratch_.resize(entries_.size());
+  for (Buffer* scratch = gpu_scratch_.data(); const Entry& entry : entries_) {
+    Buffer* own_scratch = scratch++;
+    for (const int id : entry.step->outputs) {
+      sizes.push_back(entry.execution->plan().values[id].bytes);
+      owners.emplace_back(entry.execution, &entry.execution->buffer(id));
+    }
+    if (entry.step->scratch_bytes == 0) continue;
+    sizes.push_back(entry.step->scratch_bytes);
+    owners.emplace_back(entry.execution, own_scratch);
+  }
+  std::vector<Buffer> buffers(sizes.size());
+  const bool together = kernel_.gpu->Allocate(sizes, absl::MakeSpan(buffers)).ok();
+  if (!together) make_room();
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    const auto [execution, buffer] = owners[i];
+    if (!together && !execution->done()) {
+      execution->Abort(kernel_.gpu->Allocate({sizes[i]}, {&buffers[i], 1}));
+    }
+    *buffer = std::move(buffers[i]);
+  }
+  for (size_t i = 0; i < entries_.size(); ++i) entries_[i].scratch = gpu_scratch_[i].get();
+}
+
+Launch* SharedLaunch::Build(bool parallel_groups) {
+  const auto needless = [](const Entry& entry) {
+    return entry.execution->done() || !entry.execution->PassFaultsOn(*entry.step);
+  };
+  entries_.erase(std::ranges::remove_if(entries_, needless).begin(), entries_.end());
+  if (entries_.empty()) return nullptr;
+  refs_.reserve(entries_.size() *
+                (entries_[0].step->inputs.size() + entries_[0].step->outputs.size()));
+  CostModel::Predictor predict(kernel_.cost);
+  for (Entry& entry : entries_) {
+    predicted_ += entry.predicted = predict(entry.step->work);
+    const auto data = [&](int id) { return entry.execution->buffer(id).get(); };
+    AppendRefs(entry.execution->plan(), *entry.step, data, refs_);
+  }
+  members_.reserve(entries_.size());
+  for (const TensorRef* next = refs_.data(); const Entry& entry : entries_) {
+    LaunchMember& member = members_.emplace_back();
+    member.call = CallOf(*entry.step, next);
+    member.call.scratch = entry.scratch;
+    member.call.packed = entry.execution->PackedOf(*entry.step);
+    member.cancellation = &entry.execution->cancellation();
+    next = member.call.outputs.end();
+  }
+  launch_ = {kernel_.kernel.get(), kernel_.backend, absl::MakeSpan(members_),
+             predicted_ >= kWorthSplittingSeconds && (members_.size() == 1 || parallel_groups)};
+  return &launch_;
+}
+
+void SharedLaunch::Report(metrics::Counters& counters) {
+  if (members_.empty()) return;
+  const double elapsed = ToSeconds(launch_.time.elapsed);
+  LaunchTally tally(kernel_);
+  double observed = -1;  // Like steps of one launch make one measurement.
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    const double share = entries_[i].predicted / predicted_;
+    entries_[i].execution->Record(*entries_[i].step, members_[i], elapsed * share);
+    if (!members_[i].status.ok()) continue;
+    tally.Add(entries_[i].execution->plan(), *entries_[i].step, members_[i].strategy);
+    if (const double work = entries_[i].step->work; work != std::exchange(observed, work)) {
+      kernel_.cost.Observe(work, ToSeconds(launch_.time.busy) * share);
+    }
+  }
+  tally.Publish(elapsed, predicted_);
+  if (entries_.size() > 1 && !kernel_.transfer) {
+    counters[metrics::Event::kLaunchSaved].Add(entries_.size() - 1);
+  }
+}
+
+}  // namespace opmux

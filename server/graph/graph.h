@@ -1,0 +1,98 @@
+// A batch with its names resolved, its composites expanded and its types inferred. The graph knows
+// no device: passes rewrite it, and the planner then decides where each node runs. It borrows the
+// batch's text and the scope's ops.
+//
+// A fault belongs to values. An op that cannot run has no node, and its outputs carry the fault to
+// all that depends on them, so the rest of the batch still runs.
+#pragma once
+
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "server/graph/composite.h"
+
+namespace opmux {
+
+inline constexpr int kNone = -1;
+using Ids = absl::InlinedVector<int, 4>;
+
+struct Fault {
+  absl::Status status;
+  std::optional<uint32_t> op_index;  // Among the batch's ops.
+};
+
+struct Graph {
+  struct Value {
+    TensorType type;
+    int producer = kNone;  // In `nodes`.
+    int fault = kNone;     // In `faults`.
+    const Constant* constant = nullptr;
+    int kept = kNone;  // In `kept_reads`.
+  };
+
+  // Where an op was written: in the batch, or in the body of one of `calls`.
+  struct Site {
+    int call = kNone;
+    int index = 0;
+    const OpDef* def = nullptr;
+  };
+
+  struct Node {
+    const OpDef& def() const { return *op->def; }
+    const Attrs& attrs() const { return composite_attrs != nullptr ? *composite_attrs : own_attrs; }
+
+    Site site;
+    const RegisteredOp* op = nullptr;
+    absl::string_view binding;  // The device that the caller asked for, or "".
+    Dtype dtype = Dtype::kF32;  // Selects the kernel.
+    double work = 0;
+    Attrs own_attrs;
+    const Attrs* composite_attrs = nullptr;
+    Ids inputs;
+    Ids outputs;
+    bool fused = false;  // It may run in one step with the node before it.
+  };
+
+  struct Output {
+    absl::string_view name;
+    int value;
+    Destination destination = Destination::kReply;
+    int fault = kNone;  // One that is known before the batch runs.
+  };
+
+  // A name that was looked up among a stream's kept tensors.
+  struct KeptRead {
+    absl::string_view name;
+    int value;  // kNone if the stream had no such tensor.
+  };
+
+  int AddValue(Value value);
+  int AddFault(Fault fault);
+
+  // The first fault that one of the values has, or kNone.
+  int FaultAmong(const Ids& ids) const;
+
+  // Puts the site before the message: "op 3 (vision.normalize): op 0 (add): ...".
+  Fault FaultAt(Site site, const absl::Status& status) const;
+
+  // The index of the batch's op that the site is, or lies within.
+  int OpIndex(Site site) const;
+
+  // Adds a warning the first time that it is given a deprecated op.
+  void WarnIfDeprecated(const OpDef& def);
+
+  // Keeps only the listed nodes, in that order, with none fused.
+  void KeepNodes(absl::Span<const int> order);
+
+  std::vector<Value> values;  // The batch's inputs come first.
+  std::vector<Node> nodes;    // Each comes after those that it reads.
+  std::vector<Site> calls;    // Of composites.
+  std::vector<Output> outputs;
+  std::vector<KeptRead> kept_reads;
+  std::vector<Fault> faults;
+  std::vector<std::string> warnings;
+  absl::flat_hash_set<const OpDef*> deprecated;               // The ops that `warnings` names.
+  std::vector<std::pair<std::string, std::string>> versions;  // Of composites that are not pinned.
+};
+
+}  // namespace opmux

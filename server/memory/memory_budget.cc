@@ -1,0 +1,116 @@
+#include "server/memory/memory_budget.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/core/status.h"
+
+namespace opmux {
+
+MemoryBudget::MemoryBudget(int64_t limit, BufferPool& pool, Hooks hooks)
+    : limit_(limit), pool_(pool), hooks_(std::move(hooks)) {
+  pool_.SetRoom(limit);
+}
+
+absl::Status MemoryBudget::WithEviction(double bytes, absl::FunctionRef<absl::Status()> reserve) {
+  absl::Status status = reserve();
+  while (!status.ok() && bytes <= static_cast<double>(limit_) && hooks_.evict(status)) {
+    status = reserve();
+  }
+  return status;
+}
+
+int64_t MemoryBudget::used() const {
+  const std::lock_guard lock(mutex_);
+  return used_;
+}
+
+absl::Status Reservation::Admit(int64_t more, double need) const {
+  const auto limit = static_cast<double>(budget_.limit_);
+  const auto lasting = static_cast<double>(budget_.lasting_);
+  if (term_ == kLasting && lasting + static_cast<double>(more) > 0.75 * limit) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "kept tensors and composites would take ", FormatBytes(lasting + static_cast<double>(more)),
+        ", but may have three quarters of the memory budget of ", FormatBytes(limit),
+        "; release some, or raise --memory_budget"));
+  }
+  if (const double total = static_cast<double>(bytes_ + more) + need;
+      term_ == kRequest && total > limit - lasting) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "the batch needs ", FormatBytes(total), ", but the memory budget is ", FormatBytes(limit),
+        lasting > 0 ? ", of which kept tensors and composites take " + FormatBytes(lasting) : "",
+        "; split it, or raise --memory_budget"));
+  }
+  const int64_t largest = std::max(static_cast<int64_t>(need), budget_.needs_.rbegin()->first);
+  if (std::max(budget_.used_, budget_.waiting_ + largest) + more > budget_.limit_) {
+    return RefusedForNow("other batches fill the memory budget of " + FormatBytes(limit));
+  }
+  return absl::OkStatus();
+}
+
+void Reservation::Change(int64_t bytes) {
+  bytes_ += bytes;
+  if (!claimed_) budget_.waiting_ += bytes;
+  if (term_ == kLasting) budget_.lasting_ += bytes;
+  if (client_ != nullptr) client_->held_bytes += bytes;
+  budget_.used_ += bytes;
+  budget_.pool_.SetRoom(budget_.limit_ - budget_.used_);
+}
+
+absl::Status Reservation::Hold(int64_t bytes) {
+  const std::lock_guard lock(budget_.mutex_);
+  OPMUX_RETURN_IF_ERROR(Admit(bytes, 0));
+  Change(bytes);
+  return absl::OkStatus();
+}
+
+void Reservation::Drop(int64_t bytes) {
+  {
+    const std::lock_guard lock(budget_.mutex_);
+    Change(-bytes);
+  }
+  budget_.hooks_.on_release();
+}
+
+std::shared_ptr<Reservation> Reservation::Split(int64_t bytes) {
+  auto part = std::make_shared<Reservation>(budget_, kLasting, client_);
+  part->bytes_ = bytes;
+  bytes_ -= bytes;
+  return part;
+}
+
+absl::Status Reservation::Need(double bytes) {
+  const std::lock_guard lock(budget_.mutex_);
+  OPMUX_RETURN_IF_ERROR(Admit(0, std::ceil(bytes)));
+  need_ = static_cast<int64_t>(std::ceil(bytes));
+  if (need_ > 0) ++budget_.needs_[need_];
+  return absl::OkStatus();
+}
+
+void Reservation::StopWaiting() {
+  if (claimed_) return;
+  claimed_ = true;
+  budget_.waiting_ -= bytes_;
+  if (need_ > 0 && --budget_.needs_[need_] == 0) budget_.needs_.erase(need_);
+}
+
+bool Reservation::TryClaim() {
+  if (claimed_) return true;
+  const std::lock_guard lock(budget_.mutex_);
+  if (budget_.used_ + need_ > budget_.limit_) return false;
+  StopWaiting();
+  Change(need_);
+  return true;
+}
+
+void Reservation::Shrink(int64_t bytes) {
+  if ((claimed_ || term_ != kRequest) && bytes >= bytes_) return;
+  {
+    const std::lock_guard lock(budget_.mutex_);
+    StopWaiting();
+    Change(std::min<int64_t>(bytes - bytes_, 0));
+  }
+  budget_.hooks_.on_release();
+}
+
+}  // namespace opmux

@@ -1,0 +1,53 @@
+// The daemon's composite ops: the registered ones, and a cache of those that came with batches. It
+// sees to it that one name and version never means two things at once. Thread-safe.
+#pragma once
+
+#include <mutex>
+
+#include "server/models/definition_cache.h"
+#include "server/models/registrar.h"
+
+namespace opmux {
+
+class Catalog {
+ public:
+  enum class RemovedFrom : uint8_t { kRegistry, kCache };
+
+  // `on_removal` is called, with no lock held, so that plans can let go of a removed composite.
+  Catalog(Registry& registry, HostDevice& cpu, MemoryBudget& budget,
+          std::function<void(RemovedFrom)> on_removal);
+
+  absl::Status Register(const Definition& definition);
+  absl::Status Unregister(absl::string_view name, Version version);
+
+  // As Registrar::Seal.
+  void Seal();
+
+  // The ops that a batch can name: the registry's, its own definitions, and the cached ones whose
+  // exact versions it asks for. Its own definitions are cached; if one is too large for that,
+  // `all_cached` is cleared.
+  absl::StatusOr<OpScope> ScopeOf(const Batch& batch, bool& all_cached);
+
+  // Drops the least recently used cached definition. Returns false if there is none.
+  bool EvictOldest();
+  void ClearCache();
+
+ private:
+  absl::StatusOr<SharedOp> FindOrCompose(const Definition& definition, OpScope& scope);
+  void AddPinned(absl::Span<const NamedOp> ops, OpScope& scope);
+  absl::StatusOr<SharedOp> Cache(const Definition& definition, SharedOp op);
+
+  // Looks in the cache and in the registry. Needs the lock.
+  SharedOp Find(absl::string_view name, Version version);
+
+  const Registry& registry_;
+  HostDevice& cpu_;
+  MemoryBudget& budget_;
+  const std::function<void(RemovedFrom)> on_removal_;
+
+  std::mutex mutex_;  // Guards the rest.
+  Registrar registrar_;
+  DefinitionCache cache_;
+};
+
+}  // namespace opmux

@@ -1,0 +1,28 @@
+// Makes a batch's plan: it builds the graph, runs the passes, places the nodes, turns them into
+// steps and lays out their memory. Thread-safe.
+#pragma once
+
+#include "server/graph/passes/pipeline.h"
+#include "server/plan/steps.h"
+
+namespace opmux {
+
+class Planner {
+ public:
+  // The devices and the counters outlive it.
+  Planner(Devices devices, const PlanOptions& options, metrics::Counters& counters)
+      : devices_(std::move(devices)), options_(options), kernels_(counters) {}
+
+  // `kept` is null outside a stream. Fails only if the batch fails as a whole.
+  absl::StatusOr<Plan> MakePlan(const Batch& batch, OpScope scope, const KeptTensors* kept,
+                                absl::Span<const Pass> passes = AllPasses());
+
+  void ClearKernels() { kernels_.Clear(); }
+
+ private:
+  const Devices devices_;
+  const PlanOptions options_;
+  KernelCache kernels_;
+};
+
+}  // namespace opmux

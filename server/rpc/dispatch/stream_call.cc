@@ -1,0 +1,96 @@
+#include "server/rpc/dispatch/stream_call.h"
+
+#include "server/rpc/bytes.h"
+#include "server/wire/encode.h"
+
+namespace opmux::rpc {
+
+// It is in one state at a time: reading, running a batch, writing its reply, or finished.
+class StreamMethod::StreamCall final : public Call {
+ public:
+  StreamCall(Queue& queue, StreamMethod& method) : Call(queue), method_(method) {}
+
+  void SayGoodbye() { End({grpc::UNAVAILABLE, "the daemon is shutting down"}); }
+
+ private:
+  class StreamExchange final : public Exchange {
+   public:
+    explicit StreamExchange(std::shared_ptr<StreamCall> call)
+        : Exchange(call->method_.daemon_, wire::Envelope::kStream), call_(std::move(call)) {}
+
+    using Exchange::Start;
+
+   private:
+    // A batch that fails as a whole leaves the stream open.
+    void Reply(const absl::StatusOr<absl::Cord>& reply) override {
+      call_->wire_.Write(ToBuffer(reply.ok() ? *reply : wire::EncodeStreamError(reply.status())),
+                         call_->write_tag());
+    }
+
+    const std::shared_ptr<StreamCall> call_;
+  };
+
+  void Request(void* tag) override {
+    method_.requester_(&context_, &wire_, queue_.events.get(), queue_.events.get(), tag);
+  }
+
+  void OnStart() override {
+    method_.Serve(queue_);
+    auto caller = method_.daemon_.Admit(context_, metrics::Method::kExecuteStream);
+    if (!caller.ok()) return End(ToGrpc(caller.status()));
+    caller_ = *std::move(caller);
+    state_ = method_.daemon_.engine.OpenStream();
+    Read();
+  }
+
+  void Read() {
+    const std::lock_guard lock(method_.mutex_);
+    if (method_.ending_) return SayGoodbye();
+    method_.reading_.insert(this);
+    wire_.Read(&request_, read_tag());
+  }
+
+  void OnRead(bool ok) override {
+    {
+      const std::lock_guard lock(method_.mutex_);
+      if (method_.reading_.erase(this) == 0) return;
+    }
+    if (!ok || cancelled_) return End(grpc::Status::OK);
+    exchange_ = std::make_shared<StreamExchange>(std::static_pointer_cast<StreamCall>(self()));
+    exchange_->Start({.responder = exchange_, .client = caller_, .stream = state_.get()}, request_,
+                     context_, queue_);
+  }
+
+  void OnWritten(bool ok) override {
+    exchange_.reset();
+    ok && !cancelled_ ? Read() : End(grpc::Status::CANCELLED);
+  }
+
+  void OnCancelled() override {
+    cancelled_ = true;
+    if (exchange_ != nullptr) exchange_->Cancel();
+  }
+
+  // The tensors go first: a client that sees the end may count on their memory being free.
+  void End(const grpc::Status& status) {
+    state_.reset();
+    wire_.Finish(status, finish_tag());
+  }
+
+  StreamMethod& method_;
+  Wire wire_{&context_};
+  std::shared_ptr<metrics::Client> caller_;
+  std::unique_ptr<StreamState> state_;
+  std::shared_ptr<StreamExchange> exchange_;  // From its request until its reply has been written.
+  bool cancelled_ = false;
+};
+
+void StreamMethod::Serve(Queue& queue) { Call::Offer(std::make_shared<StreamCall>(queue, *this)); }
+
+void StreamMethod::EndAll() {
+  const std::lock_guard lock(mutex_);
+  ending_ = true;
+  for (StreamCall* call : std::exchange(reading_, {})) call->SayGoodbye();
+}
+
+}  // namespace opmux::rpc

@@ -1,0 +1,41 @@
+// ExecuteStream. A stream reads its next request only when the last reply has been written, so
+// gRPC's flow control holds back a client that does not read.
+#pragma once
+
+#include <grpcpp/support/async_stream.h>
+
+#include <mutex>
+
+#include "absl/container/flat_hash_set.h"
+#include "server/rpc/dispatch/exchange.h"
+
+namespace opmux::rpc {
+
+// It outlives its calls. Thread-safe.
+class StreamMethod {
+ public:
+  using Wire = grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>;
+  using Requester = std::function<void(grpc::ServerContext*, Wire*, grpc::CompletionQueue*,
+                                       grpc::ServerCompletionQueue*, void*)>;
+
+  StreamMethod(const Daemon& daemon, Requester requester)
+      : daemon_(daemon), requester_(std::move(requester)) {}
+
+  // Waits for calls on `queue`.
+  void Serve(Queue& queue);
+
+  // Each stream, now or later, ends with UNAVAILABLE once its running batch is answered.
+  void EndAll();
+
+ private:
+  class StreamCall;
+
+  const Daemon& daemon_;
+  const Requester requester_;
+
+  std::mutex mutex_;  // Guards the rest.
+  bool ending_ = false;
+  absl::flat_hash_set<StreamCall*> reading_;  // Whoever removes a call from here carries it on.
+};
+
+}  // namespace opmux::rpc

@@ -1,0 +1,64 @@
+// The work of one device: the group that its batcher is gathering, the tasks that wait, and those
+// that run. It decides which task comes next. Not thread-safe; it takes the time as an argument.
+#pragma once
+
+#include "server/schedule/batcher.h"
+#include "server/schedule/fair_queue.h"
+
+namespace opmux {
+
+class DeviceQueue {
+ public:
+  // `gpu` is null for the CPU.
+  DeviceQueue(Accelerator* gpu, int threads, const BatcherOptions& batching)
+      : gpu_(gpu), threads_(threads), batching_(batching), batcher_(batching) {}
+
+  Accelerator* gpu() const { return gpu_; }
+  int64_t requests() const { return std::ssize(group_.tickets) + waiting.requests(); }
+  int running() const { return static_cast<int>(running_.size()); }
+
+  // Batching. A group must never wait for memory, so each member has claimed its own.
+  bool HasGroup() const { return !group_.tickets.empty(); }
+  bool GroupHasRoomFor(const Ticket& ticket) const { return batcher_.HasRoomFor(ticket.work->ops); }
+  void AddToGroup(std::shared_ptr<Ticket> ticket, bool overlaps);
+  const Batcher& batcher() const { return batcher_; }
+  Task CloseGroup();
+
+  // The next task in turn whose memory can be claimed, if a thread is free for it.
+  std::optional<Task> TakeRunnable(Time now);
+
+  // A task that should not wait for a running one to end, so that it gets a spare thread.
+  std::optional<Task> TakeUrgent(Time now);
+
+  // Whether the task has a higher priority than one that runs.
+  bool Outranks(const Task& task) const;
+
+  void Started(const Task& task);
+  void Ended(Rank rank);
+
+  // Whether the first task in turn may be waiting for memory. Any thread may call it.
+  bool short_of_memory() const { return short_of_memory_; }
+
+  FairQueue waiting;
+
+ private:
+  struct Running {
+    Rank rank;
+    const metrics::Client* client;  // Only compared, since it may be gone.
+    int priority;
+    double gpu_bytes;
+  };
+
+  bool GpuHasRoomFor(double bytes) const;
+  void JoinWaitingGroups(Task& task, Time now);
+
+  Accelerator* const gpu_;
+  const int threads_;
+  const BatcherOptions batching_;
+  Batcher batcher_;
+  Task group_;
+  std::vector<Running> running_;
+  std::atomic<bool> short_of_memory_ = false;
+};
+
+}  // namespace opmux

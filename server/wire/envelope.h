@@ -1,0 +1,15 @@
+// The requests that can carry a batch, each of which has its own kind of reply.
+#pragma once
+
+#include <cstdint>
+
+namespace opmux::wire {
+
+enum class Envelope : uint8_t {
+  kBatch,     // ExecuteBatchRequest
+  kStream,    // ExecuteStreamRequest
+  kPrepared,  // ExecutePreparedRequest
+  kRegister,  // RegisterOpRequest
+};
+
+}  // namespace opmux::wire

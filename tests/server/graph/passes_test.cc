@@ -1,0 +1,71 @@
+// Each pass does what it says to a small graph, and changes no bit of a random one.
+#include "server/graph/builder.h"
+#include "tests/support/expect.h"
+#include "tests/support/random_graph.h"
+
+namespace opmux::test {
+namespace {
+
+// The graph's ops in order, with "+" between those that are fused.
+std::string Outline(const Graph& graph) {
+  std::string text;
+  for (const Graph::Node& node : graph.nodes) {
+    absl::StrAppend(&text, text.empty() ? "" : node.fused ? "+" : " ", node.def().name);
+  }
+  return text;
+}
+
+void ExpectWellFormed(const Graph& graph) {
+  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
+    const Graph::Node& node = graph.nodes[index];
+    for (const int id : node.inputs) ASSERT_LT(graph.values[id].producer, index);
+    for (const int id : node.outputs) ASSERT_EQ(graph.values[id].producer, index);
+    if (!node.fused) continue;
+    const Graph::Node& before = graph.nodes.at(index - 1);
+    ASSERT_EQ(graph.values[node.outputs[0]].type.shape, graph.values[before.outputs[0]].type.shape);
+  }
+}
+
+TEST(Passes, RemoveWhatIsUnusedAndThenFuse) {
+  Runner runner;
+  BatchBuilder builder;
+  builder.Input("x", Values::Vector(Dtype::kF32, {1, 2}))
+      .Op("exp", {"x"}, {"e"})
+      .Op("abs", {"e"}, {"unused"})
+      .Op("sum", {"x"}, {"s"})
+      .Op("div", {"e", "s"}, {"y"})
+      .Outputs({"y"});
+  const OpScope scope = runner.registry.snapshot();
+  Graph graph = BuildGraph(builder.batch, scope).value();
+  std::vector<std::string> outlines = {Outline(graph)};
+  for (const Pass& pass : AllPasses()) {
+    pass.run(graph);
+    outlines.push_back(Outline(graph));
+  }
+  EXPECT_THAT(outlines, testing::ElementsAre("exp abs sum div", "exp sum div", "sum exp+div"));
+}
+
+TEST(Passes, RandomGraphsGiveTheSameBitsWithAndWithoutEach) {
+  Runner runner(cpu::SupportedTargets().back());
+  const OpScope scope = runner.registry.snapshot();
+  Rng rng(3);
+  for (int round = 0; round < 40; ++round) {
+    const RandomGraph random = MakeGraph(runner, 1 + static_cast<int>(rng() % 20), 60, rng);
+    const Batch& batch = random.builder.batch;
+    for (size_t left_out = 0; left_out <= AllPasses().size(); ++left_out) {
+      std::vector<Pass> passes(AllPasses().begin(), AllPasses().end());
+      if (left_out < passes.size()) passes.erase(passes.begin() + static_cast<int>(left_out));
+      SCOPED_TRACE(absl::StrCat("round ", round, " without pass ", left_out));
+      Graph graph = BuildGraph(batch, scope).value();
+      for (const Pass& pass : passes) {
+        SCOPED_TRACE(pass.name);
+        pass.run(graph);
+        ExpectWellFormed(graph);
+      }
+      ExpectSameBits(runner.Run(batch, runner.MakePlan(batch, passes).value()).value(), random);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace opmux::test
