@@ -100,7 +100,7 @@ void AsyncCalls::Start(const grpc::ByteBuffer& request, BatchCallback done,
 void AsyncCalls::Start(std::shared_ptr<PreparedState> batch, BatchCallback done,
                        const CallOptions& options) {
   queue().Start(std::move(done), Endpoint::DeadlineOf(options),
-                std::make_unique<PreparedRun>(std::move(batch)));
+                std::make_unique<PreparedRun>(std::move(batch), endpoint_));
 }
 
 }  // namespace opmux::internal

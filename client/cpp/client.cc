@@ -97,7 +97,7 @@ absl::StatusOr<v1::ExecuteBatchResponse> Client::Execute(const v1::ExecuteBatchR
 
 absl::Status Client::Execute(const PreparedBatch& batch, v1::ExecuteBatchResponse& response,
                              const CallOptions& options) const {
-  internal::PreparedRun run(batch.state_);
+  internal::PreparedRun run(batch.state_, connection_->endpoint);
   absl::Status status = connection_->endpoint.Check(batch.state_->writes_shared());
   if (status.ok()) status = connection_->Finish(run, options);
   if (status.ok()) run.MoveResponseTo(response);
@@ -109,7 +109,7 @@ absl::Status Client::Execute(const PreparedBatch& batch, const CallOptions& opti
     return absl::InvalidArgumentError(
         "the batch has results that do not go to shared memory; pass a response for them");
   }
-  internal::PreparedRun run(batch.state_);
+  internal::PreparedRun run(batch.state_, connection_->endpoint);
   absl::Status status = connection_->endpoint.Check(/*writes_shared=*/true);
   if (status.ok()) status = connection_->Finish(run, options);
   return status.ok() ? run.FirstError() : status;

@@ -26,6 +26,8 @@ class Endpoint {
 
   explicit Endpoint(const ClientSettings& settings);
 
+  bool balances() const { return settings_.balance; }
+
   // Whether a batch may be sent.
   absl::Status Check(bool writes_shared) const;
 

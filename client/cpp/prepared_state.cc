@@ -25,17 +25,16 @@ PreparedState::PreparedState(const v1::ExecuteBatchRequest& request)
   shared_outputs_ = std::count(is_shared_.begin(), is_shared_.end(), true);
 }
 
-PreparedRun::PreparedRun(std::shared_ptr<PreparedState> state) : state_(std::move(state)) {
+PreparedRun::PreparedRun(std::shared_ptr<PreparedState> state, const Endpoint& endpoint)
+    : state_(std::move(state)), balanced_(endpoint.balances()) {
   {
     const std::lock_guard lock(state_->mutex_);
     known_ = state_->known_;
+    by_handle_ = known_ != nullptr && state_->whole_runs_ == 0;
+    if (state_->whole_runs_ > 0) --state_->whole_runs_;
   }
-  by_handle_ = known_ != nullptr;
-  if (by_handle_) {
-    handle_ = known_->handle;
-  } else {
-    ChooseHandle();
-  }
+  if (known_ != nullptr) handle_ = known_->handle;
+  if (!by_handle_) ChooseHandle();
 }
 
 // A reply leaves out the types of the results in shared memory, and a new plan may change them. So
@@ -69,6 +68,11 @@ bool PreparedRun::Finish() {
   if (by_handle_) {
     by_handle_ = false;
     ChooseHandle();
+    // The batch now goes to the next replica, not to the one that missed. So it is sent whole for a
+    // while, until each replica has had its turn. The number varies, so
+    // that no number of replicas stays in step with it.
+    const std::lock_guard lock(state_->mutex_);
+    if (balanced_) state_->whole_runs_ = 8 + static_cast<int>(std::random_device()() % 16);
     return false;
   }
   std::shared_ptr<PreparedState::Known> known;
@@ -82,7 +86,7 @@ bool PreparedRun::Finish() {
     }
   }
   const std::lock_guard lock(state_->mutex_);
-  state_->known_ = std::move(known);
+  if (known != nullptr || !balanced_) state_->known_ = std::move(known);
   return true;
 }
 

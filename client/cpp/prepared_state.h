@@ -37,14 +37,15 @@ class PreparedState {
   std::vector<bool> is_shared_;  // By output.
   size_t shared_outputs_ = 0;
 
-  std::mutex mutex_;
-  std::shared_ptr<const Known> known_;  // Guarded by mutex_.
+  std::mutex mutex_;  // Guards the rest.
+  std::shared_ptr<const Known> known_;
+  int whole_runs_ = 0;  // How many more runs send the batch, although there is a handle.
 };
 
 // One thread at a time uses it.
 class PreparedRun {
  public:
-  explicit PreparedRun(std::shared_ptr<PreparedState> state);
+  PreparedRun(std::shared_ptr<PreparedState> state, const Endpoint& endpoint);
 
   // What to send next, and the message that receives its reply.
   const char* method() const { return by_handle_ ? kExecutePrepared : kExecuteBatch; }
@@ -63,6 +64,7 @@ class PreparedRun {
 
   const std::shared_ptr<PreparedState> state_;
   std::shared_ptr<const PreparedState::Known> known_;
+  const bool balanced_;
   bool by_handle_;
   std::string handle_;
   v1::ExecutePreparedResponse reply_;

@@ -23,15 +23,24 @@ constexpr bool kHasHelpers = true;
 
 }  // namespace
 
-// The arena has slots for `threads` - 1 helpers, and as many callers' slots as can ever be needed
-// at once, because oneTBB would make a further caller wait for another request's kernel to end.
+// The arena has slots for `threads` - 1 helpers, and for as many callers as could each have one.
+// More would cost time, since a helper looks for work in a slot that it picks at random.
 struct ThreadPool::Arena {
   explicit Arena(int threads)
-      : caller_slots(threads + 1), tbb(threads - 1 + caller_slots, caller_slots) {
+      : caller_slots(threads / 2), tbb(threads - 1 + caller_slots, caller_slots) {
     if (threads > tbb::info::default_concurrency()) {
       beyond_the_cores.emplace(tbb::global_control::max_allowed_parallelism, threads);
     }
     tbb.initialize();
+  }
+
+  bool HasSlot() const { return callers < caller_slots; }
+
+  bool TryToTakeSlot() {
+    for (int seen = callers; seen < caller_slots;) {
+      if (callers.compare_exchange_weak(seen, seen + 1)) return true;
+    }
+    return false;
   }
 
   const int caller_slots;
@@ -104,10 +113,14 @@ void ThreadPool::RunInSeat(bool urgent, absl::FunctionRef<void()> work) {
 }
 
 void ThreadPool::Share(int lanes, LaneBody body) {
-  const auto alone = [&] { body(0, [] { return true; }); };
-  if (arena_ == nullptr || lanes == 1) return alone();
+  if (arena_ == nullptr) return body(0, [] { return true; });
+  // oneTBB would make a further caller wait for a slot. Here it works alone until one is free.
+  while (!arena_->TryToTakeSlot()) {
+    bool interrupted = false;
+    body(0, [&] { return !(interrupted = arena_->HasSlot()); });
+    if (!interrupted) return;
+  }
   const absl::Cleanup leave = [this] { --arena_->callers; };
-  if (++arena_->callers > arena_->caller_slots) return alone();
   // Isolated, so that a caller which waits for its helpers takes no lane of another request.
   arena_->tbb.execute(
       [&] { tbb::this_task_arena::isolate([&] { SharedKernel(*this, lanes, body).Run(); }); });

@@ -27,8 +27,8 @@ class ThreadPool {
   void RunInSeat(bool urgent, absl::FunctionRef<void()> work);
 
   // Runs lane 0 on the calling thread, and lanes up to `lanes` - 1 on helpers while seats are free.
-  // Returns when all have returned. Lane 0 may always continue, and must do whatever the others
-  // leave: another lane may run never, or several times in turn. The body must not throw.
+  // Returns when all have returned. A lane that was told to stop may be run again. Lane 0 runs to
+  // its end, and must do whatever the others leave. The body must not throw.
   void Share(int lanes, LaneBody body);
 
  private:

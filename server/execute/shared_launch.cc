@@ -124,22 +124,20 @@ Launch* SharedLaunch::Build(bool parallel_groups) {
   };
   entries_.erase(std::ranges::remove_if(entries_, needless).begin(), entries_.end());
   if (entries_.empty()) return nullptr;
-  refs_.reserve(entries_.size() *
-                (entries_[0].step->inputs.size() + entries_[0].step->outputs.size()));
+  // Steps share a launch only if their kernel has a fixed number of tensors.
+  const size_t tensors = entries_[0].step->inputs.size() + entries_[0].step->outputs.size();
+  refs_.resize(entries_.size() * tensors);
+  members_.resize(entries_.size());
   CostModel::Predictor predict(kernel_.cost);
-  for (Entry& entry : entries_) {
-    predicted_ += entry.predicted = predict(entry.step->work);
-    const auto data = [&](int id) { return entry.execution->buffer(id).get(); };
-    AppendRefs(entry.execution->plan(), *entry.step, data, refs_);
-  }
-  members_.reserve(entries_.size());
-  for (const TensorRef* next = refs_.data(); const Entry& entry : entries_) {
-    LaunchMember& member = members_.emplace_back();
-    member.call = CallOf(*entry.step, next);
-    member.call.scratch = entry.scratch;
-    member.call.packed = entry.execution->PackedOf(*entry.step);
-    member.cancellation = &entry.execution->cancellation();
-    next = member.call.outputs.end();
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    auto& [execution, step, scratch, predicted] = entries_[i];
+    predicted_ += predicted = predict(step->work);
+    const auto data = [&own = *execution](int id) { return own.buffer(id).get(); };
+    LaunchMember& member = members_[i];
+    member.call = CallOf(execution->plan(), *step, data, &refs_[i * tensors]);
+    member.call.scratch = scratch;
+    member.call.packed = execution->PackedOf(*step);
+    member.cancellation = &execution->cancellation();
   }
   launch_ = {kernel_.kernel.get(), kernel_.backend, absl::MakeSpan(members_),
              predicted_ >= kWorthSplittingSeconds && (members_.size() == 1 || parallel_groups)};

@@ -17,6 +17,7 @@ class Builder {
 
   absl::StatusOr<Graph> Build() && {
     names_.reserve(batch_.inputs.size() + batch_.ops.size());
+    defined_.reserve(batch_.inputs.size() + batch_.ops.size());
     graph_.values.reserve(batch_.inputs.size() + batch_.ops.size());
     graph_.nodes.reserve(batch_.ops.size());
     for (const Batch::Input& input : batch_.inputs) OPMUX_RETURN_IF_ERROR(AddInput(input));
@@ -26,7 +27,7 @@ class Builder {
       }
     }
     for (const Batch::Output& output : batch_.outputs) OPMUX_RETURN_IF_ERROR(AddOutput(output));
-    if (batch_.outputs.empty()) OPMUX_RETURN_IF_ERROR(AddUnreadOutputs());
+    if (batch_.outputs.empty()) AddUnreadOutputs();
     std::ranges::sort(graph_.versions);
     const auto repeats = std::ranges::unique(graph_.versions);
     graph_.versions.erase(repeats.begin(), repeats.end());
@@ -34,7 +35,8 @@ class Builder {
   }
 
  private:
-  struct Name {
+  struct Named {
+    absl::string_view name;
     int value;
     bool read = false;
   };
@@ -42,15 +44,18 @@ class Builder {
   absl::Status Define(absl::string_view name, int value) {
     if (name.empty()) return Invalid("a tensor has an empty name");
     OPMUX_RETURN_IF_ERROR(CheckNameLength(name));
-    if (names_.try_emplace(name, Name{value}).second) return absl::OkStatus();
-    return Invalid("the name ", Quote(name), " is defined twice; each tensor needs its own");
+    if (!names_.try_emplace(name, defined_.size()).second) {
+      return Invalid("the name ", Quote(name), " is defined twice; each tensor needs its own");
+    }
+    defined_.push_back({name, value});
+    return absl::OkStatus();
   }
 
   // The value that the name means at this point of the batch, or kNone.
   int Find(absl::string_view name) {
     if (const auto found = names_.find(name); found != names_.end()) {
-      found->second.read = true;
-      return found->second.value;
+      defined_[found->second].read = true;
+      return defined_[found->second].value;
     }
     if (find_kept_ == nullptr) return kNone;
     const auto [entry, added] = kept_.try_emplace(name, kNone);
@@ -121,7 +126,7 @@ class Builder {
     OPMUX_RETURN_IF_ERROR(output.fault);
     OPMUX_RETURN_IF_ERROR(CheckAlignment(output.misalignment, type.dtype));
     if (static_cast<uint64_t>(type.bytes()) <= output.room) return absl::OkStatus();
-    return Invalid("shape ", ToString(type.shape), " of ", opmux::Name(type.dtype), " takes ",
+    return Invalid("shape ", ToString(type.shape), " of ", Name(type.dtype), " takes ",
                    type.bytes(), " bytes, but its span has room for ", output.room);
   }
 
@@ -145,13 +150,12 @@ class Builder {
     return absl::OkStatus();
   }
 
-  absl::Status AddUnreadOutputs() {
-    for (const Batch::Op& op : batch_.ops) {
-      for (const absl::string_view name : op.outputs) {
-        if (!names_.at(name).read) OPMUX_RETURN_IF_ERROR(AddOutput({name}));
-      }
+  void AddUnreadOutputs() {
+    for (const Named& each : absl::MakeSpan(defined_).subspan(batch_.inputs.size())) {
+      if (each.read) continue;
+      const int fault = graph_.values[each.value].fault;
+      graph_.outputs.push_back({each.name, each.value, Destination::kReply, fault});
     }
-    return absl::OkStatus();
   }
 
   const Batch& batch_;
@@ -159,7 +163,8 @@ class Builder {
   const FindKept& find_kept_;
   Graph graph_;
   Expander expander_;
-  absl::flat_hash_map<absl::string_view, Name> names_;
+  std::vector<Named> defined_;  // The batch's inputs, and then its ops' outputs.
+  absl::flat_hash_map<absl::string_view, int> names_;  // Where each is in defined_.
   absl::flat_hash_map<absl::string_view, int> kept_;
 };
 

@@ -117,14 +117,12 @@ struct Plan {
   std::vector<GpuUse> gpus;
 };
 
-// What a kernel sees of a step's tensors.
-template <class Refs, class DataOf>
-void AppendRefs(const Plan& plan, const Plan::Step& step, DataOf data_of, Refs& refs) {
-  for (const int id : step.inputs) refs.push_back({plan.values[id].type, data_of(id)});
-  for (const int id : step.outputs) refs.push_back({plan.values[id].type, data_of(id)});
-}
-
-inline KernelCall CallOf(const Plan::Step& step, const TensorRef* refs) {
+// Writes what a kernel sees of the step's tensors to `refs`, which has room for them all.
+template <class DataOf>
+KernelCall CallOf(const Plan& plan, const Plan::Step& step, DataOf data_of, TensorRef* refs) {
+  TensorRef* next = refs;
+  for (const int id : step.inputs) *next++ = {plan.values[id].type, data_of(id)};
+  for (const int id : step.outputs) *next++ = {plan.values[id].type, data_of(id)};
   return {{refs, step.inputs.size()}, {refs + step.inputs.size(), step.outputs.size()}, step.attrs};
 }
 

@@ -169,9 +169,9 @@ class StepBuilder : StepSources {
                                                      *kernel,
                                                      program ? &*program : nullptr}));
     for (int& id : step.inputs) id = CopyOn(gpu, id, first);
-    absl::InlinedVector<TensorRef, 8> refs;
-    AppendRefs(plan_, step, [this](int id) { return KnownData(plan_.values[id]); }, refs);
-    if (const KernelCall call = CallOf(step, refs.data()); call.HasElements()) {
+    absl::InlinedVector<TensorRef, 8> refs(step.inputs.size() + step.outputs.size());
+    const auto known_data = [this](int id) { return KnownData(plan_.values[id]); };
+    if (const KernelCall call = CallOf(plan_, step, known_data, refs.data()); call.HasElements()) {
       step.work = node.work;
       step.scratch_bytes = step.kernel->kernel->ScratchBytes(call, devices[gpu].threads());
       if (std::optional<Packing> packing = step.kernel->kernel->PackingFor(call)) {

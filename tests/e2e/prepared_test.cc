@@ -233,6 +233,18 @@ TEST_F(Prepared, ItFollowsNewVersionsUnregisteringAndOtherDaemons) {
   EXPECT_TRUE(Fails(twice(client_), StatusCode::kNotFound));
 }
 
+TEST(Replicas, EachComesToKnowAPreparedBatch) {
+  std::array<Daemon, 2> replicas;
+  ClientSettings settings;
+  settings.address = "ipv4:" + replicas[0].address() + "," + replicas[1].address();
+  settings.balance = true;
+  const Client client(settings);
+  const PreparedBatch batch(OneOp("neg", {MakeTensor<float>({1})}));
+  for (int i = 0; i < 400; ++i) ASSERT_THAT(*Floats(client.Submit(batch).get()), ElementsAre(-1));
+  for (Daemon& replica : replicas) EXPECT_GT(Answered(replica, "ExecutePrepared"), 100);
+  EXPECT_LT(Answered(replicas[0], "ExecuteBatch") + Answered(replicas[1], "ExecuteBatch"), 100);
+}
+
 TEST(Refusal, SaysInItsDetailsThatNothingRan) {
   Daemon daemon({"--threads=1", "--max_queued=1"});
   const Client& client = daemon.client();

@@ -15,6 +15,7 @@ from opmux._function import Python, Runnable, bind
 from opmux._graph.call import Call
 from opmux._memory.arena import ARENA
 from opmux._transport.batch import Batch, Flight
+from opmux._transport.handle import Handles
 
 
 class _Binding:
@@ -22,7 +23,7 @@ class _Binding:
 
     def __init__(self, call: Call, batch: Batch) -> None:
         self.call, self.batch = call, batch
-        batch.prepared = True
+        batch.handles = Handles()
         given = [*call.arguments.tensors, *call.inputs, *call.targets]
         tensors = {id(each.source): each for each in given if isinstance(each, Tensor)}.values()
         # A negative view is read through a copy, which is right only once.

@@ -47,7 +47,10 @@ def test_operators_promote_alike(shared, full, operator):
     for a, b in list(itertools.product(tensors, [*tensors, 2, 1.5, True]))[:: 1 if full else 11]:
         for pair in ((a, b), (b, a))[: 1 if torch.is_tensor(b) else 2]:
             halves = {getattr(each, "dtype", 0) for each in pair} & {torch.float16, torch.bfloat16}
-            if pytorch_takes(body, *pair) and not (halves and operator in ("//", "%")):
+            if operator == "**" and all(torch.as_tensor(e).dtype is torch.bool for e in pair):
+                with pytest.raises(opmux.Error):
+                    shared.run(body, *pair)
+            elif pytorch_takes(body, *pair) and not (halves and operator in ("//", "%")):
                 agree(shared, body, *pair)
                 checked += 1
     assert checked > (100 if full else 8)

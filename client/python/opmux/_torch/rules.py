@@ -230,6 +230,15 @@ def _fma(a: Any, b: Any, c: Any) -> Any:
     return ops.add(c, a, alpha=b) if is_number(b) else ops.addcmul(c, a, b)
 
 
+def _pow(x: Any, exponent: Any) -> Any:
+    """PyTorch gives a bool to a bool power as bool, but infers i64 for it."""
+    bools = [
+        dtype_of(e) == "bool" if isinstance(e, Symbol) else type(e) is bool for e in (x, exponent)
+    ]
+    _require(not all(bools), "one of its operands must be a number, not a bool")
+    return ops.pow(x, exponent)
+
+
 # These, and the plain ops, mean in ATen what they mean here.
 _ALIKE = """addcdiv addcmul clamp eq ge gelu gt isinf isnan le leaky_relu lerp logical_and
     logical_not logical_or logical_xor lt masked_fill ne slice unsqueeze where"""
@@ -253,6 +262,7 @@ RULES: dict[str, Rule] = {
     "_log_softmax": lambda x, dim, half_to_float: ops.log_softmax(x, dim),
     "rsub": lambda x, other, alpha=1: ops.sub(other, x, alpha=alpha),
     "fma": _fma,
+    "pow": _pow,
     "round": _round,
     "elu": _elu,
     "softplus": _softplus,

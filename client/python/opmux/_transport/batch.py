@@ -25,7 +25,7 @@ from opmux._graph.trace import Callee
 from opmux._memory.arena import ARENA, Place
 from opmux._memory.region import Region
 from opmux._transport import wire
-from opmux._transport.handle import Handle
+from opmux._transport.handle import Handle, Handles
 from opmux.v1 import opmux_pb2 as pb
 
 # From here on, a copy through shared memory is quicker than the message.
@@ -123,8 +123,7 @@ class Batch:
             if isinstance(target, Tensor) and target.torch
         ]
         self._encoded: tuple[Any, bytes] = None, b""
-        self.prepared = False  # Whether it will be sent again, so that a handle pays.
-        self.handle: Handle | None = None  # Under which the daemon last kept it.
+        self.handles: Handles | None = None  # Set for a batch that will be sent again and again.
 
     @functools.cached_property
     def priority(self) -> int:

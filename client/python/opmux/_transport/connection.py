@@ -16,6 +16,7 @@ from opmux import errors
 from opmux._graph.trace import Callee
 from opmux._transport import fork, wire
 from opmux._transport.catalog import Catalog
+from opmux._transport.resends import Resends
 from opmux.v1 import opmux_pb2 as pb
 
 SERVICE = "/opmux.v1.DispatchService/"
@@ -137,6 +138,7 @@ class Connection:
         path = "" if settings.balance else os.fspath(settings.memory_socket)
         self.socket = path.removeprefix("unix:")
         self.sent: set[str] = set()  # Definitions that the daemon probably has.
+        self._resends: dict[str, Resends] = {}  # By the name of a definition.
         self.catalog = catalog or Catalog()
         self.channels: dict[Any, Channel] = {}  # By event loop; None for blocking calls.
 
@@ -158,10 +160,16 @@ class Connection:
         self.channels = {}
 
     def definitions(self, callees: set[Callee], again: bool) -> list[bytes]:
-        """Fields of a request: those that were never sent, or `again` all."""
-        wanted = [each.definition for each in callees if again or each.name not in self.sent]
-        if again and self.settings.balance:  # RegisterOp reaches only one of the replicas.
-            wanted += [own.definition for each in callees for own in self.catalog.own(each.name)]
+        """Fields of a request: the definitions that were never sent, or with `again` all."""
+        wanted = []
+        for callee in callees:
+            if again and self.settings.balance:
+                self._resends.setdefault(callee.name, Resends()).start()
+            resend = again or callee.name in self._resends and self._resends[callee.name].take()
+            if resend or callee.name not in self.sent:
+                wanted.append(callee.definition)
+            if resend and self.settings.balance:  # RegisterOp reaches only one of the replicas.
+                wanted += [own.definition for own in self.catalog.own(callee.name)]
         number = pb.ExecuteBatchRequest.DEFINITIONS_FIELD_NUMBER
         return [wire.field(number, each) for each in wanted if each]
 
@@ -173,7 +181,7 @@ class Connection:
 
     def mark_sent(self, callees: set[Callee]) -> None:
         if len(self.sent) > 8192:
-            self.sent = set()
+            self.sent, self._resends = set(), {}
         self.sent.update([each.name for each in callees])
 
     def translate(self, error: Any) -> errors.Error:

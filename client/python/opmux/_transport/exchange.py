@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from opmux import errors
 from opmux._memory.region import Attachment, Region
-from opmux._transport import fork, handle, registry
+from opmux._transport import fork, registry
 from opmux._transport.batch import Flight
 from opmux._transport.connection import Connection
 from opmux._transport.steps import RetryPolicy, Send, Steps
@@ -68,15 +68,16 @@ def _send(
     It returns as soon as the daemon has answered, with the function that reads the answer.
     """
     batch, versions = flight.batch, connection.versions(flight.batch.named)
-    known = batch.handle
-    if known and not define and known.bound_to == batch.key(ids, versions):
-        reply = yield Send("ExecutePrepared", flight.encode_run(known, ids), retry.left())
-        if reply != handle.UNKNOWN_HANDLE:
-            return lambda: flight.check(pb.ExecutePreparedResponse.FromString(reply).batch, True)
+    handles, balanced, offered = batch.handles, connection.settings.balance, None
+    if handles is not None:
+        bound_to = batch.key(ids, versions)
+        if not define and (known := handles.usable(bound_to)):
+            reply = yield Send("ExecutePrepared", flight.encode_run(known, ids), retry.left())
+            if handles.was_known(reply, balanced):
+                parse = pb.ExecutePreparedResponse.FromString
+                return lambda: flight.check(parse(reply).batch, by_handle=True)
+        offered = handles.offer(bound_to, balanced)
     definitions = connection.definitions(batch.callees, define)
-    offered = None
-    if batch.prepared:
-        offered = handle.renew(known, batch.key(ids, versions), connection.settings.balance)
     request = flight.encode(ids, versions, definitions + ([offered.in_batch()] if offered else []))
     reply = yield Send("ExecuteBatch", request, retry.left())
 
@@ -85,8 +86,8 @@ def _send(
             connection.mark_sent(batch.callees)
         response = pb.ExecuteBatchResponse.FromString(reply)
         failures = flight.check(response)
-        if response.prepared and not failures:
-            batch.handle = offered
+        if handles is not None and response.prepared and not failures:
+            handles.kept = offered
         return failures
 
     return read
