@@ -4,8 +4,11 @@
 #include <oneapi/tbb/info.h>
 #include <oneapi/tbb/task_arena.h>
 #include <oneapi/tbb/task_group.h>
+#include <pthread.h>
 
+#include <chrono>
 #include <optional>
+#include <thread>
 
 #include "absl/base/config.h"
 #include "absl/cleanup/cleanup.h"
@@ -21,6 +24,30 @@ constexpr bool kHasHelpers = false;
 constexpr bool kHasHelpers = true;
 #endif
 
+// oneTBB starts a thread only when it has work for it. Under a limit on threads that would fail in
+// the middle of a request, so each helper is given a task now, which waits for the others.
+void StartHelpers(int helpers) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+  std::atomic<int> started = 0;
+  const auto wait_for_all = [&] {
+    while (started < helpers && std::chrono::steady_clock::now() < deadline) {
+      std::this_thread::yield();
+    }
+  };
+  tbb::task_group tasks;
+  for (int i = 0; i < helpers; ++i) {
+    tasks.run([&] {
+      if (tbb::this_task_arena::current_thread_index() > 0) {
+        pthread_setname_np(pthread_self(), "opmux-helper");
+      }
+      ++started;
+      wait_for_all();
+    });
+  }
+  wait_for_all();
+  tasks.wait();
+}
+
 }  // namespace
 
 // The arena has slots for `threads` - 1 helpers, and for as many callers as could each have one.
@@ -31,7 +58,7 @@ struct ThreadPool::Arena {
     if (threads > tbb::info::default_concurrency()) {
       beyond_the_cores.emplace(tbb::global_control::max_allowed_parallelism, threads);
     }
-    tbb.initialize();
+    tbb.execute([threads] { StartHelpers(threads - 1); });
   }
 
   bool HasSlot() const { return callers < caller_slots; }

@@ -21,7 +21,7 @@ class TileContext final : public RunContext {
   bool used_table() const { return used_table_; }
   bool split() const { return split_; }
 
-  // Of the tiles that were timed, whose busy time the meter already has. A lone tile is not timed.
+  // The time in tiles, which the meter has been told of already. A lone tile is not timed.
   Duration elapsed() const { return elapsed_; }
   Duration busy() const { return busy_; }
 

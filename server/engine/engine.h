@@ -33,7 +33,7 @@ class Engine final : private Workers::Handler {
   // Every request is answered exactly once. A cheap one is answered before this returns.
   JobHandle Submit(Request request, Caller caller, Submitter submitter = Submitter::kWaiting);
 
-  // Likewise for a request that has yet to be decoded. The decoder lasts until the answer.
+  // Submits a request that has yet to be decoded. The decoder lasts until the answer.
   JobHandle Submit(Decoder& decoder, Caller caller, Submitter submitter = Submitter::kWaiting);
 
   // See Submitter::kPolling.

@@ -23,7 +23,7 @@ struct Admitted {
   std::shared_ptr<const PlannedBatch> planned;
   Bindings bindings;
   HeldRegions regions;          // Keeps the bindings' spans valid.
-  int64_t bytes_after_run = 0;  // Of the ticket's memory, what the results and the reply need.
+  int64_t bytes_after_run = 0;  // The memory that stays reserved until the reply is sent.
 };
 
 struct Job : Ticket {

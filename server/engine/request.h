@@ -57,7 +57,7 @@ using Request = std::variant<BatchRequest, PreparedRequest, RegisterRequest>;
 struct RequestFlags {
   int priority = 0;
   bool resumes = false;  // It lets a stream go on after a failure.
-  bool mutates = false;  // As Batch::Mutates, or the request is too broken to tell.
+  bool mutates = false;  // It keeps, releases or writes shared memory, or is too broken to tell.
 };
 
 // A request that is still encoded. Decoding can take long and multiply its size, so the engine
@@ -85,7 +85,7 @@ class Decoder {
 
   virtual ~Decoder() = default;
 
-  // Of the encoded request. The engine has charged this much before it calls Decode.
+  // The encoded request's bytes. The engine has charged this much before it calls Decode.
   virtual int64_t size() const = 0;
 
   // Quick, whatever the size. It is not called once Decode has succeeded.

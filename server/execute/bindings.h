@@ -15,7 +15,7 @@ struct Bindings {
   absl::InlinedVector<Buffer, 3> inputs;  // Null, or missing, where the batch itself has one.
   std::vector<std::byte*> spans;          // By output, up to the last that goes to shared memory.
   std::vector<Buffer> kept;               // One for each of the graph's kept_reads.
-  std::vector<int> staged_outputs;        // As FindStagedOutputs gives them.
+  std::vector<int> staged_outputs;        // The outputs that cannot be written in place.
   double staged_bytes = 0;
 };
 

@@ -23,7 +23,7 @@ struct Composite {
   ExpandedSize expanded_size;
   int depth = 1;  // How deeply composites nest in it, counting itself.
   std::vector<InputType> input_types;
-  std::string fingerprint;       // That of its Definition.
+  std::string fingerprint;       // The fingerprint of the Definition that it was made from.
   std::shared_ptr<void> charge;  // Its share of the memory budget.
 };
 

@@ -86,13 +86,14 @@ struct Graph {
 
   std::vector<Value> values;  // The batch's inputs come first.
   std::vector<Node> nodes;    // Each comes after those that it reads.
-  std::vector<Site> calls;    // Of composites.
+  std::vector<Site> calls;    // Where each composite was called.
   std::vector<Output> outputs;
   std::vector<KeptRead> kept_reads;
   std::vector<Fault> faults;
   std::vector<std::string> warnings;
-  absl::flat_hash_set<const OpDef*> deprecated;               // The ops that `warnings` names.
-  std::vector<std::pair<std::string, std::string>> versions;  // Of composites that are not pinned.
+  absl::flat_hash_set<const OpDef*> deprecated;  // The ops that `warnings` names.
+  std::vector<std::pair<std::string, std::string>>
+      versions;  // What unpinned composites resolved to.
 };
 
 }  // namespace opmux

@@ -7,7 +7,7 @@
 
 namespace opmux {
 
-inline constexpr size_t kMaxBatchEntries = 65536;  // Of inputs, of ops and of outputs.
+inline constexpr size_t kMaxBatchEntries = 65536;  // For each of inputs, ops and outputs.
 inline constexpr size_t kMaxNameBytes = 256;
 
 inline absl::Status CheckNameLength(absl::string_view name) {

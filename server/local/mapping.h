@@ -16,7 +16,7 @@ struct SharingLimits {
   int64_t regions = 0;
   int64_t bytes = 0;
 
-  // Of pages that no one has allocated yet. The daemon would be charged for those that it touches.
+  // Pages that no one has allocated yet. The daemon would be charged for those that it touches.
   int64_t unallocated_bytes = 0;
 };
 

@@ -24,7 +24,7 @@ class BufferPool {
   // Idle buffers are dropped, now and later, to stay within `bytes`.
   void SetRoom(int64_t bytes);
 
-  // Drops them all, and has the device give memory back to the system.
+  // Drops all idle buffers, and has the device give memory back to the system.
   void Clear();
 
   int64_t idle_bytes() const { return shelf_->bytes; }

@@ -45,7 +45,7 @@ class MemoryBudget {
   int64_t used_ = 0;
   int64_t lasting_ = 0;  // The part held by kept tensors and composites.
   int64_t waiting_ = 0;  // The part held by requests that have not claimed.
-  absl::btree_map<int64_t, int> needs_ = {{0, 1}};  // How many of those need each amount.
+  absl::btree_map<int64_t, int> needs_ = {{0, 1}};  // How many waiting requests need each amount.
 };
 
 // A share of the budget, given back on destruction. One thread at a time uses it.

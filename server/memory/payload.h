@@ -22,7 +22,7 @@ using HeldRegions = absl::InlinedVector<std::shared_ptr<const Region>, 1>;
 struct Payload {
   struct Place {
     Buffer data;             // For a span, this is set by Regions::Attach.
-    uint64_t data_size = 0;  // Of the elements that came in the request.
+    uint64_t data_size = 0;  // The bytes that came in the request itself.
 
     // The rest describes a span of shared memory.
     bool shared = false;

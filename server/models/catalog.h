@@ -20,7 +20,7 @@ class Catalog {
   absl::Status Register(const Definition& definition);
   absl::Status Unregister(absl::string_view name, Version version);
 
-  // As Registrar::Seal.
+  // From now on, clients can add or remove no version of a name that the registry has.
   void Seal();
 
   // The ops that a batch can name: the registry's, its own definitions, and the cached ones whose

@@ -84,7 +84,7 @@ ArenaSize LayOut(absl::Span<ArenaBlock> blocks) {
     return std::pair(block->last, block->bytes);
   });
   FreeRanges ranges(result_bytes);
-  auto latest = blocks.rbegin();  // Of the blocks that have not been given back.
+  auto latest = blocks.rbegin();  // The last block that has not been given back.
   for (ArenaBlock* block : others) {
     for (; latest->first > block->last; ++latest) ranges.Give(latest->offset, Padded(*latest));
     block->offset = ranges.Take(Padded(*block));

@@ -74,7 +74,7 @@ struct Plan {
   struct GpuUse {
     Accelerator* gpu;
     double peak_bytes = 0;
-    double resident_bytes = 0;  // Of constants and kept tensors.
+    double resident_bytes = 0;  // What its constants and kept tensors take there.
   };
 
   Plan() = default;

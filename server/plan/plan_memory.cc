@@ -27,7 +27,7 @@ class MemoryPlanner {
  private:
   // What becomes of a root's memory, through all its views.
   struct Use {
-    int step = kNone;  // That writes it.
+    int step = kNone;  // The step that writes it.
     int last_launch = kNone;
     int outputs = 0;
     bool in_reply = false;

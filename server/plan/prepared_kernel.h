@@ -16,7 +16,7 @@ struct PreparedKernel {
   struct Part {
     std::shared_ptr<const RegisteredOp> op;  // Keeps the addresses in the cache key valid.
     metrics::OpCounters* counters;
-    double share;  // Of the step's time.
+    double share;  // Its part of the step's time, from 0 to 1.
     bool approximate;
     bool approximable;
   };

@@ -18,12 +18,12 @@ namespace opmux::rpc {
 
 struct Queue {
   std::unique_ptr<grpc::ServerCompletionQueue> events;
-  std::atomic<int> calls = 0;   // That exist, waiting for a client or not.
-  std::atomic<int> unsent = 0;  // That have a client and have not sent their last byte.
+  std::atomic<int> calls = 0;   // Call objects that exist, with a client or waiting for one.
+  std::atomic<int> unsent = 0;  // Calls that have a client, and have not sent their last byte.
 
   // For the queue's thread only.
   bool polling = false;       // The engine wants to know whether more calls are ready.
-  uint32_t lone_batches = 0;  // In a row, that arrived with no other call about.
+  uint32_t lone_batches = 0;  // How many batches in a row arrived while no other call was open.
 };
 
 grpc::Status ToGrpc(const absl::Status& status);

@@ -17,7 +17,7 @@ struct EndedCall {
 
 class RequestLog {
  public:
-  // Of each kind, so that a flood of refusals hides no slow call.
+  // Slow and failed calls each get this many, so that a flood of refusals hides no slow call.
   static constexpr int kLinesPerSecond = 5;
 
   RequestLog(metrics::Counters& counters, Duration slow) : counters_(counters), slow_(slow) {}

@@ -37,7 +37,7 @@ class Server {
   // Cancels what remains and waits for it to end, which a frozen client can delay without limit.
   virtual ~Server() = default;
 
-  // With the ports that were chosen.
+  // The addresses that it listens on, with the ports that were chosen.
   virtual const std::vector<std::string>& addresses() const = 0;
 
   virtual int64_t connections() = 0;

@@ -40,7 +40,7 @@ class Batcher {
 
   explicit Batcher(const BatcherOptions& options) : options_(options) {}
 
-  // If not, the group is closed as full first.
+  // A request that does not fit closes the group as full, and starts the next.
   bool HasRoomFor(int ops) const { return ops_ + ops <= options_.max_size; }
 
   void Add(Time now, const Arrival& arrival);
@@ -51,7 +51,7 @@ class Batcher {
   // By when Due must be asked again. Time::max() while the group is empty.
   Time deadline() const { return deadline_; }
 
-  // Starts a new group, and returns the ops in the old one.
+  // Starts a new group, and returns how many ops the old one has.
   int Close();
 
  private:

@@ -32,7 +32,7 @@ struct Assignment {
   Kind kind;
   Accelerator* gpu = nullptr;
   Tasks tasks;
-  Rank rank;            // That of the task to run.
+  Rank rank;            // Identifies the task to run.
   bool urgent = false;  // It should not wait for running work to make room.
 };
 
@@ -78,7 +78,7 @@ class Scheduler {
   struct Pool : DeviceQueue {
     using DeviceQueue::DeviceQueue;
 
-    std::condition_variable wake;  // Of its workers.
+    std::condition_variable wake;  // Its idle workers wait on this.
     Time next_tidy;
   };
   using Lock = std::unique_lock<std::mutex>;
@@ -110,7 +110,7 @@ class Scheduler {
   FairQueue unplanned_;
   int planning_ = 0;    // Workers that are planning a request.
   int64_t queued_ = 0;  // Requests in any queue or group.
-  int grouped_ = 0;     // Of those, the members of groups.
+  int grouped_ = 0;     // How many of those are members of groups.
   uint64_t sequence_ = 0;
   Time last_work_ = Time::max();  // Time::max() once the daemon has rested.
   bool draining_ = false;

@@ -13,7 +13,7 @@ struct ReplySize {
   static ReplySize Of(const Batch& batch, const Plan& plan);
 
   double least_on_wire = 0;
-  double most_memory = 0;  // That Encode takes.
+  double most_memory = 0;  // The most that Encode allocates.
 };
 
 // The response that goes with the envelope.

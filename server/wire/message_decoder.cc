@@ -65,7 +65,7 @@ absl::StatusOr<Request> MessageDecoder::DecodeBatch(Context& context) {
     OPMUX_RETURN_IF_ERROR(context.Charge(places * kBytesPerPlace));
   }
 
-  request.reusable = context.regions().Attach(payload);  // Or the batch gets the spans' faults.
+  request.reusable = context.regions().Attach(payload);  // A span's fault ends up in the batch.
   const bool keyed = request.reusable && skeleton_->key.size() <= kLongestWorthHashing;
   if (keyed) request.batch = context.Recall(skeleton_->key);
   if (request.batch == nullptr) {

@@ -46,7 +46,7 @@ class Scanner {
   }
 
  private:
-  // A number takes 8 bytes in a list that grows by doubling, and 8 more in its tensor.
+  // A parsed number takes 8 bytes in a list that grows by doubling, and 8 more in its tensor.
   static constexpr int64_t kNumberCost = 40;
   static constexpr int64_t kStringCost = 96;
   static constexpr int64_t kMessageCost = 1024;

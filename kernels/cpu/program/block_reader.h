@@ -15,7 +15,7 @@ struct Source {
 
   Dtype dtype;
   const std::byte* data;  // Null: each element is its own offset, as an i32 or i64.
-  int64_t elements;       // That `data` holds.
+  int64_t elements;       // How many `data` holds.
   Walk walk;
 };
 
@@ -42,7 +42,7 @@ class BlockReader {
   int64_t width_;
   int64_t block_;
   bool direct_;
-  int64_t period_ = 0;  // Of a short pattern that repeats, such as a bias; otherwise 0.
+  int64_t period_ = 0;  // The length of a short pattern that repeats, such as a bias; or 0.
   std::byte* stored_;
   std::byte* widened_;
 

@@ -13,7 +13,7 @@ const CpuElementKernel& KernelOf(const Program::Instruction& instruction) {
 // Two instructions that run as one loop, because the second is all that reads the first.
 struct Pair {
   const Body* body = nullptr;
-  int operand = 0;  // Of the second, that the first gives.
+  int operand = 0;  // Which operand of the second is the first one's result.
 };
 
 // By instruction: the pair that it ends, if any. `absorbed` marks those that begin one.

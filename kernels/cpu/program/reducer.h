@@ -21,7 +21,7 @@ class Reducer {
   Array Reduce(Fold fold, Dtype as, Map map);
   Array Reduce(Fold fold, Dtype as) { return Reduce(fold, as, Identity); }
 
-  // The same, straight into an output of any dtype.
+  // Reduces straight into an output of any dtype.
   void ReduceInto(const Array& out, Fold fold, Dtype as, Map map = Identity);
 
   // Writes map(result) to `out`, which may be the result itself.

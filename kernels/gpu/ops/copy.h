@@ -13,7 +13,7 @@ struct Copy {
   Strided to_layout;
   Address from;
   Strided from_layout;
-  bool independent = false;  // As for a Dispatch.
+  bool independent = false;  // It may share a launch; see Dispatch.
 };
 
 void RunCopy(Commands& commands, Copy copy);

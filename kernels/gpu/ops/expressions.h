@@ -12,7 +12,7 @@ namespace opmux::gpu {
 // dtypes.
 struct Expression {
   std::string for_floats;
-  std::string for_integers;       // And bool.
+  std::string for_integers;       // Also used for bool.
   const char* failure = nullptr;  // What it means when the integer text sets `failed`.
 };
 

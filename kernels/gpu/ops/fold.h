@@ -22,14 +22,14 @@ struct Fold {
   double p = 0;
   std::optional<Array> shift;  // One value for each result.
 
-  // With this there is one result, and no output: it judges s.a and s.b.
+  // If set, the fold has one result and no output, and this code checks s.a and s.b.
   std::function<absl::Status(int64_t, int64_t)> check;
 };
 
 // Reduces those dimensions of x.
 void RunFold(Commands& commands, const Fold& fold, const Array& x, DimSet dims, const Array& y);
 
-// Likewise, into scratch memory, where the reduced dimensions have size 1.
+// Folds into scratch memory, where the reduced dimensions have size 1.
 Array FoldToScratch(Commands& commands, const Fold& fold, const Array& x, DimSet dims);
 
 }  // namespace opmux::gpu

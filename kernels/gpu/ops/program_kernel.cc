@@ -67,7 +67,7 @@ class ProgramKernel final : public GpuKernel {
         return failed == 0 ? absl::OkStatus() : Invalid(failure);
       };
     }
-    dispatch.independent = true;  // Of the other members of its launch.
+    dispatch.independent = true;  // It reads nothing that its launch's other members write.
     commands.Run(dispatch);
   }
 

@@ -45,7 +45,7 @@ class Fuser {
     int wanted = kNever;  // The first stage that has a reader to fuse with.
     int root = 0;         // Union-find.
     int cluster = kNone;
-    int open_cluster = kNone;  // Of a root: the one that its nodes are now joining.
+    int open_cluster = kNone;  // For a root, the cluster that its nodes are now joining.
     size_t open_inputs = 0;
   };
 
