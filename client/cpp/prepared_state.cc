@@ -69,8 +69,8 @@ bool PreparedRun::Finish() {
     by_handle_ = false;
     ChooseHandle();
     // The batch now goes to the next replica, not to the one that missed. So it is sent whole for a
-    // while, until each replica has had its turn. The number varies, so
-    // that no number of replicas stays in step with it.
+    // while, until each replica has had its turn. The number of runs varies, so that no number of
+    // replicas stays in step with it.
     const std::lock_guard lock(state_->mutex_);
     if (balanced_) state_->whole_runs_ = 8 + static_cast<int>(std::random_device()() % 16);
     return false;

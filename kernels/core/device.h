@@ -76,8 +76,8 @@ class HostDevice : public Device {
   virtual void Trim() = 0;
 
   // Calls `work`, and counts the calling thread among threads() meanwhile, so that fewer others
-  // help with kernels. Unless it is urgent, it first waits for a helper to finish its tile.
-  virtual void RunAsWorker(bool urgent, absl::FunctionRef<void()> work) = 0;
+  // help with kernels. It first waits, at most so long, for a helper to finish its tile.
+  virtual void RunAsWorker(Duration longest_wait, absl::FunctionRef<void()> work) = 0;
 
   // Returns when all members have ended. One that fails, throws or is cancelled harms no other.
   virtual void Run(Launch& launch) = 0;

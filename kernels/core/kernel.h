@@ -79,7 +79,7 @@ class Kernel {
  public:
   virtual ~Kernel() = default;
 
-  // Asked while planning, so that the memory budget covers it. The call has no data yet.
+  // Asked while planning, so that the memory budget covers it. It must not read the call's data.
   virtual int64_t ScratchBytes(const KernelCall& /*call*/, int /*threads*/) const { return 0; }
 
   // Asked while planning too. Of the call's inputs, only the constants have their data.

@@ -74,8 +74,8 @@ class CpuDevice final : public HostDevice {
     return CompileProgram(program);
   }
 
-  void RunAsWorker(bool urgent, absl::FunctionRef<void()> work) override {
-    pool_.RunInSeat(urgent, work);
+  void RunAsWorker(Duration longest_wait, absl::FunctionRef<void()> work) override {
+    pool_.RunInSeat(longest_wait, work);
   }
 
   void Run(Launch& launch) override {

@@ -6,7 +6,6 @@
 #include <oneapi/tbb/task_group.h>
 #include <pthread.h>
 
-#include <chrono>
 #include <optional>
 #include <thread>
 
@@ -27,10 +26,10 @@ constexpr bool kHasHelpers = true;
 // oneTBB starts a thread only when it has work for it. Under a limit on threads that would fail in
 // the middle of a request, so each helper is given a task now, which waits for the others.
 void StartHelpers(int helpers) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+  const Time deadline = Clock::now() + std::chrono::seconds(1);
   std::atomic<int> started = 0;
   const auto wait_for_all = [&] {
-    while (started < helpers && std::chrono::steady_clock::now() < deadline) {
+    while (started < helpers && Clock::now() < deadline) {
       std::this_thread::yield();
     }
   };
@@ -108,7 +107,10 @@ class ThreadPool::SharedKernel {
     bool seated = pool_.TryToSeatHelper();
     --unanswered_;
     if (seated) body_(lane, [&] { return seated = !pool_.UnseatHelperIfCrowded(); });
-    if (seated) return pool_.UnseatHelper();
+    if (seated) {  // No tile is left, so the lane is not offered again.
+      pool_.seats_ -= kHelper;
+      return;
+    }
     offered_[lane] = false;
     ++vacant_;
   }
@@ -127,14 +129,13 @@ ThreadPool::ThreadPool(int threads)
 
 ThreadPool::~ThreadPool() = default;
 
-void ThreadPool::RunInSeat(bool urgent, absl::FunctionRef<void()> work) {
-  int seats = seats_ += kWorker;
-  const absl::Cleanup leave = [this] {
-    seats_ -= kWorker;
-    seats_.notify_all();
-  };
-  for (; !urgent && Taken(seats) > threads_ && Helpers(seats) > 0; seats = seats_) {
-    seats_.wait(seats);
+void ThreadPool::RunInSeat(Duration longest_wait, absl::FunctionRef<void()> work) {
+  const auto crowded = [this](int seats) { return Taken(seats) > threads_ && Helpers(seats) > 0; };
+  const absl::Cleanup leave = [this] { seats_ -= kWorker; };
+  if (crowded(seats_ += kWorker)) {
+    for (const Time end = Clock::now() + longest_wait; crowded(seats_) && Clock::now() < end;) {
+      std::this_thread::sleep_for(std::chrono::microseconds(20));
+    }
   }
   work();
 }
@@ -162,16 +163,9 @@ bool ThreadPool::TryToSeatHelper() {
 
 bool ThreadPool::UnseatHelperIfCrowded() {
   for (int seats = seats_; Taken(seats) > threads_;) {
-    if (!seats_.compare_exchange_weak(seats, seats - kHelper)) continue;
-    seats_.notify_all();
-    return true;
+    if (seats_.compare_exchange_weak(seats, seats - kHelper)) return true;
   }
   return false;
-}
-
-void ThreadPool::UnseatHelper() {
-  seats_ -= kHelper;
-  seats_.notify_all();
 }
 
 }  // namespace opmux::cpu

@@ -10,6 +10,7 @@
 #include <memory>
 
 #include "absl/functional/function_ref.h"
+#include "kernels/core/cancellation.h"
 
 namespace opmux::cpu {
 
@@ -23,8 +24,9 @@ class ThreadPool {
 
   int threads() const { return threads_; }
 
-  // Runs `work` on the calling thread, in a seat. Urgent work does not wait for a helper to leave.
-  void RunInSeat(bool urgent, absl::FunctionRef<void()> work);
+  // Runs `work` on the calling thread, in a seat. If a helper has to leave that seat, it waits for
+  // that at most so long, since a tile can take seconds.
+  void RunInSeat(Duration longest_wait, absl::FunctionRef<void()> work);
 
   // Runs lane 0 on the calling thread, and lanes up to `lanes` - 1 on helpers while seats are free.
   // Returns when all have returned. A lane that was told to stop may be run again. Lane 0 runs to
@@ -43,7 +45,6 @@ class ThreadPool {
 
   bool TryToSeatHelper();
   bool UnseatHelperIfCrowded();
-  void UnseatHelper();
 
   const int threads_;
   const std::unique_ptr<Arena> arena_;

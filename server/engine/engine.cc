@@ -176,7 +176,6 @@ absl::Status Engine::Conclude(Job& job, Outcome& outcome) {
   }
   if (auto* request = std::get_if<BatchRequest>(&*job.request);
       request != nullptr && !request->handle.empty()) {
-    prepared_.Erase(job.client, request->handle);  // It must not go on meaning an older batch.
     outcome.prepared =
         sound && job.admitted.planned->reusable &&
         prepared_.Add(job.client, request->handle,
@@ -197,6 +196,11 @@ void Engine::Answer(Job& job, absl::StatusOr<Outcome> outcome) {
       outcome.ok() ? Guarded([&] { return Conclude(job, *outcome); }) : outcome.status();
   if (job.stream != nullptr && (!status.ok() || outcome->FirstFailure() != nullptr)) {
     job.stream->aborted |= job.flags().mutates;
+  }
+  // A handle that this batch did not get must not go on meaning an older one.
+  if (const auto* request = job.request ? std::get_if<BatchRequest>(&*job.request) : nullptr;
+      request != nullptr && !request->handle.empty() && !(status.ok() && outcome->prepared)) {
+    prepared_.Erase(job.client, request->handle);
   }
   // These go now, so that a client that waits for its region does not wait for an unread reply too.
   job.admitted = {};
@@ -229,8 +233,8 @@ void Engine::Tidy(bool idle) {
   if (idle) pool_.Clear();
 }
 
-// Cached definitions count against what a request could ever have. Packed constants and prepared
-// calls count only against what it can have now.
+// A cached definition is lasting memory, which shrinks the largest request that the budget takes,
+// so dropping one can cure RESOURCE_EXHAUSTED. Dropping the others can cure only UNAVAILABLE.
 bool Engine::Evict(const absl::Status& refusal) {
   if (absl::IsResourceExhausted(refusal)) return catalog_.EvictOldest();
   return constants_.Evict(*devices_.cpu) || prepared_.EvictOne();

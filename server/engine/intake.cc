@@ -160,10 +160,12 @@ absl::StatusOr<bool> Intake::MakePlan(Job& job, BatchRequest& request, bool on_w
   if (job.stream != nullptr) planned->lasting_bytes = StreamState::LastingBytes(planned->plan);
   parts_.counters[Event::kPlanMiss].Add();
 
-  // All that the job holds beyond its data was charged for parsing and planning. A batch that was
-  // recalled from a stale plan has not been charged again.
+  // Beyond its data, which the pool rounds up by at most an eighth, the job has been charged only
+  // for parsing and planning. A batch that was recalled from a stale plan has not been charged
+  // again.
   const std::shared_ptr<const PlannedBatch>& stale = job.admitted.planned;
-  planned->own_bytes = std::max(job.memory.bytes() - DataBytes(request.payload) + 1024,
+  const int64_t data = DataBytes(request.payload);
+  planned->own_bytes = std::max(std::max<int64_t>(job.memory.bytes() - data - data / 8, 0) + 4096,
                                 stale == nullptr ? 0 : stale->own_bytes);
   // Caching a definition changes no snapshot of the registry, so such a plan would never go stale.
   planned->reusable &= !NamesAnUnknownOp(planned->plan.graph);
@@ -210,7 +212,7 @@ absl::Status Intake::Charge(Job& job, int64_t bytes) {
 
 absl::Status Intake::MakeRoomFor(Job& job, double bytes,
                                  absl::FunctionRef<absl::Status()> reserve) {
-  absl::Status status = parts_.budget.WithEviction(bytes, reserve);
+  absl::Status status = reserve();
   if (status.ok()) return status;
   job.priority = ClampPriority(job.flags().priority);
   while (absl::IsUnavailable(status) && parts_.displace(job, static_cast<int64_t>(bytes))) {

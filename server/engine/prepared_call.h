@@ -18,6 +18,8 @@ class PreparedCall {
                const Regions& regions);
 
   const std::shared_ptr<const PlannedBatch>& planned() const { return planned_; }
+
+  // How many inputs and spans it binds, and the memory that it takes with its plan.
   int64_t places() const { return std::ssize(payload_.inputs) + std::ssize(payload_.outputs); }
   int64_t bytes() const;
 

@@ -46,9 +46,10 @@ class Execution {
 
   Buffer& buffer(int value) { return buffers_[value]; }
 
-  // For a step on the CPU: its scratch memory, and its packed constant. Either may be null.
+  // A step's scratch memory if that is in the arena, and its packed constant. Either may be null.
   std::byte* ScratchOf(const Plan::Step& step) const {
-    return step.scratch_bytes == 0 ? nullptr : InArena(step.scratch_offset);
+    return step.scratch_bytes == 0 || !step.scratch_in_arena ? nullptr
+                                                             : InArena(step.scratch_offset);
   }
   const std::byte* PackedOf(const Plan::Step& step) const {
     return step.packing == kNone ? nullptr : packed_[step.packing].get();

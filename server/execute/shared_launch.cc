@@ -86,6 +86,9 @@ void SharedLaunch::Allocate(BufferPool& pool, absl::FunctionRef<void()> make_roo
       if (buffer == nullptr) buffer = execution.Allocate(execution.plan().values[id].bytes, pool);
     }
     entry.scratch = execution.ScratchOf(*entry.step);
+    if (entry.scratch != nullptr || entry.step->scratch_bytes == 0) continue;
+    entry.scratch =
+        scratch_.emplace_back(execution.Allocate(entry.step->scratch_bytes, pool)).get();
   }
 }
 
@@ -94,8 +97,8 @@ void SharedLaunch::Allocate(BufferPool& pool, absl::FunctionRef<void()> make_roo
 void SharedLaunch::AllocateOnGpu(absl::FunctionRef<void()> make_room) {
   std::vector<int64_t> sizes;
   std::vector<std::pair<Execution*, Buffer*>> owners;
-  gpu_scratch_.resize(entries_.size());
-  for (Buffer* scratch = gpu_scratch_.data(); const Entry& entry : entries_) {
+  scratch_.resize(entries_.size());
+  for (Buffer* scratch = scratch_.data(); const Entry& entry : entries_) {
     Buffer* own_scratch = scratch++;
     for (const int id : entry.step->outputs) {
       sizes.push_back(entry.execution->plan().values[id].bytes);
@@ -115,7 +118,7 @@ void SharedLaunch::AllocateOnGpu(absl::FunctionRef<void()> make_room) {
     }
     *buffer = std::move(buffers[i]);
   }
-  for (size_t i = 0; i < entries_.size(); ++i) entries_[i].scratch = gpu_scratch_[i].get();
+  for (size_t i = 0; i < entries_.size(); ++i) entries_[i].scratch = scratch_[i].get();
 }
 
 Launch* SharedLaunch::Build(bool parallel_groups) {

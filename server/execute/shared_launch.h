@@ -38,7 +38,7 @@ class SharedLaunch {
 
   const PreparedKernel& kernel_;
   absl::InlinedVector<Entry, 1> entries_;
-  std::vector<Buffer> gpu_scratch_;  // By entry. On the CPU, scratch is in the arena.
+  std::vector<Buffer> scratch_;  // Holds the scratch memory that is in no arena.
   absl::InlinedVector<TensorRef, 8> refs_;
   absl::InlinedVector<LaunchMember, 1> members_;
   Launch launch_;

@@ -4,12 +4,6 @@
 #include <vector>
 
 namespace opmux {
-namespace {
-
-// Below this, the device's own allocator is as fast.
-constexpr int64_t kSmallestPooled = 32 << 10;
-
-}  // namespace
 
 int64_t BufferPool::SizeFor(int64_t bytes) {
   if (bytes < kSmallestPooled) return RoundUp(bytes, 64);

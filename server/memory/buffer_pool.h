@@ -13,6 +13,9 @@ namespace opmux {
 
 class BufferPool {
  public:
+  // Below this, the device's own allocator is as fast.
+  static constexpr int64_t kSmallestPooled = 32 << 10;
+
   explicit BufferPool(HostDevice& device) : device_(device) {}
 
   // What Allocate(bytes) takes: at most an eighth more, beyond alignment.

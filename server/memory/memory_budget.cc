@@ -12,38 +12,44 @@ MemoryBudget::MemoryBudget(int64_t limit, BufferPool& pool, Hooks hooks)
   pool_.SetRoom(limit);
 }
 
-absl::Status MemoryBudget::WithEviction(double bytes, absl::FunctionRef<absl::Status()> reserve) {
-  absl::Status status = reserve();
-  while (!status.ok() && bytes <= static_cast<double>(limit_) && hooks_.evict(status)) {
-    status = reserve();
-  }
-  return status;
-}
-
 int64_t MemoryBudget::used() const {
   const std::lock_guard lock(mutex_);
   return used_;
 }
 
-absl::Status Reservation::Admit(int64_t more, double need) const {
+std::optional<Reservation::Refusal> Reservation::Check(int64_t more, double need) const {
   const auto limit = static_cast<double>(budget_.limit_);
   const auto lasting = static_cast<double>(budget_.lasting_);
-  if (term_ == kLasting && lasting + static_cast<double>(more) > 0.75 * limit) {
-    return absl::ResourceExhaustedError(absl::StrCat(
-        "kept tensors and composites would take ", FormatBytes(lasting + static_cast<double>(more)),
-        ", but may have three quarters of the memory budget of ", FormatBytes(limit),
-        "; release some, or raise --memory_budget"));
+  if (const double total = lasting + static_cast<double>(more);
+      term_ == kLasting && total > 0.75 * limit) {
+    return Refusal{absl::ResourceExhaustedError(absl::StrCat(
+                       "kept tensors and composites would take ", FormatBytes(total),
+                       ", but may have three quarters of the memory budget of ", FormatBytes(limit),
+                       "; release some, or raise --memory_budget")),
+                   static_cast<double>(more) <= 0.75 * limit};
   }
   if (const double total = static_cast<double>(bytes_ + more) + need;
       term_ == kRequest && total > limit - lasting) {
-    return absl::ResourceExhaustedError(absl::StrCat(
-        "the batch needs ", FormatBytes(total), ", but the memory budget is ", FormatBytes(limit),
-        lasting > 0 ? ", of which kept tensors and composites take " + FormatBytes(lasting) : "",
-        "; split it, or raise --memory_budget"));
+    const std::string taken = ", of which kept tensors and composites take " + FormatBytes(lasting);
+    return Refusal{
+        absl::ResourceExhaustedError(absl::StrCat(
+            "the batch needs ", FormatBytes(total), ", but the memory budget is ",
+            FormatBytes(limit), lasting > 0 ? taken : "", "; split it, or raise --memory_budget")),
+        total <= limit};
   }
   const int64_t largest = std::max(static_cast<int64_t>(need), budget_.needs_.rbegin()->first);
-  if (std::max(budget_.used_, budget_.waiting_ + largest) + more > budget_.limit_) {
-    return RefusedForNow("other batches fill the memory budget of " + FormatBytes(limit));
+  const int64_t lacking =
+      std::max(budget_.used_, budget_.waiting_ + largest) + more - budget_.limit_;
+  if (lacking <= 0) return std::nullopt;
+  return Refusal{RefusedForNow("other batches fill the memory budget of " + FormatBytes(limit)),
+                 term_ != kEvictable && lacking <= budget_.evictable_};
+}
+
+absl::Status Reservation::Admit(int64_t more, double need, std::unique_lock<std::mutex>& lock) {
+  while (const std::optional<Refusal> refusal = Check(more, need)) {
+    lock.unlock();
+    if (!refusal->curable || !budget_.hooks_.evict(refusal->status)) return refusal->status;
+    lock.lock();
   }
   return absl::OkStatus();
 }
@@ -52,14 +58,15 @@ void Reservation::Change(int64_t bytes) {
   bytes_ += bytes;
   if (!claimed_) budget_.waiting_ += bytes;
   if (term_ == kLasting) budget_.lasting_ += bytes;
+  if (term_ == kEvictable) budget_.evictable_ += bytes;
   if (client_ != nullptr) client_->held_bytes += bytes;
   budget_.used_ += bytes;
   budget_.pool_.SetRoom(budget_.limit_ - budget_.used_);
 }
 
 absl::Status Reservation::Hold(int64_t bytes) {
-  const std::lock_guard lock(budget_.mutex_);
-  OPMUX_RETURN_IF_ERROR(Admit(bytes, 0));
+  std::unique_lock lock(budget_.mutex_);
+  OPMUX_RETURN_IF_ERROR(Admit(bytes, 0, lock));
   Change(bytes);
   return absl::OkStatus();
 }
@@ -80,8 +87,8 @@ std::shared_ptr<Reservation> Reservation::Split(int64_t bytes) {
 }
 
 absl::Status Reservation::Need(double bytes) {
-  const std::lock_guard lock(budget_.mutex_);
-  OPMUX_RETURN_IF_ERROR(Admit(0, std::ceil(bytes)));
+  std::unique_lock lock(budget_.mutex_);
+  OPMUX_RETURN_IF_ERROR(Admit(0, std::ceil(bytes), lock));
   need_ = static_cast<int64_t>(std::ceil(bytes));
   if (need_ > 0) ++budget_.needs_[need_];
   return absl::OkStatus();

@@ -7,6 +7,7 @@
 
 #include <functional>
 #include <mutex>
+#include <optional>
 
 #include "absl/container/btree_map.h"
 #include "absl/status/status.h"
@@ -28,9 +29,6 @@ class MemoryBudget {
   // The idle buffers of `pool` may take what the reservations leave.
   MemoryBudget(int64_t limit, BufferPool& pool, Hooks hooks);
 
-  // Calls `reserve`, which asks for `bytes`. While that fails, it evicts and tries again.
-  absl::Status WithEviction(double bytes, absl::FunctionRef<absl::Status()> reserve);
-
   int64_t limit() const { return limit_; }
   int64_t used() const;
 
@@ -44,6 +42,7 @@ class MemoryBudget {
   mutable std::mutex mutex_;  // Guards the rest.
   int64_t used_ = 0;
   int64_t lasting_ = 0;  // The part held by kept tensors and composites.
+  int64_t evictable_ = 0;
   int64_t waiting_ = 0;  // The part held by requests that have not claimed.
   absl::btree_map<int64_t, int> needs_ = {{0, 1}};  // How many waiting requests need each amount.
 };
@@ -86,8 +85,16 @@ class Reservation {
   void Shrink(int64_t bytes);
 
  private:
+  struct Refusal {
+    absl::Status status;
+    bool curable;  // Evicting could make enough room.
+  };
+
+  // Returns with the lock held if the reservation may grow so. It evicts where that can help.
+  absl::Status Admit(int64_t more, double need, std::unique_lock<std::mutex>& lock);
+
   // These need the budget's lock.
-  absl::Status Admit(int64_t more, double need) const;
+  std::optional<Refusal> Check(int64_t more, double need) const;
   void Change(int64_t bytes);
   void StopWaiting();
 

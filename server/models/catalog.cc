@@ -46,9 +46,7 @@ absl::StatusOr<SharedOp> Catalog::FindOrCompose(const Definition& definition, Op
   }
   AddPinned(definition.body, scope);
   auto charge = std::make_shared<Reservation>(budget_, Reservation::kLasting);
-  const int64_t bytes = BytesOf(definition);
-  const absl::Status held =
-      budget_.WithEviction(static_cast<double>(bytes), [&] { return charge->Hold(bytes); });
+  const absl::Status held = charge->Hold(BytesOf(definition));
   absl::StatusOr<SharedOp> op =
       held.ok() ? Compose(definition, scope, cpu_, std::move(charge)) : held;
   return op.ok() ? op : WithContext(op.status(), definition.Id());

@@ -15,7 +15,7 @@ struct Plan {
     kGiven,  // The request, a constant, a kept tensor or an attribute. For a view, its root.
     kArena,  // The plan's arena.
     kSpan,   // The caller's shared memory, which a step writes directly.
-    kOwn,    // An allocation of its own: it is on a GPU, a GPU reads it, or a stream will keep it.
+    kOwn,    // An allocation of its own, as on a GPU, for a kept tensor, or to avoid a large gap.
   };
 
   // The graph's values under their ids, then their copies on other devices, and float attributes.
@@ -40,9 +40,10 @@ struct Plan {
     const Attrs* attrs = nullptr;
     double work = 0;
     int64_t scratch_bytes = 0;
-    int64_t scratch_offset = 0;  // In the arena, unless the step is on a GPU.
-    int packing = kNone;         // In `packings`.
-    int launch = 0;              // In `launches`.
+    bool scratch_in_arena = false;
+    int64_t scratch_offset = 0;
+    int packing = kNone;  // In `packings`.
+    int launch = 0;       // In `launches`.
   };
 
   // Adjacent steps that have the same kernel and do not depend on each other.

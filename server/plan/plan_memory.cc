@@ -1,5 +1,7 @@
 #include "server/plan/plan_memory.h"
 
+#include <numeric>
+
 #include "server/memory/buffer_pool.h"
 #include "server/plan/arena.h"
 
@@ -7,6 +9,10 @@ namespace opmux {
 namespace {
 
 using enum Plan::Home;
+
+// Gaps can make an arena half as large again as separate buffers. Where that wastes more than this,
+// the large blocks leave the arena, so that a batch is never refused for its gaps.
+constexpr double kMostWasted = 1 << 20;
 
 bool IsView(const Plan::Step& step) { return step.kernel->kind == OpKind::kView; }
 
@@ -19,8 +25,12 @@ class MemoryPlanner {
     FindUses();
     ChooseHomes();
     FindReadings();
-    FindReleases();
     LayOutArena();
+    if (plan_.peak_bytes > separate_peak_ + kMostWasted) {
+      TakeLargeBlocksOut();
+      LayOutArena();
+    }
+    FindReleases();
     MeasureOwnAllocations();
   }
 
@@ -80,6 +90,7 @@ class MemoryPlanner {
       value.home = value.gpu != nullptr || use.uploaded || use.kept ? kOwn : kArena;
     }
     for (const int input : plan_.snapshots) plan_.values[input].home = kOwn;
+    for (Plan::Step& step : plan_.steps) step.scratch_in_arena = step.kernel->gpu == nullptr;
     for (Plan::Output& output : plan_.outputs) {
       if (output.fault != kNone || output.destination != Destination::kShared) continue;
       const int root = RootOf(output.value);
@@ -135,19 +146,40 @@ class MemoryPlanner {
         if (value.home != kArena) continue;
         add({value.bytes, step.launch, uses_[id].last_launch, uses_[id].in_reply}, value.offset);
       }
-      if (step.kernel->gpu != nullptr) continue;
-      add({step.scratch_bytes, step.launch, step.launch}, step.scratch_offset);
+      if (step.scratch_in_arena)
+        add({step.scratch_bytes, step.launch, step.launch}, step.scratch_offset);
     }
     if (total >= 0x1p61) {  // Offsets could overflow, and the memory budget will refuse the plan.
-      plan_.peak_bytes = total;
+      plan_.peak_bytes = separate_peak_ = total;
       return;
     }
+    separate_peak_ = total <= kMostWasted ? total : SeparatePeak(blocks);
     const ArenaSize size = LayOut(absl::MakeSpan(blocks));
     for (size_t i = 0; i < blocks.size(); ++i) *offsets[i] = blocks[i].offset;
     plan_.arena_result_bytes = size.result_bytes;
     plan_.arena_work_bytes = size.work_bytes;
     plan_.result_bytes = Footprint(size.result_bytes, nullptr);
     plan_.peak_bytes = plan_.result_bytes + Footprint(size.work_bytes, nullptr);
+  }
+
+  // The most that the blocks would take at once, if each had a buffer of its own.
+  double SeparatePeak(absl::Span<const ArenaBlock> blocks) const {
+    std::vector<double> change(end_of_plan() + 2);
+    for (const ArenaBlock& block : blocks) {
+      change[block.first] += Footprint(block.bytes, nullptr);
+      change[block.last + 1] -= Footprint(block.bytes, nullptr);
+    }
+    std::partial_sum(change.begin(), change.end(), change.begin());
+    return std::ranges::max(change);
+  }
+
+  void TakeLargeBlocksOut() {
+    for (Plan::Value& value : plan_.values) {
+      if (value.home == kArena && value.bytes >= BufferPool::kSmallestPooled) value.home = kOwn;
+    }
+    for (Plan::Step& step : plan_.steps) {
+      step.scratch_in_arena &= step.scratch_bytes < BufferPool::kSmallestPooled;
+    }
   }
 
   void MeasureOwnAllocations() {
@@ -185,7 +217,7 @@ class MemoryPlanner {
       for (int i = launch.begin; i < launch.end; ++i) {
         const Plan::Step& step = plan_.steps[i];
         for (const int id : step.outputs) usage.left += footprint(id);
-        if (gpu != nullptr && step.kernel->gpu == gpu)
+        if (step.kernel->gpu == gpu && !step.scratch_in_arena)
           scratch += Footprint(step.scratch_bytes, gpu);
       }
       usage.peak = std::max(usage.peak, usage.left + scratch);
@@ -207,6 +239,7 @@ class MemoryPlanner {
   const Batch& batch_;
   Plan& plan_;
   absl::InlinedVector<Use, 8> uses_;
+  double separate_peak_ = 0;
 };
 
 }  // namespace

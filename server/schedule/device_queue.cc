@@ -1,6 +1,12 @@
 #include "server/schedule/device_queue.h"
 
 namespace opmux {
+namespace {
+
+// The most that a client which has nothing running may run beside the others without a turn.
+constexpr double kBriefSeconds = 10e-3;
+
+}  // namespace
 
 void DeviceQueue::AddToGroup(std::shared_ptr<Ticket> ticket, bool overlaps) {
   const Ticket::Work& work = *ticket->work;
@@ -61,21 +67,18 @@ void DeviceQueue::JoinWaitingGroups(Task& task, Time now) {
 }
 
 std::optional<Task> DeviceQueue::TakeUrgent(Time now) {
-  // The most that a client which has nothing running may run beside the others without a turn.
-  constexpr double kBriefSeconds = 10e-3;
   if (running_.empty()) return std::nullopt;
-  const int lowest = std::ranges::min(running_, {}, &Running::priority).priority;
-  const Task* found = waiting.FindFirstOfLine([&](const Task& task) {
-    const bool owed = task.priority == lowest && task.seconds < kBriefSeconds &&
-                      std::ranges::count(running_, task.client, &Running::client) == 0;
-    return (task.priority > lowest || owed) && task.tickets[0]->memory.TryClaim();
-  });
+  const Task* found = waiting.FindFirstOfLine(
+      [this](const Task& task) { return IsUrgent(task) && task.tickets[0]->memory.TryClaim(); });
   return found == nullptr ? std::nullopt : std::optional(waiting.Take(*found, now));
 }
 
-bool DeviceQueue::Outranks(const Task& task) const {
-  return std::ranges::any_of(running_,
-                             [&](const Running& each) { return task.priority > each.priority; });
+bool DeviceQueue::IsUrgent(const Task& task) const {
+  if (running_.empty()) return false;
+  const int lowest = std::ranges::min(running_, {}, &Running::priority).priority;
+  const bool owed = task.priority == lowest && task.seconds < kBriefSeconds &&
+                    std::ranges::count(running_, task.client, &Running::client) == 0;
+  return task.priority > lowest || owed;
 }
 
 void DeviceQueue::Started(const Task& task) {

@@ -27,11 +27,12 @@ class DeviceQueue {
   // The next task in turn whose memory can be claimed, if a thread is free for it.
   std::optional<Task> TakeRunnable(Time now);
 
-  // A task that should not wait for a running one to end, so that it gets a spare thread.
+  // The first urgent task whose memory can be claimed, even if all threads are busy.
   std::optional<Task> TakeUrgent(Time now);
 
-  // Whether the task has a higher priority than one that runs.
-  bool Outranks(const Task& task) const;
+  // Whether the task should not wait for running ones: it has a higher priority than one of them,
+  // or it is brief and its client has nothing running.
+  bool IsUrgent(const Task& task) const;
 
   void Started(const Task& task);
   void Ended(Rank rank);

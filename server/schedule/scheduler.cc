@@ -170,11 +170,9 @@ std::optional<Assignment> Scheduler::AssignOnCpu(Time now) {
   }
   if (cpu_workers_at_work() > threads_) return std::nullopt;
   if (unplanned_.empty() || !pool.waiting.WouldBeFirst(unplanned_.next_turn())) {
-    if (std::optional<Task> task = pool.TakeRunnable(now)) {
-      const bool urgent = pool.Outranks(*task);
-      return Start(pool, *std::move(task), urgent);
-    }
-    if (std::optional<Task> task = pool.TakeUrgent(now)) return Start(pool, *std::move(task), true);
+    std::optional<Task> task = pool.TakeRunnable(now);
+    if (!task) task = pool.TakeUrgent(now);
+    if (task) return Start(pool, *std::move(task));
   }
   if (unplanned_.empty()) return std::nullopt;
   Assignment assignment = {kPlan};
@@ -191,10 +189,11 @@ std::optional<Assignment> Scheduler::AssignOnGpu(Pool& pool, Time now) {
   }
   std::optional<Task> task = pool.TakeRunnable(now);
   if (!task) return std::nullopt;
-  return Start(pool, *std::move(task), /*urgent=*/false);
+  return Start(pool, *std::move(task));
 }
 
-Assignment Scheduler::Start(Pool& pool, Task task, bool urgent) {
+Assignment Scheduler::Start(Pool& pool, Task task) {
+  const bool urgent = pool.IsUrgent(task);
   CountOut(task);
   pool.Started(task);
   Assignment assignment = {Assignment::Kind::kRun, pool.gpu(), {}, task.rank, urgent};

@@ -91,7 +91,7 @@ class Scheduler {
   Time NextGroupDeadline() const;
   std::optional<Assignment> AssignOnCpu(Time now);
   std::optional<Assignment> AssignOnGpu(Pool& pool, Time now);
-  Assignment Start(Pool& pool, Task task, bool urgent);
+  Assignment Start(Pool& pool, Task task);
   void CountOut(const Task& task);
   std::shared_ptr<Ticket> Remove(Ticket& ticket);
   bool UnlockAndWatchGroups(Lock& lock, bool more_ready);

@@ -29,6 +29,7 @@ void Workers::Work(Accelerator* gpu) {
 
 void Workers::CarryOut(const Assignment& assignment) {
   using enum Assignment::Kind;
+  constexpr Duration kLongestUsualTile = std::chrono::milliseconds(50);
   const auto run = [&] {
     for (const Task& task : assignment.tasks) handler_.Run(task);
   };
@@ -36,7 +37,8 @@ void Workers::CarryOut(const Assignment& assignment) {
     case kPlan:
       return handler_.PlanAndSchedule(assignment.tasks[0].tickets[0]);
     case kRun:
-      return assignment.gpu == nullptr ? cpu_.RunAsWorker(assignment.urgent, run) : run();
+      if (assignment.gpu != nullptr) return run();
+      return cpu_.RunAsWorker(assignment.urgent ? Duration::zero() : kLongestUsualTile, run);
     case kRunCheap:
       return run();
     case kTidy:

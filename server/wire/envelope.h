@@ -1,4 +1,4 @@
-// The requests that can carry a batch, each of which has its own kind of reply.
+// The requests that go to the engine, each of which has its own kind of reply.
 #pragma once
 
 #include <cstdint>

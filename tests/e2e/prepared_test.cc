@@ -153,9 +153,20 @@ TEST_F(Prepared, AHandleBelongsToItsCallerAndKeepsNoRegion) {
   EXPECT_THAT(daemon_.Output(), testing::Not(testing::HasSubstr("failed")));
 }
 
+TEST_F(Prepared, ItIsNotChargedForTheDataThatCameWithIt) {
+  ASSERT_TRUE(Prepare(OneOp("sum", {MakeTensor(std::vector<float>(4 << 20))})));
+  EXPECT_TRUE(Eventually([&] { return CpuOf(client_).memory_used_bytes() < 64 << 10; }));
+}
+
 TEST_F(Prepared, ABatchThatFailsIsNotKeptAndAStreamTakesNoHandle) {
   ASSERT_TRUE(Prepare(Sum()));
   EXPECT_FALSE(Prepare(OneOp("nope", {MakeScalar(1.0F)})));
+  EXPECT_TRUE(Send(RunWith(1))->unknown_handle());
+  ASSERT_TRUE(Prepare(Sum()));
+  v1::ExecuteBatchRequest wrong_as_a_whole = Sum();
+  AddOutput(wrong_as_a_whole, "undefined");
+  wrong_as_a_whole.set_prepare(handle_);
+  EXPECT_TRUE(IsInvalid(client_.Execute(wrong_as_a_whole), "undefined"));
   EXPECT_TRUE(Send(RunWith(1))->unknown_handle());
   v1::ExecuteStreamRequest request;
   (*request.mutable_batch() = Sum()).set_prepare(handle_);

@@ -54,8 +54,8 @@ class Guard final : public HostDevice {
   double Utilization(Time now) const override { return inner_->Utilization(now); }
   Buffer Allocate(int64_t bytes) override { return inner_->Allocate(bytes); }
   void Trim() override { inner_->Trim(); }
-  void RunAsWorker(bool urgent, absl::FunctionRef<void()> work) override {
-    inner_->RunAsWorker(urgent, work);
+  void RunAsWorker(Duration longest_wait, absl::FunctionRef<void()> work) override {
+    inner_->RunAsWorker(longest_wait, work);
   }
   absl::StatusOr<std::shared_ptr<const Kernel>> Compile(const Program& program) override {
     return inner_->Compile(program);

@@ -44,7 +44,7 @@ TEST(ThreadPool, EachTileRunsOnceHoweverManyCallAtOnce) {
             --in_lane[lane.index];
           });
         };
-        caller % 4 == 0 ? pool.RunInSeat(/*urgent=*/false, run) : run();
+        caller % 4 == 0 ? pool.RunInSeat(1min, run) : run();
         ASSERT_EQ(runs, std::vector<int>(runs.size(), 1));
       }
     });
@@ -82,7 +82,7 @@ TEST_F(WithHelpers, WorkersAndHelpersTogetherNeverExceedTheThreads) {
     for (int i = 0; i < 4; ++i) {
       workers[i] = std::jthread([&, i] {
         for (int round = 0; round < 40; ++round) {
-          pool.RunInSeat(/*urgent=*/false, [&] { ForEachTile(pool, 30, tile); });
+          pool.RunInSeat(1min, [&] { ForEachTile(pool, 30, tile); });
           std::this_thread::sleep_for(i * 700us);
         }
       });
@@ -91,13 +91,30 @@ TEST_F(WithHelpers, WorkersAndHelpersTogetherNeverExceedTheThreads) {
   EXPECT_EQ(most, 4);
 }
 
+TEST_F(WithHelpers, AWorkerDoesNotWaitForALongTile) {
+  cpu::ThreadPool pool(2);
+  std::latch both_in_tiles(2);
+  std::latch tiles_may_end(1);
+  const std::jthread first([&] {
+    pool.RunInSeat(1min, [&] {
+      ForEachTile(pool, 2, [&](int64_t, Lane) {
+        both_in_tiles.count_down();
+        tiles_may_end.wait();
+      });
+    });
+  });
+  both_in_tiles.wait();
+  pool.RunInSeat(1ms, [&] { tiles_may_end.count_down(); });
+  EXPECT_TRUE(tiles_may_end.try_wait());
+}
+
 // If either step failed to happen, this would never end.
 TEST_F(WithHelpers, AHelperMakesWayForAWorkerInTheMiddleOfAKernelAndComesBack) {
   cpu::ThreadPool pool(2);
   std::atomic<int64_t> helped = 0;
   Cancellation stop;
   std::jthread first([&] {
-    pool.RunInSeat(/*urgent=*/false, [&] {
+    pool.RunInSeat(1min, [&] {
       UtilizationMeter meter(Clock::now());
       const auto tile = [&](int64_t, Lane lane) { helped += lane.index; };
       EXPECT_THROW(cpu::TileContext(&pool, &stop, meter).ForEachTile(int64_t{1} << 50, tile),
@@ -106,7 +123,7 @@ TEST_F(WithHelpers, AHelperMakesWayForAWorkerInTheMiddleOfAKernelAndComesBack) {
   });
   while (helped == 0) std::this_thread::yield();
   int64_t meanwhile = 0;
-  pool.RunInSeat(/*urgent=*/false, [&] {
+  pool.RunInSeat(1min, [&] {
     meanwhile = helped;
     std::this_thread::sleep_for(20ms);
     EXPECT_EQ(helped, meanwhile);

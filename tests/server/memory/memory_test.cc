@@ -50,6 +50,24 @@ TEST_F(MemoryTest, WaitingInputsNeverCrowdOutWhatAWaiterNeeds) {
   EXPECT_TRUE(first.TryClaim());
 }
 
+TEST_F(MemoryTest, WhatIsEvictableGoesOnlyIfThatMakesEnoughRoom) {
+  std::optional<Reservation> cached;
+  const auto evict = [&](const absl::Status&) {
+    cached.reset();
+    return true;
+  };
+  MemoryBudget budget(10 * kMiB, pool_, {.evict = evict});
+  ASSERT_TRUE(IsOk(cached.emplace(budget, Reservation::kEvictable).Hold(2 * kMiB)));
+  Reservation first(budget);
+  Reservation second(budget);
+  ASSERT_TRUE(IsOk(first.Hold(7 * kMiB)));
+  EXPECT_TRUE(Fails(second.Hold(4 * kMiB), StatusCode::kUnavailable));
+  EXPECT_TRUE(Fails(second.Hold(11 * kMiB), StatusCode::kResourceExhausted));
+  EXPECT_TRUE(cached.has_value());
+  EXPECT_TRUE(IsOk(second.Hold(3 * kMiB)));
+  ASSERT_FALSE(cached.has_value());
+}
+
 TEST_F(MemoryTest, BuffersAreAlignedReusedAndYieldToRequests) {
   for (const int64_t bytes : {1L, 40000L, 3 * kMiB}) {
     EXPECT_EQ(reinterpret_cast<uintptr_t>(pool_.Allocate(bytes).get()) % 64, 0);

@@ -199,5 +199,28 @@ TEST_F(PlanTest, IntermediatesAreFreedAtTheirLastUseAndViewsCostNothing) {
   EXPECT_EQ(plan.result_bytes, 4096);
 }
 
+TEST_F(PlanTest, GapsInTheArenaCostAtMostAMebibyte) {
+  constexpr int64_t kRows = 2048;
+  for (int round = 0; round < 40; ++round) {
+    BatchBuilder builder;
+    int64_t width = 1;
+    int64_t most_at_once = 0;
+    builder.Input("0", Values::Random(kF32, {kRows, 1}, rng_));
+    const int layers = 2 + round % 5;
+    for (int i = 0; i < layers; ++i) {
+      const int64_t next = int64_t{1} << rng_() % 11;
+      builder.Input(StrCat("w", i), Values::Random(kF32, {width, next}, rng_))
+          .Op("matmul", {StrCat(i), StrCat("w", i)}, {StrCat(i + 1)});
+      most_at_once = std::max(most_at_once, 4 * kRows * ((i > 0 ? width : 0) + next));
+      width = next;
+    }
+    const Plan plan = *runner_.MakePlan(builder.batch);
+    ASSERT_LE(plan.peak_bytes, most_at_once + (1 << 20)) << round;
+    if (round % 8 == 0) {
+      ASSERT_TRUE(IsOk(runner_.Run(builder.batch, plan)->results.at(0).fault.status));
+    }
+  }
+}
+
 }  // namespace
 }  // namespace opmux::test
