@@ -1,8 +1,11 @@
 import functools
+import random
 import subprocess
 import sys
 import textwrap
+import threading
 
+import numpy as np
 import pytest
 from daemon import ROOT, Daemon
 from ways import WAYS
@@ -46,6 +49,23 @@ def shared(daemon):
 def run(request, shared):
     """As `mux.run`, in each of the ways to make a call."""
     return functools.partial(WAYS[request.param], shared)
+
+
+@pytest.fixture
+def drawing_thread():
+    """Draws from the global generators all the time, as a thread that augments data would."""
+
+    def draw():
+        while not stop.wait(1e-5):
+            random.random(), np.random.rand()
+            if torch := sys.modules.get("torch"):
+                torch.rand(1)
+
+    stop, thread = threading.Event(), threading.Thread(target=draw)
+    thread.start()
+    yield
+    stop.set()
+    thread.join()
 
 
 @pytest.fixture

@@ -129,3 +129,9 @@ def test_a_refusal_says_that_nothing_ran_and_a_lost_call_does_not():
         assert isinstance(refused, opmux.Unavailable) and refused.nothing_ran
         daemon.stop()
         assert not all(each.exception().nothing_ran for each in futures)
+
+
+def test_another_threads_random_numbers_are_not_taken_for_the_functions(shared, drawing_thread):
+    table = np.ones((100, 100))  # Too large for the tracer to compare at each call.
+    for step in range(50):
+        assert shared.prepare(lambda x, k=step: x @ table + k, np.ones(100))()[0] == 100 + step

@@ -1,6 +1,7 @@
-// A batch for a loop. The daemon plans it at its first run, and later runs send only a handle to
-// it, with the elements of any inputs that are not in shared memory. If the daemon has forgotten
-// the handle, as after a restart or on another replica, the client sends the whole batch again.
+// A batch for a loop. The daemon plans it at its first run, and later runs send a handle in its
+// place. Inputs that are not in shared memory keep the elements that they have in the request. If
+// the daemon has forgotten the handle, as after a restart or on another replica, the client sends
+// the whole batch again.
 //
 // Thread-safe. Copies share the handle. Each run reads the shared memory afresh.
 #pragma once

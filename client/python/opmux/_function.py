@@ -9,7 +9,7 @@ from typing import Any
 from opmux._core import tree
 from opmux._core.arguments import Arguments
 from opmux._core.dtypes import FLOATS, HALVES, scalar_array
-from opmux._core.reach import Reach
+from opmux._core.reach import Reach, global_generators
 from opmux._core.tensors import Kept, Tensor, adapt
 from opmux._graph.call import Call, Output
 from opmux._graph.graph import plain
@@ -104,14 +104,25 @@ class Python:
         call: Call = self._cache.capturer.bind(self.name, self.body, arguments, copies)
         return call
 
-    def once(self, action: Callable[[], Any], why: str) -> Any:
-        """Takes an action that runs the function one time for many calls, if that is right."""
-        before = Reach(self.body, thorough=True)
+    def once(self, action: Callable[[], Any], why: str, torch: bool) -> Any:
+        """Takes an action that runs the function one time for many calls, if that is right.
+
+        Other threads may draw from the global generators meanwhile, so those count only where
+        nothing else can tell. PyTorch's own draws are in its graph, and are refused there.
+        """
+        before, generators = Reach(self.body, thorough=True), global_generators(not torch)
         result = action()
-        if not before.unchanged():
+        draws = getattr(result, "draws", None)  # Dynamo knows.
+        unsure = draws is None and not before.sees_all_code
+        if draws or not before.unchanged():
             raise TraceError(
                 f"{self.name} draws random numbers or changes Python's state, {why}; "
                 "do that outside and pass the result as an argument, or use mux.run"
+            )
+        if unsure and generators != global_generators(not torch):
+            raise TraceError(
+                f"{self.name} draws random numbers, {why}; pass them as an argument. If another "
+                "thread drew them, give that thread a generator of its own"
             )
         return result
 
@@ -127,7 +138,7 @@ class Python:
         if arguments.torch:
             from opmux._torch.define import define
         once = functools.partial(define, self.name, self.body, arguments)
-        made: pb.OpDefinition = self.once(once, "which a registered op cannot do")
+        made: pb.OpDefinition = self.once(once, "which a registered op cannot do", arguments.torch)
         if not Reach(self.body).complete and once() != made:  # It may have a source of its own.
             raise TraceError(
                 f"{self.name} draws random numbers, or reads something else that keeps changing; "

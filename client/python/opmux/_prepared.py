@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from opmux._core import tree
+from opmux._core.arguments import Arguments
 from opmux._core.tensors import Tensor
 from opmux._core.watch import Watch
 from opmux._function import Python, Runnable, bind
@@ -53,8 +54,11 @@ class Preparation:
         self._args, self._kwargs = tree.map_leaves((args, kwargs), lambda leaf: leaf)
         self._lock = threading.Lock()  # Guards the binding, and its inputs that hold numbers.
         first = functools.partial(bind, op, self._args, self._kwargs, out)
-        once = isinstance(op, Python) and op.once(first, "which a prepared call cannot repeat")
-        self._keep(once or first(), {})
+        if isinstance(op, Python):
+            torch = Arguments(self._args, self._kwargs).torch
+            self._keep(op.once(first, "which a prepared call cannot repeat", torch), {})
+        else:
+            self._keep(first(), {})
         # Tensors that require grad were accepted under no_grad, and stay so.
         given = [each.source for each in self._binding.call.arguments.tensors]
         given += [each.source for each in self._binding.call.targets if each]

@@ -143,6 +143,12 @@ def test_a_module_and_a_global_are_followed(shared, monkeypatch):
             assert_close(got, model(x).detach())
 
 
+def test_another_threads_random_numbers_are_not_taken_for_a_modules(shared, drawing_thread):
+    model, x = nn.Sequential(nn.Linear(3, 3), nn.Dropout()).eval(), torch.ones(2, 3)
+    with torch.no_grad():
+        assert_close(shared.prepare(model, x)(), model(x))
+
+
 class Steps(collections.OrderedDict):
     pass
 

@@ -130,6 +130,13 @@ def _contents(cell: types.CellType) -> Any:
         return _MISSING
 
 
+def global_generators(with_torch: bool) -> list[Any]:
+    """The state of the generators that any code in the process can draw from."""
+    torch = sys.modules.get("torch") if with_torch else None
+    states = [random.getstate(), pickle.dumps(np.random.get_state(legacy=False))]
+    return states + ([torch.get_rng_state().numpy().tobytes()] if torch else [])
+
+
 def stores_result(name: str) -> TraceError:
     return TraceError(
         f"{name} stores a computed tensor in an object, a global or a list that outlives the call; "
@@ -166,7 +173,8 @@ class Reach:
         thorough: bool = False,
     ) -> None:
         """`thorough` also puts large arrays and the state of random generators in the key."""
-        self.complete = True
+        self.sees_all_code = True  # So it calls nothing that could draw a random number.
+        self._sees_all_data = True
         self.holds_stand_in = False
         self.compares_array_types = False  # As in `type(x) is np.ndarray`.
         self.names: set[str] = set()  # Of the globals and attributes that the code mentions.
@@ -178,10 +186,6 @@ class Reach:
         self._assigns = False
         self._tokens: list[Any] = []
         self._queue = list(roots)
-        if thorough:
-            self._queue += random.random.__self__, np.random.random.__self__  # type: ignore[attr-defined]
-            if torch := sys.modules.get("torch"):
-                self._queue.append(torch.get_rng_state().numpy().tobytes())
         numbers: dict[int, int] = {}
         for item in self._queue:  # It grows meanwhile, and keeps each item alive.
             kind = type(item)
@@ -195,6 +199,10 @@ class Reach:
                 numbers[id(item)] = len(numbers)
                 self._visit(item)
         self.key = tuple(self._tokens)
+
+    @property
+    def complete(self) -> bool:
+        return self.sees_all_code and self._sees_all_data
 
     def again(self) -> "Reach":
         return Reach(
@@ -246,7 +254,7 @@ class Reach:
     def _follow(self, kind: Any, items: Iterable[Any]) -> None:
         room = _MOST_OBJECTS - len(self._queue)
         more = list(itertools.islice(items, max(room, 0) + 1))
-        self.complete &= len(more) <= room
+        self.sees_all_code &= len(more) <= room
         self._tokens += kind, len(more)
         self._queue += more
 
@@ -257,7 +265,7 @@ class Reach:
         elif kind is types.FunctionType and _package(item) not in _LIBRARIES:
             self._visit_function(item)
         elif issubclass(kind, self._stand_ins):
-            self.holds_stand_in, self.complete = True, False
+            self.holds_stand_in, self.sees_all_code = True, False
         elif kind is types.MethodType or kind is functools.partial or kind is slice:
             fields = ("func", "args", "keywords", "__func__", "__self__", "start", "stop", "step")
             self._follow(kind, [getattr(item, each, None) for each in fields])
@@ -284,7 +292,7 @@ class Reach:
                 (kind, item.name), [item.value, *(x for x in methods if _package(x) != "enum")]
             )
         elif issubclass(kind, _GENERATORS):
-            self.complete = False
+            self.sees_all_code = False
             if self._thorough and kind is not random.SystemRandom:
                 self._tokens.append(pickle.dumps(item))
         elif issubclass(kind, type):
@@ -296,7 +304,7 @@ class Reach:
 
     def _visit_function(self, function: types.FunctionType) -> None:
         code = _read_code(function.__code__)
-        self.complete &= not code.imports
+        self.sees_all_code &= not code.imports
         self._assigns |= code.assigns
         self.names |= code.names
         self.compares_array_types |= "type" in code.names and "ndarray" in code.names
@@ -312,17 +320,17 @@ class Reach:
         if owner is not None and not isinstance(owner, types.ModuleType):
             self._follow(None, [owner])
         trusted = self._trusts_torch and _package(function) == "torch"
-        self.complete &= trusted or function.__module__ == "opmux.ops"
+        self.sees_all_code &= trusted or function.__module__ == "opmux.ops"
 
     def _visit_array(self, array: Array) -> None:
         self.arrays.append(array)
         self._tokens += array.dtype, array.shape
         if type(array) is not np.ndarray or array.dtype.hasobject:
-            self.complete = False
+            self.sees_all_code = False
         elif array.nbytes <= _LARGEST_COMPARED_ARRAY:
             self._tokens.append(array.tobytes())
         else:
-            self.complete = False
+            self._sees_all_data = False
             if self._thorough:
                 self._tokens.append(zlib.crc32(array.tobytes()))
 
@@ -330,7 +338,7 @@ class Reach:
         if _package(kind) in _LIBRARIES:
             self._tokens.append(kind)
             stateless = issubclass(kind, (np.generic, BaseException)) and kind is not np.datetime64
-            self.complete &= stateless or self._trusts_torch and kind.__name__ == "Tensor"
+            self.sees_all_code &= stateless or self._trusts_torch and kind.__name__ == "Tensor"
         else:
             members = {
                 name: each
@@ -350,17 +358,17 @@ class Reach:
             self._follow(kind, [attributes["__wrapped__"], *own])
             return
         if issubclass(kind, types.ModuleType):
-            self.complete = False
+            self.sees_all_code = False
             if self._assigns:
                 self._saved.append((vars(item), vars(item).copy()))
             return
         if hasattr(kind, "data_ptr"):  # A tensor of PyTorch's, which counts its updates.
             self._tokens += id(item), None if item.is_inference() else item._version
-            self.complete = False
+            self._sees_all_data = False
             return
         slots = _slots(kind)
         native = next(each for each in kind.__mro__ if _package(each) in _LIBRARIES)
-        self.complete &= native in _TRANSPARENT
+        self.sees_all_code &= native in _TRANSPARENT
         self._follow(None, [kind, attributes, *(getattr(item, each, _MISSING) for each in slots)])
         if slots:
             self._save_attributes(item, slots)

@@ -224,6 +224,11 @@ class _Call(TracedCall):
     run: Callable[[Sequence[Any]], _Seen]
     _confirmed: tuple[Any, Reach] | None = None  # When Dynamo last agreed, and what held then.
 
+    @property
+    def draws(self) -> bool | None:
+        """Whether the function draws random numbers in Python. Without a graph, that is unknown."""
+        return None if self.seen.graph is None else self.seen.graph.draws
+
     def renew(self, changes: dict[str, Any]) -> bool:
         """Dynamo's guards cost time for each tensor, so they are skipped where that is safe."""
         modes, confirmed = _modes(), self._confirmed

@@ -34,6 +34,7 @@ class CapturedGraph:
 
     def __init__(self, name: str, module: torch.fx.GraphModule, examples: Sequence[Any]) -> None:
         self.stores_tensors = checks.check_side_effects(name, module)
+        self.draws = checks.draws_in_python()
         mixed.check(name, module)
         repairs.guard_ordered_dicts()
         fakes = [_unwrap_float(each) for each in module.graph.find_nodes(op="placeholder")]

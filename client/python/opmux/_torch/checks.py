@@ -46,6 +46,11 @@ def check_side_effects(name: str, module: torch.fx.GraphModule) -> bool:
     return bool(tensors)
 
 
+def draws_in_python() -> bool:
+    """Whether the function that is being captured calls Python's random."""
+    return bool(InstructionTranslator.current_tx().output.random_calls)
+
+
 def _is_copied_argument(variable: Any) -> bool:
     """The function gets copies of the lists, dicts and dataclasses among its arguments."""
     source = variable.source
