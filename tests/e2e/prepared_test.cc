@@ -262,7 +262,13 @@ TEST(Refusal, SaysInItsDetailsThatNothingRan) {
   std::vector<std::future<BatchReply>> replies;
   replies.reserve(8);
   for (int i = 0; i < 8; ++i) replies.push_back(client.Submit(LongWork(2000)));
-  const absl::Status refused = replies.back().get().status();
+  // Any two of them may be the ones that get the thread and the place in the queue.
+  size_t first = 0;
+  while (replies[first].wait_for(std::chrono::milliseconds(1)) != std::future_status::ready) {
+    first = (first + 1) % replies.size();
+  }
+  const absl::Status refused = replies[first].get().status();
+  replies.erase(replies.begin() + static_cast<ptrdiff_t>(first));
   EXPECT_TRUE(Fails(refused, StatusCode::kUnavailable, "nothing ran"));
   EXPECT_TRUE(NothingRan(refused));
   v1::ExecuteStreamRequest request;
@@ -270,9 +276,14 @@ TEST(Refusal, SaysInItsDetailsThatNothingRan) {
   EXPECT_TRUE(NothingRan(client.OpenStream()->Execute(request).status()));
 
   daemon.Signal(SIGKILL);
-  const absl::Status lost = replies.front().get().status();
-  EXPECT_TRUE(Fails(lost, StatusCode::kUnavailable));
-  EXPECT_FALSE(NothingRan(lost));
+  int lost = 0;
+  for (std::future<BatchReply>& reply : replies) {
+    const absl::Status status = reply.get().status();
+    EXPECT_TRUE(Fails(status, StatusCode::kUnavailable));
+    EXPECT_EQ(NothingRan(status), status.message().find("nothing ran") != std::string::npos);
+    lost += NothingRan(status) ? 0 : 1;
+  }
+  EXPECT_GT(lost, 0);
 }
 
 }  // namespace
