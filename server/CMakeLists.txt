@@ -14,20 +14,24 @@ target_compile_definitions(opmux_metrics PUBLIC OPMUX_VERSION="${PROJECT_VERSION
 
 opmux_library(opmux_registry
   SOURCES registry/nearest_name.cc registry/op_scope.cc registry/registry.cc
+          registry/resolved_ops.cc
   PUBLIC opmux_core)
 
 opmux_library(opmux_memory
   SOURCES memory/buffer_pool.cc memory/constant_copies.cc memory/memory_budget.cc memory/regions.cc
+          memory/weight_store.cc
   PUBLIC opmux_metrics absl::btree)
 
 opmux_library(opmux_graph
-  SOURCES graph/builder.cc graph/expander.cc graph/graph.cc graph/passes/fuse_elementwise.cc
-          graph/passes/pipeline.cc graph/passes/remove_unused.cc
+  SOURCES graph/builder.cc graph/expander.cc graph/graph.cc graph/known_values.cc
+          graph/passes/fold_weights.cc graph/passes/fuse_elementwise.cc graph/passes/pipeline.cc
+          graph/passes/remove_unused.cc
   PUBLIC opmux_memory opmux_registry)
 
 opmux_library(opmux_plan
-  SOURCES plan/arena.cc plan/kernel_cache.cc plan/overlap.cc plan/placement.cc plan/plan.cc
-          plan/plan_cache.cc plan/plan_memory.cc plan/planner.cc plan/steps.cc
+  SOURCES plan/arena.cc plan/host_evaluator.cc plan/kernel_cache.cc plan/overlap.cc
+          plan/placement.cc plan/plan.cc plan/plan_cache.cc plan/plan_memory.cc plan/planner.cc
+          plan/steps.cc
   PUBLIC opmux_graph)
 
 opmux_library(opmux_execute
@@ -40,9 +44,17 @@ opmux_library(opmux_schedule
   PUBLIC opmux_plan)
 
 opmux_library(opmux_models
-  SOURCES models/catalog.cc models/compose.cc models/ops_dir.cc models/registrar.cc
-  PUBLIC opmux_graph
-  PRIVATE opmux_host)
+  SOURCES models/catalog.cc models/compose.cc models/model_upload.cc models/ops_dir.cc
+          models/registrar.cc models/rehearsal.cc models/weights.cc
+          models/onnx/einsum.cc models/onnx/elementwise.cc models/onnx/flatten.cc
+          models/onnx/importer.cc models/onnx/indexing.cc
+          models/onnx/layout.cc models/onnx/lowering.cc models/onnx/network.cc
+          models/onnx/reductions.cc models/onnx/resampling.cc models/onnx/sequences.cc
+          models/onnx/tensors.cc models/onnx/value.cc models/onnx/windows.cc
+  PUBLIC opmux_plan
+  PRIVATE opmux_host opmux_onnx_proto)
+# Lowering runs once for each plan, and builds in half the time like this.
+target_compile_options(opmux_models PRIVATE $<$<CONFIG:Release>:-O1>)
 
 opmux_library(opmux_engine
   SOURCES engine/engine.cc engine/intake.cc engine/prepared_call.cc engine/prepared_calls.cc

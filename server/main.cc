@@ -40,16 +40,17 @@ absl::Status AddPlugin(const std::string& path, Registry& registry) {
 }
 
 // Plugins come first, so that definitions can use their ops.
-absl::Status AddOwnOps(const Flags& flags, Registry& registry, Catalog& catalog) {
+absl::Status AddOwnOps(const Flags& flags, Registry& registry, Engine& engine) {
   for (const std::string& path : flags.plugins) {
     const absl::Status status = AddPlugin(path, registry);
     if (!status.ok()) return WithContext(status, "--plugins: " + path);
   }
   if (!flags.ops_dir.empty()) {
-    const absl::Status status = LoadOpsDir(flags.ops_dir, wire::ReadDefinition, catalog);
+    const absl::Status status = LoadOpsDir(flags.ops_dir, wire::ReadDefinition, engine.catalog(),
+                                           [&engine] { return engine.OpenUpload(); });
     if (!status.ok()) return WithContext(status, "--ops_dir");
   }
-  catalog.Seal();
+  engine.catalog().Seal();
   return absl::OkStatus();
 }
 
@@ -95,7 +96,7 @@ absl::Status Serve(int argc, char** argv) {
   OPMUX_ASSIGN_OR_RETURN(const Hardware hardware,
                          Hardware::Start(flags.devices, flags.engine.threads, registry));
   Engine engine(registry, hardware.devices(), counters, flags.engine);
-  OPMUX_RETURN_IF_ERROR(AddOwnOps(flags, registry, engine.catalog()));
+  OPMUX_RETURN_IF_ERROR(AddOwnOps(flags, registry, engine));
   OPMUX_ASSIGN_OR_RETURN(const auto server,
                          rpc::Server::Start(flags.server, registry, engine, counters));
   OPMUX_ASSIGN_OR_RETURN(const auto exporter, StartExporter(flags, counters, engine, *server));

@@ -24,7 +24,8 @@ opmux_test(kernel_tests
   SOURCES kernels/core/core_test.cc kernels/core/lru_cache_test.cc kernels/cpu/thread_pool_test.cc
           kernels/ops/elementwise_test.cc kernels/ops/known_faults_test.cc
           kernels/ops/network_test.cc kernels/ops/op_rules_test.cc kernels/ops/reduction_test.cc
-          kernels/ops/shape_test.cc kernels/plugin/plugin_test.cc
+          kernels/ops/integer_test.cc kernels/ops/sequence_test.cc kernels/ops/shape_test.cc
+          kernels/ops/window_test.cc kernels/plugin/plugin_test.cc
   LIBRARIES opmux_plugin opmux_test_fixtures)
 
 opmux_test(server_tests
@@ -53,22 +54,18 @@ opmux_library(opmux_test_process SOURCES support/process.cc PUBLIC opmux_client)
 add_dependencies(opmux_test_process opmux opmuxd)
 
 opmux_library(opmux_fuzz_targets
-  SOURCES fuzz/npy_target.cc fuzz/request_mutator.cc fuzz/request_target.cc
-  PRIVATE opmux_cli opmux_wire opmux_test_support)
+  SOURCES fuzz/npy_target.cc fuzz/onnx_target.cc fuzz/request_mutator.cc fuzz/request_target.cc
+  PRIVATE opmux_cli opmux_onnx_proto opmux_wire opmux_test_support)
 target_compile_options(opmux_fuzz_targets PRIVATE -O1)
 
-find_library(ONNX_PROTO_LIBRARY onnx_proto REQUIRED)
-find_path(ONNX_NODE_CASES test_add PATHS /usr/share/libonnx-testdata/data/node REQUIRED)
 opmux_test(e2e_tests
   SOURCES e2e/calls.cc e2e/cli_test.cc e2e/composite_test.cc e2e/execute_test.cc e2e/gpu_test.cc
           e2e/library_test.cc e2e/lifecycle_test.cc e2e/load_test.cc e2e/manual_test.cc
-          e2e/observe_test.cc e2e/onnx_node.cc
-          e2e/onnx_operators.cc e2e/onnx_test.cc e2e/op_reference_test.cc e2e/own_ops_test.cc
+          e2e/observe_test.cc e2e/op_reference_test.cc e2e/own_ops_test.cc
           e2e/plain_ops_test.cc e2e/prepared_test.cc e2e/shared_test.cc e2e/stream_test.cc
           fuzz/fuzz_test.cc server/wire/wire_test.cc
-  LIBRARIES opmux_cli opmux_fuzz_targets opmux_rpc opmux_test_process opmux_test_support ${ONNX_PROTO_LIBRARY})
-target_compile_definitions(e2e_tests PRIVATE ONNX_ML ONNX_NAMESPACE=onnx
-  ONNX_NODE_CASES="${ONNX_NODE_CASES}" OPMUX_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+  LIBRARIES opmux_cli opmux_fuzz_targets opmux_rpc opmux_test_process opmux_test_support)
+target_compile_definitions(e2e_tests PRIVATE OPMUX_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
   OPMUX_BINARY_DIR="${PROJECT_BINARY_DIR}" OPMUX_CMAKE="${CMAKE_COMMAND}"
   OPMUX_GENERATOR="${CMAKE_GENERATOR}" OPMUX_CXX="${CMAKE_CXX_COMPILER}"
   OPMUX_SANITIZE="${OPMUX_SANITIZE}")

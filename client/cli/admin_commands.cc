@@ -2,9 +2,11 @@
 
 #include <thread>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "client/cli/report.h"
 #include "client/cli/requests.h"
+#include "proto/message_file.h"
 
 namespace opmux::cli {
 namespace {
@@ -18,6 +20,33 @@ void Confirm(const CommandContext& context, const std::string& done, const std::
              const std::string& version) {
   context.out.stream << (context.json ? FormatJsonFields({{"name", name}, {"version", version}})
                                       : done + " " + name + "@" + version + "\n");
+}
+
+absl::Status RegisterModel(const CommandContext& context, const RegisterArguments& arguments) {
+  if (arguments.name.empty()) {
+    return absl::InvalidArgumentError("give the model a name, as in --name vision.resnet");
+  }
+  ModelOptions options = {VersionOrFirst(arguments.version), "", context.options};
+  std::ostream& notes = context.notes.stream;
+  uint64_t shown = 0;
+  options.progress = [&](uint64_t sent, uint64_t total) {
+    // A log gets a line now and then, and a terminal one line that is written over.
+    const uint64_t step = context.notes.terminal ? 16 << 20 : 256 << 20;
+    if (sent < shown + step) return;
+    shown = sent;
+    notes << "sent " << (sent >> 20) << " of " << (total >> 20) << " MiB"
+          << (context.notes.terminal ? "\r" : "\n") << std::flush;
+  };
+  const absl::StatusOr<RegisteredModel> model =
+      context.client.RegisterModel(arguments.name, arguments.file, options);
+  if (shown > 0 && context.notes.terminal) notes << "\x1b[K";
+  if (!model.ok()) return model.status();
+  Confirm(context, "registered", arguments.name, model->version);
+  if (model->highest_version != model->version) {
+    notes << "note: a call by name still gets " << model->highest_version << "\n";
+  }
+  notes << "note: the daemon loses it when it restarts; to keep it, put the file in --ops_dir\n";
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -57,7 +86,16 @@ absl::Status ShowHealth(const CommandContext& context) {
   return status;
 }
 
-absl::Status Register(const CommandContext& context, const std::string& file) {
+absl::Status Register(const CommandContext& context, const RegisterArguments& arguments) {
+  const std::string& file = arguments.file;
+  if (absl::EndsWithIgnoreCase(file, ".onnx") ||
+      (!arguments.name.empty() && file != "-" && !MessageFormatOf(file))) {
+    return RegisterModel(context, arguments);
+  }
+  if (!arguments.name.empty() || !arguments.version.empty()) {
+    return absl::InvalidArgumentError(
+        "--name and --version are for an ONNX file; a definition has its own");
+  }
   absl::StatusOr<v1::OpDefinition> definition = ReadDefinition(file);
   if (!definition.ok()) return definition.status();
   const std::string name = definition->name();

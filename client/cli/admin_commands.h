@@ -21,7 +21,13 @@ struct StatsArguments {
 absl::Status ShowStats(const CommandContext& context, const StatsArguments& arguments);
 absl::Status ShowHealth(const CommandContext& context);
 
-absl::Status Register(const CommandContext& context, const std::string& file);
+struct RegisterArguments {
+  std::string file;
+  std::string name;  // This and the next are for an ONNX file.
+  std::string version;
+};
+
+absl::Status Register(const CommandContext& context, const RegisterArguments& arguments);
 
 // "name" or "name@version".
 absl::Status Unregister(const CommandContext& context, const std::string& op);

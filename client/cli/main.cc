@@ -58,7 +58,8 @@ class CommandLine {
     CallOptions options;
     if (timeout_ > nanoseconds(0)) {
       options.timeout = timeout_;
-    } else if (!app_.got_subcommand("run") && !app_.got_subcommand("batch")) {
+    } else if (!app_.got_subcommand("run") && !app_.got_subcommand("batch") &&
+               register_.name.empty()) {
       options.timeout = std::chrono::seconds(10);
     }
     const Action& action = actions_.at(app_.get_subcommands().front());
@@ -89,7 +90,8 @@ class CommandLine {
     command.add_option("--client_cert", settings_.client_cert, "Or OPMUX_CLIENT_CERT");
     command.add_option("--client_key", settings_.client_key, "Or OPMUX_CLIENT_KEY");
     command.add_flag("--balance", settings_.balance, "Over replicas; or OPMUX_BALANCE=1");
-    AddSeconds(command, "--timeout", timeout_, 0, "For each call; 10, or none for run and batch");
+    AddSeconds(command, "--timeout", timeout_, 0,
+               "For each call; 10, or none for run, batch and a model");
     command.add_flag("--json", json_, "Print JSON");
   }
 
@@ -173,10 +175,13 @@ class CommandLine {
     Add("ops", "List the ops, or describe one", [this](const auto& context) {
       return ShowOps(context, subject_);
     }).add_option("name", subject_, "The op to describe");
-    Add("register", "Add a composite op",
-        [this](const auto& context) { return Register(context, subject_); })
-        .add_option("file", subject_, "An OpDefinition in JSON or text format; - is standard input")
+    CLI::App& add = Add("register", "Add an ONNX model, or a composite op",
+                        [this](const auto& context) { return Register(context, register_); });
+    add.add_option("file", register_.file,
+                   "An .onnx file, or an OpDefinition in JSON or text format; - is standard input")
         ->required();
+    add.add_option("--name", register_.name, "The model's name, with a dot: vision.resnet");
+    add.add_option("--version", register_.version, "The model's version; 1.0.0 by default");
     Add("unregister", "Remove a composite op",
         [this](const auto& context) { return Unregister(context, subject_); })
         .add_option("op", subject_, "NAME@VERSION, or NAME for 1.0.0")
@@ -201,7 +206,8 @@ class CommandLine {
   ClientSettings settings_;
   nanoseconds timeout_{0};
   bool json_ = false;
-  std::string subject_;  // The one argument of ops, register or unregister.
+  std::string subject_;  // The one argument of ops or unregister.
+  RegisterArguments register_;
   WorkArguments work_;
   RunArguments run_;
   LoadPlan load_ = {.duration = std::chrono::seconds(5)};

@@ -22,6 +22,17 @@ std::string FormatValue(const google::protobuf::Value& value) {
   return absl::StrCat("[", absl::StrJoin(value.list_value().values(), ",", item), "]");
 }
 
+// "f32[batch,3,?]".
+std::string FormatType(const v1::InputType& type) {
+  std::string text = type.dtype() == v1::DTYPE_UNSPECIFIED ? "" : DtypeName(type.dtype());
+  if (!type.has_rank()) return text;
+  if (type.dims().empty() && type.rank() > 0) return absl::StrCat(text, " of rank ", type.rank());
+  const auto describe = [](std::string* out, const v1::InputType::Dim& dim) {
+    *out += dim.has_size() ? absl::StrCat(dim.size()) : dim.name().empty() ? "?" : dim.name();
+  };
+  return absl::StrCat(text, "[", absl::StrJoin(type.dims(), ",", describe), "]");
+}
+
 double Ratio(uint64_t part, double whole) {
   return whole > 0 ? static_cast<double>(part) / whole : 0;
 }
@@ -79,10 +90,19 @@ std::string FormatOpDetails(const v1::ListOpsResponse& list) {
   for (const v1::OpInfo& op : list.ops()) {
     const auto name = [](std::string* to, const auto& arg) { *to += arg.name(); };
     absl::StrAppend(&out, FormatSignature(op), " -> ", absl::StrJoin(op.outputs(), ", ", name),
-                    "\n  ", op.doc(), "\n  version ", op.version(), ", ", op.category(), ", ",
-                    op.complexity(), op.broadcasts() ? ", broadcasts" : "",
+                    op.doc().empty() ? "" : "\n  ", op.doc(), "\n  version ", op.version(), ", ",
+                    op.category(), ", ", op.complexity(), op.broadcasts() ? ", broadcasts" : "",
                     op.commutative() ? ", commutative" : "",
                     op.associative() ? ", associative" : "", "\n");
+    for (const bool inputs : {true, false}) {
+      for (const v1::OpInfo::Arg& arg : inputs ? op.inputs() : op.outputs()) {
+        if (!arg.has_type()) continue;
+        absl::StrAppend(&out, inputs ? "  input " : "  output ", arg.name(), ": ",
+                        FormatType(arg.type()), "\n");
+      }
+    }
+    if (op.weight_bytes() > 0)
+      absl::StrAppendFormat(&out, "  weights: %.1f MiB\n", Ratio(op.weight_bytes(), 1 << 20));
     if (!op.deprecation().empty()) absl::StrAppend(&out, "  deprecated: ", op.deprecation(), "\n");
     for (const v1::OpInfo::Attr& attr : op.attrs()) {
       absl::StrAppend(&out, "  ", attr.name(), " (", attr.type(), "): ", attr.doc(), "\n");
@@ -129,6 +149,7 @@ std::string FormatStats(const v1::GetStatsResponse& stats) {
 std::string FormatSteps(const v1::ExecuteBatchResponse& response) {
   std::string out;
   for (const v1::Step& step : response.steps()) {
+    if (!step.nodes().empty()) absl::StrAppend(&out, absl::StrJoin(step.nodes(), ", "), ": ");
     absl::StrAppendFormat(&out, "%s on %s: %s%s, waited %.1f us, ran %.1f us\n",
                           absl::StrJoin(step.ops(), " "), step.device(), step.strategy(),
                           step.approximate() ? ", approximate" : "", step.queue_seconds() * 1e6,

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <iostream>
+#include <ranges>
 #include <sstream>
 
 #include "absl/strings/match.h"
@@ -71,7 +72,15 @@ absl::StatusOr<v1::ExecuteBatchRequest> OpRequest(const Client& client, const Ca
   if (!listed.ok()) return listed.status();
   if (op.first.empty() || listed->ops().empty()) return absl::InvalidArgumentError("name an op");
   std::vector<std::string> outputs;
-  for (const auto& output : listed->ops().rbegin()->outputs()) outputs.push_back(output.name());
+  for (const auto& output : listed->ops().rbegin()->outputs()) {
+    // A model may give one tensor twice, or under the name that OneOp gives an input.
+    std::string name = output.name();
+    const auto is_input = [&](int i) { return name == absl::StrCat("x", i); };
+    while (std::ranges::count(outputs, name) > 0 ||
+           std::ranges::any_of(std::views::iota(0, static_cast<int>(inputs->size())), is_input))
+      name += "'";
+    outputs.push_back(name);
+  }
 
   v1::ExecuteBatchRequest request = OneOp(op.first, *std::move(inputs), attrs, outputs);
   request.mutable_ops(0)->set_version(op.second);

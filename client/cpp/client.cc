@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/cpp/async_calls.h"
 #include "client/cpp/endpoint.h"
+#include "client/cpp/model_loader.h"
 #include "grpc/health/v1/health.grpc.pb.h"
 #include "opmux/v1/opmux.grpc.pb.h"
 
@@ -156,6 +157,12 @@ absl::Status Client::RegisterOp(v1::OpDefinition definition, const CallOptions& 
   v1::RegisterOpRequest request;
   *request.mutable_definition() = std::move(definition);
   return connection_->Call(connection_->dispatch, &Stub::RegisterOp, request, options).status();
+}
+
+absl::StatusOr<RegisteredModel> Client::RegisterModel(const std::string& name,
+                                                      const std::string& path,
+                                                      const ModelOptions& options) const {
+  return internal::LoadOnnx(connection_->endpoint, connection_->dispatch, name, path, options);
 }
 
 absl::Status Client::UnregisterOp(const std::string& name, const std::string& version,

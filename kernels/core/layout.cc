@@ -63,6 +63,24 @@ Strided Joined(const KernelCall& call, const TensorRef& input, int64_t before) {
   return {before / rows, Walk({rows, input.elements() / rows}, {y.elements() / rows, 1})};
 }
 
+Scattering Scattering::Of(const KernelCall& call) {
+  const Shape& src = call.inputs[2].shape();
+  const int dim = DimOf(call);
+  Shape starts = src;
+  if (!starts.empty()) starts[dim] = 1;
+  const auto lines_of = [&](const Shape& strides) {
+    return Lines{Walk(starts, strides), strides.empty() ? 0 : strides[dim]};
+  };
+  const auto* name = std::ranges::find(kReduceNames, call.attrs->String("reduce"));
+  return {.reduce = static_cast<Reduce>(name - kReduceNames.begin()),
+          .lines = Elements(starts),
+          .length = Axis(src, dim).size,
+          .size = Axis(call.inputs[0].shape(), dim).size,
+          .y = lines_of(RowMajorStrides(call.inputs[0].shape())),
+          .index = lines_of(BroadcastStrides(call.inputs[1].shape(), src)),
+          .src = lines_of(RowMajorStrides(src))};
+}
+
 MatmulShape ProductShape(const KernelCall& call, bool linear) {
   MatmulShape shape = *MatmulShape::Of(call.inputs[0].shape(), call.inputs[1].shape(),
                                        !linear && call.attrs->Bool("transpose_a"),

@@ -37,6 +37,27 @@ struct Padding {
 // For cat and stack: where `input` goes in the output, after inputs with `before` elements in all.
 Strided Joined(const KernelCall& call, const TensorRef& input, int64_t before);
 
+// A scatter, as the lines of src along its dimension. src has elements.
+struct Scattering {
+  enum Reduce : uint8_t { kReplace, kSum, kProd, kMax, kMin };
+  static constexpr std::array kReduceNames = {"replace", "sum", "prod", "amax", "amin"};
+
+  struct Lines {
+    Walk starts;
+    int64_t stride;
+  };
+
+  static Scattering Of(const KernelCall& call);
+
+  Reduce reduce;
+  int64_t lines;
+  int64_t length;
+  int64_t size;  // Of the output's dimension, which the indices must stay below.
+  Lines y;
+  Lines index;
+  Lines src;
+};
+
 // Of matmul, or of linear. Where b has no batch, a's is folded into its rows.
 MatmulShape ProductShape(const KernelCall& call, bool linear);
 

@@ -16,6 +16,7 @@ enum class OpKind : uint8_t {
   kGeneral,      // Runs as a Kernel of its own.
   kElementwise,  // Broadcasts, and runs as an instruction of a Program.
   kView,         // Its output is its first input's bytes under another shape.
+  kPlanning,     // Settled while the graph is built, so it has no kernel.
 };
 
 enum class Complexity : uint8_t { kSimple, kModerate, kComplex, kAdvanced };
@@ -75,6 +76,7 @@ struct OpDef {
   bool commutative = false;
   bool associative = false;
   std::string deprecation;
+  std::optional<Version> replaces_from;  // For a model: updates have replaced these up to itself.
 };
 
 struct Signature {

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
 
@@ -39,6 +40,16 @@ std::string Quote(absl::string_view text) {
     text = text.substr(0, length);
   }
   return absl::StrCat("\"", absl::Utf8SafeCEscape(text), cut ? "...\"" : "\"");
+}
+
+std::string Printable(absl::string_view text) {
+  constexpr size_t kLongest = 256;
+  std::string shown;
+  for (const char c : text) {
+    if (shown.size() + 7 > kLongest) return shown + "...";
+    shown += absl::ascii_isprint(c) ? std::string(1, c) : absl::CHexEscape({&c, 1});
+  }
+  return shown;
 }
 
 std::string FormatBytes(double bytes) {

@@ -27,6 +27,10 @@ absl::Status WithContext(const absl::Status& status, absl::string_view context);
 // Text that a client chose, made safe for a message: quoted, escaped and cut to a bounded length.
 std::string Quote(absl::string_view text);
 
+// Likewise for bytes that need not be UTF-8, without quotes and with them. Both give ASCII.
+std::string Printable(absl::string_view text);
+inline std::string QuoteBytes(absl::string_view text) { return "\"" + Printable(text) + "\""; }
+
 // "512 B", "1.5 KiB", "16 GiB".
 std::string FormatBytes(double bytes);
 

@@ -31,8 +31,9 @@ class TableKernel final : public HostKernel {
 void AddBackend(Target target, absl::Span<const OpDef> ops, std::vector<KernelDef>& defs) {
   KernelTable table;
   for (const auto add :
-       {AddReductionKernels, AddRowKernels, AddCumsumKernel, AddTopKKernel, AddMatmulKernels,
-        AddInterpolateKernel, AddShapeKernels, AddIndexKernels}) {
+       {AddReductionKernels, AddRowKernels, AddScanKernels, AddTopKKernel, AddMatmulKernels,
+        AddInterpolateKernel, AddConvolutionKernel, AddPoolingKernels, AddAttentionKernel,
+        AddRecurrentKernel, AddScatterKernel, AddPhiloxKernel, AddShapeKernels, AddIndexKernels}) {
     add(table);
   }
   const Loops& loops = Loops::For(target);

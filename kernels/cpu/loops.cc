@@ -13,8 +13,9 @@ const Loops& Loops::For(Target target) {
   Entry& entry = entries[static_cast<size_t>(target)];
   // Even the code that fills a table uses its instruction set, so only the one asked for is built.
   std::call_once(entry.once, [&] {
-    for (const auto add : {AddMathLoops, AddActivationLoops, AddArithmeticLoops, AddConvertLoops,
-                           AddFoldLoops, AddRowLoops, AddMoveLoops, AddProductLoops}) {
+    for (const auto add :
+         {AddMathLoops, AddActivationLoops, AddArithmeticLoops, AddConvertLoops, AddFoldLoops,
+          AddRowLoops, AddMoveLoops, AddProductLoops, AddIntegerLoops}) {
       add(target, entry.loops);
     }
   });

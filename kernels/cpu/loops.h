@@ -114,6 +114,13 @@ struct Loops {
   ByDtype<FilterLoops> filters;
   void (*multiply)(Panel& panel) = nullptr;  // Where it is null, a library does better.
 
+  // For i32 and i64: sums[i] += *factor * row[i], which wraps.
+  ByDtype<void (*)(void* sums, const void* factor, const void* row, int64_t n)> add_multiple;
+
+  // Four words for each of the blocks from `first` on, whose number is a multiple of kGranule.
+  void (*philox)(uint32_t* words, uint64_t key, uint64_t stream, uint64_t first,
+                 int64_t blocks) = nullptr;
+
   // By compute dtype: the first i at which x[i] ranks strictly above *bar, or below it, or else n.
   // NaN ranks highest.
   ByDtype<int64_t (*)(const void* x, int64_t n, const void* bar, bool above)> find_beyond;
@@ -138,5 +145,6 @@ void AddFoldLoops(Target target, Loops& loops);
 void AddRowLoops(Target target, Loops& loops);
 void AddMoveLoops(Target target, Loops& loops);
 void AddProductLoops(Target target, Loops& loops);
+void AddIntegerLoops(Target target, Loops& loops);
 
 }  // namespace opmux::cpu

@@ -40,8 +40,9 @@ class TableKernel final : public GpuKernel {
 
 std::vector<KernelDef> GpuKernels(Backend backend, absl::Span<const OpDef> ops) {
   KernelTable table;
-  for (const auto add : {AddReductionKernels, AddCumsumKernel, AddTopKKernel, AddMatmulKernels,
-                         AddInterpolateKernel, AddShapeKernels}) {
+  for (const auto add :
+       {AddReductionKernels, AddScanKernels, AddTopKKernel, AddMatmulKernels, AddInterpolateKernel,
+        AddWindowKernels, AddSequenceKernels, AddPhiloxKernel, AddIndexKernels, AddShapeKernels}) {
     add(table);
   }
   std::vector<KernelDef> defs;

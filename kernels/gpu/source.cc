@@ -51,7 +51,7 @@ constexpr absl::string_view kOpenCl = R"(
 #define UNROLL
 #define GROUP get_group_id(0)
 #define LANE get_local_id(0)
-#define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
+#define BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 typedef long i64;
 typedef ulong u64;
 FUNCTION float from_f16(ushort h) { return vload_half(0, (const half*)&h); }

@@ -9,8 +9,12 @@ std::vector<OpDef> BuiltinOps() {
   AddElementwiseOps(table);
   AddReductionOps(table);
   AddNetworkOps(table);
+  AddWindowOps(table);
+  AddSequenceOps(table);
   AddShapeOps(table);
   AddIndexOps(table);
+  AddRandomOps(table);
+  AddPlanningOps(table);
   return std::move(table).Take();
 }
 

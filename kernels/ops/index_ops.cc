@@ -1,4 +1,5 @@
 // Ops that pick elements by an index tensor.
+#include "kernels/core/layout.h"
 #include "kernels/core/status.h"
 #include "kernels/ops/op_table.h"
 
@@ -41,6 +42,24 @@ absl::StatusOr<OutputTypes> Embedding(const OpCall& call) {
   return OneOutput(call.dtype, std::move(shape));
 }
 
+absl::StatusOr<OutputTypes> Scatter(const OpCall& call) {
+  const Shape& x = call.shape(0);
+  const Shape& src = call.shape(2);
+  OPMUX_ASSIGN_OR_RETURN(const size_t along, ResolveDim(call.attrs.Int("dim"), x.size()));
+  const absl::StatusOr<Shape> joint = Broadcast(call.shape(1), src);
+  bool fits = src.size() == x.size() && joint.ok() && *joint == src;
+  for (size_t dim = 0; fits && dim < x.size(); ++dim) fits = dim == along || src[dim] <= x[dim];
+  if (!fits) {
+    return Invalid("index ", ToString(call.shape(1)), " must broadcast to src ", ToString(src),
+                   ", which must have the rank of ", ToString(x),
+                   " and be no larger outside dimension ", along);
+  }
+  if (Elements(x) == 0 && Elements(src) > 0) {
+    return Invalid("x ", ToString(x), " has no element for an index to name");
+  }
+  return OneOutput(call.dtype, x);
+}
+
 }  // namespace
 
 void AddIndexOps(OpTable& table) {
@@ -63,6 +82,15 @@ void AddIndexOps(OpTable& table) {
   lookup("embedding", Embedding, "A row of weight for each element of an i32 or i64 index.")
       .Inputs({"index", "weight"})
       .InputDtypes(0, kIndices);
+  table
+      .Add("scatter", kAnyDtype, Complexity::kComplex,
+           "x, with each element of src put, in order, where an i32 or i64 index says.")
+      .Inputs({"x", "index", "src"})
+      .InputDtypes(1, kIndices)
+      .Int("dim", 0, "The dimension that the index refers to.")
+      .Choice("reduce", {Scattering::kReduceNames.begin(), Scattering::kReduceNames.end()},
+              "How an element joins the one that is there.")
+      .Rule(Scatter);
 }
 
 }  // namespace opmux

@@ -8,9 +8,6 @@ namespace {
 
 using enum Complexity;
 
-// A unit of work of the advanced class is about this many multiply-adds.
-constexpr double kMultiplyAddsPerUnit = 128;
-
 absl::Status CheckVector(absl::string_view name, const Shape& shape, int64_t size) {
   if (shape == Shape{size}) return absl::OkStatus();
   return Invalid(name, " has shape ", ToString(shape), " but must have shape [", size, "]");
@@ -83,7 +80,7 @@ void AddNetworkOps(OpTable& table) {
       .Inputs({"x", "weight?"})
       .Float("eps", 1e-5, "Added to the mean square.")
       .Rule(Normalize);
-  table.Add("matmul", kFloats, kAdvanced, "The matrix product; leading dimensions broadcast.")
+  table.Add("matmul", kNumbers, kAdvanced, "The matrix product; leading dimensions broadcast.")
       .Inputs({"a", "b"})
       .Bool("transpose_a", false, "Swaps the last two dimensions of a first.")
       .Bool("transpose_b", false, "Swaps the last two dimensions of b first.")

@@ -54,12 +54,19 @@ class OpTable {
   std::vector<OpDef> ops_;
 };
 
+// A unit of work of the advanced class is about this many multiply-adds.
+inline constexpr double kMultiplyAddsPerUnit = 128;
+
 inline OutputTypes OneOutput(Dtype dtype, Shape shape) { return {{dtype, std::move(shape)}}; }
 
 void AddElementwiseOps(OpTable& table);
 void AddReductionOps(OpTable& table);
 void AddNetworkOps(OpTable& table);
+void AddWindowOps(OpTable& table);
+void AddSequenceOps(OpTable& table);
 void AddShapeOps(OpTable& table);
 void AddIndexOps(OpTable& table);
+void AddRandomOps(OpTable& table);
+void AddPlanningOps(OpTable& table);
 
 }  // namespace opmux

@@ -126,6 +126,7 @@ void AddReductionOps(OpTable& table) {
 
   table.Category("dimension");
   along("cumsum", kAnyDtype, kModerate, "Running sums; i64 for integers and bool.");
+  along("cumprod", kAnyDtype, kModerate, "Running products; i64 for integers and bool.");
   along("topk", kNumbers, kComplex, "The k largest elements, sorted, and their i64 indices.")
       .Required("k", AttrType::kInt, "How many to take.")
       .Bool("largest", true, "False takes the smallest.")

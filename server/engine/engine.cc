@@ -38,18 +38,21 @@ Engine::Engine(Registry& registry, Devices devices, metrics::Counters& counters,
                .evict = std::bind_front(&Engine::Evict, this)}),
       constants_(*devices_.cpu, budget_),
       executor_(*devices_.cpu, pool_, constants_, counters, options.batching.parallel),
-      catalog_(registry, *devices_.cpu, budget_,
+      planner_(devices_, {options.batching.small_elements, options.batching.enabled}, budget_,
+               counters),
+      catalog_(registry, *devices_.cpu, budget_, {registry, planner_, constants_, budget_},
                [this](Catalog::RemovedFrom from) {
                  // Planning again also marks the definitions that are still in use.
-                 DropPlans([from](const Plan& plan) {
-                   return from == Catalog::RemovedFrom::kRegistry || plan.scope.has_extras();
+                 DropPlans([from, now = registry_.snapshot()](const Plan& plan) {
+                   return from == Catalog::RemovedFrom::kRegistry ? !plan.resolved.AreCurrent(*now)
+                                                                  : plan.resolved.has_extras();
                  });
                }),
-      planner_(devices_, {options.batching.small_elements, options.batching.enabled}, counters),
       plans_(std::clamp<int64_t>(options.memory_budget / 16, 8 << 20, 128 << 20)),
       prepared_(budget_, plans_),
       intake_({registry, catalog_, planner_, plans_, prepared_, regions_, pool_, budget_, counters,
-               std::bind_front(&Engine::Displace, this)}),
+               std::bind_front(&Engine::Displace, this),
+               std::bind_front(&Engine::OpenUpload, this)}),
       workers_(scheduler_, *this, devices_, options.threads) {}
 
 Engine::~Engine() { Drain(Time::max()); }
@@ -169,6 +172,10 @@ void Engine::Run(const Task& task) {
 
 // Makes the reply before it changes the stream, since making the reply can fail too.
 absl::Status Engine::Conclude(Job& job, Outcome& outcome) {
+  if (job.progress) {
+    job.responder->EncodeProgress(*job.progress);
+    return absl::OkStatus();
+  }
   const bool sound = outcome.FirstFailure() == nullptr;
   for (size_t i = 0; !sound && i < outcome.results.size(); ++i) {
     const absl::Status& status = outcome.results[i].fault.status;
@@ -178,6 +185,7 @@ absl::Status Engine::Conclude(Job& job, Outcome& outcome) {
       request != nullptr && !request->handle.empty()) {
     outcome.prepared =
         sound && job.admitted.planned->reusable &&
+        job.admitted.planned->plan.graph.assumed_inputs.empty() &&
         prepared_.Add(job.client, request->handle,
                       std::make_shared<PreparedCall>(job.admitted.planned,
                                                      std::move(request->payload), regions_),
@@ -196,6 +204,7 @@ void Engine::Answer(Job& job, absl::StatusOr<Outcome> outcome) {
       outcome.ok() ? Guarded([&] { return Conclude(job, *outcome); }) : outcome.status();
   if (job.stream != nullptr && (!status.ok() || outcome->FirstFailure() != nullptr)) {
     job.stream->aborted |= job.flags().mutates;
+    job.stream->upload.reset();
   }
   // A handle that this batch did not get must not go on meaning an older one.
   if (const auto* request = job.request ? std::get_if<BatchRequest>(&*job.request) : nullptr;

@@ -58,6 +58,11 @@ class Engine final : private Workers::Handler {
   // The stream must be destroyed before the engine is.
   std::unique_ptr<StreamState> OpenStream() { return std::make_unique<StreamState>(open_streams_); }
 
+  // Likewise.
+  std::unique_ptr<ModelUpload> OpenUpload() {
+    return std::make_unique<ModelUpload>(catalog_, *devices_.cpu, budget_);
+  }
+
  private:
   void PlanAndSchedule(const std::shared_ptr<Ticket>& ticket) override;
   void Run(const Task& task) override;
@@ -83,8 +88,8 @@ class Engine final : private Workers::Handler {
   MemoryBudget budget_;
   ConstantCopies constants_;
   Executor executor_;
-  Catalog catalog_;
   Planner planner_;
+  Catalog catalog_;
   PlanCache plans_;
   PreparedCalls prepared_;
   Intake intake_;

@@ -29,10 +29,35 @@ int64_t DataBytes(const Payload& payload) {
 int64_t DataBytes(const Request& request) {
   if (const auto* run = std::get_if<BatchRequest>(&request)) return DataBytes(run->payload);
   if (const auto* add = std::get_if<RegisterRequest>(&request)) return BytesOf(add->definition);
+  if (const auto* load = std::get_if<LoadRequest>(&request))
+    return static_cast<int64_t>(load->size);
   uint64_t bytes = 0;
   for (const PreparedRequest::Data& data : std::get<PreparedRequest>(request).data)
     bytes += data.size;
   return static_cast<int64_t>(bytes);
+}
+
+const std::byte* ElementsOf(const BatchRequest& request, int input) {
+  const Buffer& typed_out = request.batch->inputs[input].tensor->buffer;
+  return typed_out != nullptr || request.payload.inputs.empty()
+             ? typed_out.get()
+             : request.payload.inputs[input].data.get();
+}
+
+// The request's own elements of the inputs that decided the plan's shapes, and the plan's.
+std::pair<std::string, std::string> AssumedBytes(const Plan& plan, const BatchRequest& request) {
+  std::pair<std::string, std::string> both;
+  for (const auto& [input, bytes] : plan.graph.assumed_inputs) {
+    if (bytes.empty()) continue;
+    both.first.append(reinterpret_cast<const char*>(ElementsOf(request, input)), bytes.size());
+    both.second += bytes;
+  }
+  return both;
+}
+
+// Each choice of such elements has a plan of its own, beside the last one under the plain key.
+std::string KeyWith(absl::string_view key, absl::string_view elements) {
+  return absl::StrCat("\xFF", elements.size(), ":", elements, key);
 }
 
 absl::Status CheckHandle(absl::string_view handle) {
@@ -123,9 +148,36 @@ absl::StatusOr<Intake::Progress> Intake::Admit(Job& job, RegisterRequest& reques
   return Progress::kDone;
 }
 
+absl::StatusOr<Intake::Progress> Intake::Admit(Job& job, LoadRequest& request, bool on_worker) {
+  if (!on_worker) return Progress::kNeedsWorker;
+  OPMUX_RETURN_IF_ERROR(job.cancellation.Check(Clock::now()));
+  std::unique_ptr<ModelUpload>& upload = job.stream->upload;
+  if (request.header) {
+    upload.reset();
+    upload = parts_.open_upload();
+    OPMUX_ASSIGN_OR_RETURN(job.progress, upload->Begin(*std::move(request.header)));
+  } else if (upload != nullptr) {
+    OPMUX_ASSIGN_OR_RETURN(job.progress, upload->Append({request.piece.get(), request.size}));
+  } else {
+    return absl::AbortedError("no model is being loaded; send a header first");
+  }
+  if (job.progress->published) upload.reset();
+  return Progress::kDone;
+}
+
 bool Intake::ReusePlan(Job& job, const BatchRequest& request) {
   std::shared_ptr<const PlannedBatch>& planned = job.admitted.planned;
   if (planned == nullptr && !request.key.empty()) planned = parts_.plans.Find(request.key);
+  if (planned != nullptr && !planned->plan.graph.assumed_inputs.empty()) {
+    const auto [given, assumed] = AssumedBytes(planned->plan, request);
+    if (given != assumed) {
+      const PlanCache::Planned other = parts_.plans.Find(KeyWith(request.key, given));
+      if (other == nullptr) return false;
+      if (const auto both = AssumedBytes(other->plan, request); both.first != both.second)
+        return false;
+      planned = other;
+    }
+  }
   if (planned == nullptr || !planned->IsCurrent(*parts_.registry.snapshot())) return false;
   if (job.stream != nullptr && !job.stream->Fits(planned->plan)) return false;
   CountPlanHit(planned->plan);
@@ -145,17 +197,25 @@ absl::StatusOr<bool> Intake::MakePlan(Job& job, BatchRequest& request, bool on_w
   auto planned = std::make_shared<PlannedBatch>();
   planned->batch = request.batch;
   planned->reusable = request.reusable;
-  OPMUX_ASSIGN_OR_RETURN(OpScope scope, parts_.catalog.ScopeOf(batch, planned->reusable));
+  OPMUX_ASSIGN_OR_RETURN(const OpScope scope, parts_.catalog.ScopeOf(batch, planned->reusable));
 
   const ExpandedSize size = ExpandedSizeOf(batch, scope);
   if (size.words > 0 && size.Check().ok()) {
-    const bool large = size.ops > kLargestQuickGraph.ops || size.words > kLargestQuickGraph.words;
+    const bool large = size.has_models || size.ops > kLargestQuickGraph.ops ||
+                       size.words > kLargestQuickGraph.words;
     if (large && !on_worker) return false;
     OPMUX_RETURN_IF_ERROR(
         Charge(job, size.ops * kBytesPerExpandedOp + size.words * kBytesPerExpandedWord));
   }
   const KeptTensors* kept = job.stream == nullptr ? nullptr : &job.stream->kept();
-  OPMUX_ASSIGN_OR_RETURN(planned->plan, parts_.planner.MakePlan(batch, std::move(scope), kept));
+  const ReadInput read_input = [&request](int input) { return ElementsOf(request, input); };
+  OPMUX_ASSIGN_OR_RETURN(planned->plan, parts_.planner.MakePlan(batch, scope, kept, read_input));
+  const Graph& graph = planned->plan.graph;
+  // An imported model can have many more ops than nodes.
+  const int64_t unforeseen =
+      size.has_models ? std::max<int64_t>(std::ssize(graph.values) - size.ops, 0) : 0;
+  if (const int64_t more = graph.literal_bytes + unforeseen * kBytesPerExpandedOp / 4; more > 0)
+    OPMUX_RETURN_IF_ERROR(Charge(job, more));
   OPMUX_ASSIGN_OR_RETURN(planned->reply_bytes, job.responder->ReplyBytes(batch, planned->plan));
   if (job.stream != nullptr) planned->lasting_bytes = StreamState::LastingBytes(planned->plan);
   parts_.counters[Event::kPlanMiss].Add();
@@ -168,8 +228,12 @@ absl::StatusOr<bool> Intake::MakePlan(Job& job, BatchRequest& request, bool on_w
   planned->own_bytes = std::max(std::max<int64_t>(job.memory.bytes() - data - data / 8, 0) + 4096,
                                 stale == nullptr ? 0 : stale->own_bytes);
   // Caching a definition changes no snapshot of the registry, so such a plan would never go stale.
-  planned->reusable &= !NamesAnUnknownOp(planned->plan.graph);
+  planned->reusable &= !NamesAnUnknownOp(graph);
   if (planned->reusable && !request.key.empty()) {
+    if (!graph.assumed_inputs.empty()) {
+      parts_.plans.Add(KeyWith(request.key, AssumedBytes(planned->plan, request).second), planned,
+                       job.epoch);
+    }
     parts_.plans.Add(std::move(request.key), planned, job.epoch);
   }
   job.admitted.planned = std::move(planned);

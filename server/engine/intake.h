@@ -26,6 +26,8 @@ class Intake {
     // Frees memory for a job that wants that much more, by refusing a queued one. Returns false if
     // none should make way.
     std::function<bool(Job&, int64_t)> displace;
+
+    std::function<std::unique_ptr<ModelUpload>()> open_upload;
   };
 
   enum class Progress : uint8_t {
@@ -48,6 +50,7 @@ class Intake {
   absl::StatusOr<Progress> Admit(Job& job, PreparedRequest& request, bool on_worker);
   absl::StatusOr<Progress> Admit(Job& job, RegisterRequest& request, bool on_worker);
 
+  absl::StatusOr<Progress> Admit(Job& job, LoadRequest& request, bool on_worker);
   bool ReusePlan(Job& job, const BatchRequest& request);
   absl::StatusOr<bool> MakePlan(Job& job, BatchRequest& request, bool on_worker);
   void CountPlanHit(const Plan& plan);

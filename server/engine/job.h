@@ -46,6 +46,7 @@ struct Job : Ticket {
   uint64_t epoch = 0;  // The plan cache's, from before the plan was found or made.
 
   Admitted admitted;
+  std::optional<UploadProgress> progress;  // The answer to a LoadRequest.
   std::optional<Reservation> kept_memory;  // For the tensors that it will keep on its stream.
 };
 

@@ -6,6 +6,7 @@
 #include "server/execute/outcome.h"
 #include "server/memory/buffer_pool.h"
 #include "server/memory/regions.h"
+#include "server/models/model_upload.h"
 #include "server/plan/plan.h"
 
 namespace opmux {
@@ -51,7 +52,14 @@ struct RegisterRequest {
   std::shared_ptr<const void> text;  // Owns what the definition refers to.
 };
 
-using Request = std::variant<BatchRequest, PreparedRequest, RegisterRequest>;
+// The next part of a model that a stream is loading: its header, or else a piece of its bytes.
+struct LoadRequest {
+  std::optional<ModelHeader> header;
+  Buffer piece;
+  uint64_t size = 0;
+};
+
+using Request = std::variant<BatchRequest, PreparedRequest, RegisterRequest, LoadRequest>;
 
 // What the engine must know of a request even if it is never decoded.
 struct RequestFlags {
@@ -106,6 +114,9 @@ class Responder {
   // Makes the reply, and keeps no view of the outcome's names. If it fails, the request fails as a
   // whole, and its stream keeps nothing.
   virtual absl::Status Encode(const Outcome& outcome) = 0;
+
+  // Takes the place of Encode for a LoadRequest.
+  virtual void EncodeProgress(const UploadProgress& /*progress*/) {}
 
   // Called exactly once. With OK, Encode has succeeded and its reply is to be sent.
   virtual void Send(const absl::Status& status) = 0;

@@ -8,6 +8,7 @@
 
 #include "server/execute/outcome.h"
 #include "server/memory/kept_tensors.h"
+#include "server/models/model_upload.h"
 #include "server/plan/plan_cache.h"
 
 namespace opmux {
@@ -43,6 +44,8 @@ class StreamState {
   void Commit(const PlannedBatch& planned, const Outcome& outcome, Reservation& lasting);
 
   bool aborted = false;  // Only a batch that sets `resume` may run.
+
+  std::unique_ptr<ModelUpload> upload;  // The model that the stream is loading, if any.
 
  private:
   std::atomic<int64_t>& open_;

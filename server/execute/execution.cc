@@ -131,7 +131,11 @@ void Execution::RecordInFull(const Plan::Step& step, const LaunchMember& member,
   if (!batch_.explain || step.kernel->transfer) return;
   Outcome::Step& report = steps_.emplace_back();
   for (int node = step.first_node; const PreparedKernel::Part& part : step.kernel->parts) {
-    report.op_indexes.push_back(graph.OpIndex(graph.nodes[node++].site));
+    const Graph::Site site = graph.nodes[node++].site;
+    report.op_indexes.push_back(graph.OpIndex(site));
+    if (site.label != nullptr && std::ranges::count(report.nodes, *site.label) == 0) {
+      report.nodes.push_back(*site.label);
+    }
     report.ops.push_back(part.op->def->Id());
     report.approximate |= part.approximate;
   }

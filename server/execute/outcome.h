@@ -20,6 +20,7 @@ struct Outcome {
   struct Step {
     std::vector<uint32_t> op_indexes;
     std::vector<std::string> ops;
+    std::vector<std::string> nodes;  // What a model calls them.
     absl::string_view device;
     Strategy strategy = Strategy::kScalar;
     bool approximate = false;

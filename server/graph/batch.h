@@ -10,6 +10,7 @@
 #include "kernels/core/status.h"
 #include "kernels/core/tensor.h"
 #include "kernels/core/version.h"
+#include "server/graph/declared_type.h"
 
 namespace opmux {
 
@@ -21,12 +22,9 @@ struct NamedOp {
   std::vector<RawAttr> attrs;
   absl::string_view version;
   absl::string_view device;
-};
-
-// What a composite demands of one input.
-struct InputType {
-  std::optional<Dtype> dtype;
-  std::optional<size_t> rank;
+  // These two are for a definition's body.
+  std::vector<std::pair<absl::string_view, absl::string_view>> attr_tensors;
+  absl::string_view label;
 };
 
 // A composite op as a client or a file describes it.
@@ -44,7 +42,8 @@ struct Definition {
   std::vector<std::pair<absl::string_view, Tensor>> constants;
   absl::string_view doc;
   absl::string_view deprecation;
-  std::vector<InputType> input_types;  // One for each input, or none.
+  std::vector<DeclaredType> input_types;  // One for each input, or none.
+  std::vector<DeclaredType> output_types;
 
   // Equal only for definitions that differ in nothing but their constants' elements.
   std::string fingerprint;

@@ -12,8 +12,12 @@ namespace {
 
 class Builder {
  public:
-  Builder(const Batch& batch, const OpScope& scope, const FindKept& find_kept)
-      : batch_(batch), scope_(scope), find_kept_(find_kept), expander_(graph_) {}
+  Builder(const Batch& batch, const OpScope& scope, const FindKept& find_kept, Evaluator* evaluator,
+          const ReadInput& read_input)
+      : batch_(batch),
+        scope_(scope),
+        find_kept_(find_kept),
+        expander_(graph_, {graph_, batch, evaluator, read_input}) {}
 
   absl::StatusOr<Graph> Build() && {
     names_.reserve(batch_.inputs.size() + batch_.ops.size());
@@ -117,6 +121,7 @@ class Builder {
       graph_.versions.emplace_back(def.name, def.version.ToString());
     }
     OPMUX_RETURN_IF_ERROR(undefined);
+    if (!op.attr_tensors.empty()) return Invalid("attr_tensors is for the body of a definition");
     OPMUX_RETURN_IF_ERROR(CheckArity(def, op.inputs.size(), op.outputs.size()));
     OPMUX_ASSIGN_OR_RETURN(node.own_attrs, Attrs::Bind(def.attrs, op.attrs));
     return absl::OkStatus();
@@ -171,11 +176,12 @@ class Builder {
 }  // namespace
 
 absl::StatusOr<Graph> BuildGraph(const Batch& batch, const OpScope& scope,
-                                 const FindKept& find_kept) {
+                                 const FindKept& find_kept, Evaluator* evaluator,
+                                 const ReadInput& read_input) {
   if (absl::Status status = ExpandedSizeOf(batch, scope).Check(); !status.ok()) {
     return WithContext(status, "the batch");
   }
-  return Builder(batch, scope, find_kept).Build();
+  return Builder(batch, scope, find_kept, evaluator, read_input).Build();
 }
 
 ExpandedSize ExpandedSizeOf(const Batch& batch, const OpScope& scope) {

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "server/graph/graph.h"
+#include "server/graph/known_values.h"
 #include "server/registry/op_scope.h"
 
 namespace opmux {
@@ -12,9 +12,10 @@ namespace opmux {
 // name. The function itself is empty outside a stream.
 using FindKept = std::function<std::optional<absl::StatusOr<TensorType>>(absl::string_view name)>;
 
-// Fails only if the batch is wrong as a whole.
+// Fails only if the batch is wrong as a whole. The last two are as for KnownValues.
 absl::StatusOr<Graph> BuildGraph(const Batch& batch, const OpScope& scope,
-                                 const FindKept& find_kept = {});
+                                 const FindKept& find_kept = {}, Evaluator* evaluator = nullptr,
+                                 const ReadInput& read_input = {});
 
 // Tells how large the graph would be, without building it.
 ExpandedSize ExpandedSizeOf(const Batch& batch, const OpScope& scope);

@@ -1,10 +1,8 @@
 // An op that is made of other ops, as the registry holds it. Immutable and thread-safe.
 #pragma once
 
-#include "server/graph/batch.h"
 #include "server/graph/limits.h"
-#include "server/memory/constant_copies.h"
-#include "server/registry/registry.h"
+#include "server/graph/model.h"
 
 namespace opmux {
 
@@ -12,19 +10,31 @@ namespace opmux {
 struct Composite {
   struct Op {
     std::shared_ptr<const RegisteredOp> op;
-    Attrs attrs;
+    Attrs attrs;  // If some attributes come from tensors, the next two have them all instead.
+    std::vector<std::pair<std::string, int>> attr_tensors;
+    std::vector<RawAttr> other_attrs;
     std::string device;
+    std::string label;
     std::vector<int> inputs;
   };
 
-  std::vector<Constant> constants;
+  struct NamedConstant {
+    std::string name;  // Only a weight has one. An update can replace it.
+    std::shared_ptr<const Constant> constant;
+  };
+
+  std::vector<NamedConstant> constants;
   std::vector<Op> body;
   std::vector<int> outputs;
   ExpandedSize expanded_size;
   int depth = 1;  // How deeply composites nest in it, counting itself.
-  std::vector<InputType> input_types;
-  std::string fingerprint;       // The fingerprint of the Definition that it was made from.
-  std::shared_ptr<void> charge;  // Its share of the memory budget.
+
+  std::vector<DeclaredType> input_types;
+  std::vector<DeclaredType> output_types;
+  std::shared_ptr<const Model> model;  // Null unless it is one.
+
+  std::string fingerprint;       // Equal only if the two differ in nothing but their constants.
+  std::shared_ptr<void> charge;  // Its share of the memory budget, beyond its weights'.
 };
 
 }  // namespace opmux

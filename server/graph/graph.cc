@@ -23,6 +23,7 @@ int Graph::FaultAmong(const Ids& ids) const {
 
 Fault Graph::FaultAt(Site site, const absl::Status& status) const {
   const auto describe = [](Site each) {
+    if (each.label != nullptr) return absl::StrCat("node ", *each.label);
     return each.def == nullptr ? absl::StrCat("op ", each.index)
                                : absl::StrCat("op ", each.index, " (", each.def->name, ")");
   };

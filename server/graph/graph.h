@@ -9,12 +9,17 @@
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
-#include "server/graph/composite.h"
+#include "server/graph/batch.h"
+#include "server/graph/limits.h"
+#include "server/memory/constant_copies.h"
+#include "server/registry/registry.h"
 
 namespace opmux {
 
 inline constexpr int kNone = -1;
 using Ids = absl::InlinedVector<int, 4>;
+
+struct Model;
 
 struct Fault {
   absl::Status status;
@@ -27,7 +32,9 @@ struct Graph {
     int producer = kNone;  // In `nodes`.
     int fault = kNone;     // In `faults`.
     const Constant* constant = nullptr;
-    int kept = kNone;  // In `kept_reads`.
+    int kept = kNone;              // In `kept_reads`.
+    const Model* owner = nullptr;  // For a constant: a model in whose every call it is the same.
+    bool literal = false;          // Its constant is among `literals`.
   };
 
   // Where an op was written: in the batch, or in the body of one of `calls`.
@@ -35,6 +42,7 @@ struct Graph {
     int call = kNone;
     int index = 0;
     const OpDef* def = nullptr;
+    const std::string* label = nullptr;  // What its model calls it.
   };
 
   struct Node {
@@ -50,7 +58,9 @@ struct Graph {
     const Attrs* composite_attrs = nullptr;
     Ids inputs;
     Ids outputs;
-    bool fused = false;  // It may run in one step with the node before it.
+    const Model* model = nullptr;  // The one that it is a part of.
+    bool fixed = false;            // Its attributes are the same in every call of that model.
+    bool fused = false;            // It may run in one step with the node before it.
   };
 
   struct Output {
@@ -64,6 +74,12 @@ struct Graph {
   struct KeptRead {
     absl::string_view name;
     int value;  // kNone if the stream had no such tensor.
+  };
+
+  // An input of the batch whose elements decided a shape. The graph holds only for those.
+  struct AssumedInput {
+    int input;
+    std::string bytes;
   };
 
   int AddValue(Value value);
@@ -89,6 +105,10 @@ struct Graph {
   std::vector<Site> calls;    // Where each composite was called.
   std::vector<Output> outputs;
   std::vector<KeptRead> kept_reads;
+  std::vector<AssumedInput> assumed_inputs;
+  std::vector<std::unique_ptr<const Constant>> literals;  // Constants that only this graph has.
+  int64_t literal_bytes = 0;
+  bool has_models = false;
   std::vector<Fault> faults;
   std::vector<std::string> warnings;
   absl::flat_hash_set<const OpDef*> deprecated;  // The ops that `warnings` names.

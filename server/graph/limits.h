@@ -19,7 +19,9 @@ inline absl::Status CheckNameLength(absl::string_view name) {
 struct ExpandedSize {
   static constexpr int64_t kMaxWords = 16 * kMaxBatchEntries;
 
-  void Add(const ExpandedSize& other) { *this = {ops + other.ops, words + other.words}; }
+  void Add(const ExpandedSize& other) {
+    *this = {ops + other.ops, words + other.words, has_models || other.has_models};
+  }
 
   absl::Status Check() const {
     if (ops > int64_t{kMaxBatchEntries}) {
@@ -31,7 +33,8 @@ struct ExpandedSize {
   }
 
   int64_t ops = 0;
-  int64_t words = 0;  // The operands of the composites' ops, and the entries of their lists.
+  int64_t words = 0;        // The operands of the composites' ops, and the entries of their lists.
+  bool has_models = false;  // Planning those can take long, whatever their size.
 };
 
 }  // namespace opmux

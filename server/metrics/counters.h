@@ -65,14 +65,15 @@ enum class Method : uint8_t {
   kExecutePrepared,
   kExecuteStream,
   kRegisterOp,
+  kLoadModel,
   kUnregisterOp,
   kListOps,
   kGetStats,
   kResetStats
 };
 inline constexpr std::array kMethodNames = {"ExecuteBatch", "ExecutePrepared", "ExecuteStream",
-                                            "RegisterOp",   "UnregisterOp",    "ListOps",
-                                            "GetStats",     "ResetStats"};
+                                            "RegisterOp",   "LoadModel",       "UnregisterOp",
+                                            "ListOps",      "GetStats",        "ResetStats"};
 
 // Why a batcher's group closed.
 enum class Flush : uint8_t { kFull, kWindow, kIdle, kCost, kRequested, kDrain };

@@ -2,14 +2,16 @@
 
 #include "absl/strings/match.h"
 #include "kernels/core/status.h"
+#include "server/models/weights.h"
 
 namespace opmux {
 
 Catalog::Catalog(Registry& registry, HostDevice& cpu, MemoryBudget& budget,
-                 std::function<void(RemovedFrom)> on_removal)
+                 ModelRehearsal rehearsal, std::function<void(RemovedFrom)> on_removal)
     : registry_(registry),
       cpu_(cpu),
       budget_(budget),
+      rehearsal_(rehearsal),
       on_removal_(std::move(on_removal)),
       registrar_(registry),
       cache_(budget.limit() / 4) {}
@@ -44,27 +46,107 @@ absl::StatusOr<SharedOp> Catalog::FindOrCompose(const Definition& definition, Op
     OPMUX_RETURN_IF_ERROR(CheckSame(*known, definition));
     return known;
   }
+  return ComposeAndCharge(definition, {}, scope);
+}
+
+absl::StatusOr<SharedOp> Catalog::ComposeAndCharge(const Definition& definition,
+                                                   absl::Span<const Weight> weights,
+                                                   OpScope& scope) {
   AddPinned(definition.body, scope);
   auto charge = std::make_shared<Reservation>(budget_, Reservation::kLasting);
   const absl::Status held = charge->Hold(BytesOf(definition));
   absl::StatusOr<SharedOp> op =
-      held.ok() ? Compose(definition, scope, cpu_, std::move(charge)) : held;
+      held.ok() ? Compose(definition, weights, scope, cpu_, std::move(charge)) : held;
   return op.ok() ? op : WithContext(op.status(), definition.Id());
 }
 
 absl::Status Catalog::Register(const Definition& definition) {
   OpScope scope = registry_.snapshot();
   OPMUX_ASSIGN_OR_RETURN(const SharedOp op, FindOrCompose(definition, scope));
-  const std::lock_guard lock(mutex_);
-  // Another thread may have brought the same name and version meanwhile.
-  const SharedOp known = Find(definition.name, definition.version);
-  if (known != nullptr && known != op) OPMUX_RETURN_IF_ERROR(CheckSame(*known, definition));
-  if (registry_.snapshot()->Exactly(definition.name, definition.version) != nullptr) {
-    return absl::OkStatus();
+  return Register(op).status();
+}
+
+absl::StatusOr<Catalog::Published> Catalog::Register(const Definition& definition,
+                                                     absl::Span<const Weight> weights) {
+  OpScope scope = registry_.snapshot();
+  OPMUX_ASSIGN_OR_RETURN(const SharedOp op, ComposeAndCharge(definition, weights, scope));
+  return Register(op);
+}
+
+absl::StatusOr<Catalog::Published> Catalog::Register(const SharedOp& op) {
+  const OpDef& def = *op->def;
+  std::unique_lock lock(mutex_);
+  SharedOp known;
+  // Both steps take long, and another thread may bring the same name and version meanwhile.
+  do {
+    known = Find(def.name, def.version);
+    lock.unlock();
+    if (known == nullptr) OPMUX_RETURN_IF_ERROR(rehearsal_.Run(op));
+    if (known != nullptr && known != op) OPMUX_RETURN_IF_ERROR(CheckSame(*known, *op));
+    lock.lock();
+  } while (Find(def.name, def.version) != known);
+  if (registry_.snapshot()->Exactly(def.name, def.version) == nullptr) {
+    OPMUX_RETURN_IF_ERROR(registrar_.Add(known != nullptr ? known : op));
+    cache_.Erase({def.name, def.version});
   }
-  OPMUX_RETURN_IF_ERROR(registrar_.Add(known != nullptr ? known : op));
-  cache_.Erase(definition);
-  return absl::OkStatus();
+  return Announce(def, std::nullopt);
+}
+
+Catalog::Published Catalog::Announce(const OpDef& def, std::optional<Version> replaced) const {
+  return {def.version, (*registry_.snapshot()->Resolve(def.name, ""))->def->version, replaced};
+}
+
+absl::StatusOr<SharedOp> Catalog::BaseOfUpdate(absl::string_view name,
+                                               std::optional<Version> base) const {
+  const std::shared_ptr<const RegistrySnapshot> registry = registry_.snapshot();
+  if (!registry->Has(name)) return registry->Misspelt(name);
+  if (base && registry->Exactly(name, *base) == nullptr) {
+    for (const RegisteredOp* op : registry->List(name)) {
+      const OpDef& def = *op->def;
+      if (def.replaces_from && *def.replaces_from <= *base && *base < def.version) {
+        return op->shared_from_this();
+      }
+    }
+  }
+  OPMUX_ASSIGN_OR_RETURN(const RegisteredOp* op,
+                         registry->Resolve(name, base ? "=" + base->ToString() : ""));
+  return op->shared_from_this();
+}
+
+absl::StatusOr<Catalog::Published> Catalog::Update(absl::string_view name,
+                                                   std::optional<Version> base,
+                                                   absl::Span<const Weight> weights) {
+  const std::lock_guard one_at_a_time(update_mutex_);
+  OPMUX_ASSIGN_OR_RETURN(const SharedOp old, BaseOfUpdate(name, base));
+  OPMUX_RETURN_IF_ERROR(CheckWeights(*old, weights));
+  // A learner that has restarted counts on from what its last run left, and replaces that too.
+  Version next = old->def->version;
+  Version first = old->def->replaces_from.value_or(next);
+  absl::InlinedVector<Version, 2> replaced = {next};
+  for (const auto registry = registry_.snapshot(); const RegisteredOp* op : registry->List(name)) {
+    const OpDef& def = *op->def;
+    if (def.version <= next || def.version.major != next.major || def.version.minor != next.minor) {
+      continue;
+    }
+    next = def.version;
+    if (def.replaces_from) replaced.push_back(next);
+    first = std::min(first, def.replaces_from.value_or(first));
+  }
+  if (++next.patch == 0) return Invalid(old->def->Id(), " has no next patch number");
+  const SharedOp op = WithWeights(*old, weights, next, first);
+  OPMUX_RETURN_IF_ERROR(rehearsal_.Run(op));
+  std::unique_lock lock(mutex_);
+  if (const SharedOp known = Find(name, next)) OPMUX_RETURN_IF_ERROR(CheckSame(*known, *op));
+  OPMUX_RETURN_IF_ERROR(registrar_.Add(op, replaced));
+  const Published published = Announce(*op->def, old->def->version);
+  lock.unlock();
+  on_removal_(RemovedFrom::kRegistry);
+  return published;
+}
+
+absl::Status Catalog::CheckOpen(absl::string_view name) {
+  const std::lock_guard lock(mutex_);
+  return registrar_.CheckOpen(name);
 }
 
 absl::Status Catalog::Unregister(absl::string_view name, Version version) {

@@ -6,6 +6,7 @@
 
 #include "server/models/definition_cache.h"
 #include "server/models/registrar.h"
+#include "server/models/rehearsal.h"
 
 namespace opmux {
 
@@ -13,11 +14,34 @@ class Catalog {
  public:
   enum class RemovedFrom : uint8_t { kRegistry, kCache };
 
+  struct Published {
+    Version version;
+    Version highest;                  // Of that name.
+    std::optional<Version> replaced;  // The version that an update took its other weights from.
+  };
+
   // `on_removal` is called, with no lock held, so that plans can let go of a removed composite.
-  Catalog(Registry& registry, HostDevice& cpu, MemoryBudget& budget,
+  Catalog(Registry& registry, HostDevice& cpu, MemoryBudget& budget, ModelRehearsal rehearsal,
           std::function<void(RemovedFrom)> on_removal);
 
+  // Each succeeds without a change if the same has been registered already.
   absl::Status Register(const Definition& definition);
+  absl::StatusOr<Published> Register(const Definition& definition,
+                                     absl::Span<const Weight> weights);
+  absl::StatusOr<Published> Register(const SharedOp& op);
+
+  // Publishes the model with those weights under the next patch number, in place of its base.
+  absl::StatusOr<Published> Update(absl::string_view name, std::optional<Version> base,
+                                   absl::Span<const Weight> weights);
+
+  // That version, or the one that has replaced it. With no version, the highest.
+  absl::StatusOr<SharedOp> BaseOfUpdate(absl::string_view name, std::optional<Version> base) const;
+
+  // PERMISSION_DENIED if clients may not change that name.
+  absl::Status CheckOpen(absl::string_view name);
+
+  std::shared_ptr<const RegistrySnapshot> snapshot() const { return registry_.snapshot(); }
+
   absl::Status Unregister(absl::string_view name, Version version);
 
   // From now on, clients can add or remove no version of a name that the registry has.
@@ -34,6 +58,9 @@ class Catalog {
 
  private:
   absl::StatusOr<SharedOp> FindOrCompose(const Definition& definition, OpScope& scope);
+  absl::StatusOr<SharedOp> ComposeAndCharge(const Definition& definition,
+                                            absl::Span<const Weight> weights, OpScope& scope);
+  Published Announce(const OpDef& def, std::optional<Version> replaced) const;
   void AddPinned(absl::Span<const NamedOp> ops, OpScope& scope);
   absl::StatusOr<SharedOp> Cache(const Definition& definition, SharedOp op);
 
@@ -43,7 +70,10 @@ class Catalog {
   const Registry& registry_;
   HostDevice& cpu_;
   MemoryBudget& budget_;
+  const ModelRehearsal rehearsal_;
   const std::function<void(RemovedFrom)> on_removal_;
+
+  std::mutex update_mutex_;  // Updates take turns, so that each builds on the one before.
 
   std::mutex mutex_;  // Guards the rest.
   Registrar registrar_;

@@ -13,14 +13,7 @@ namespace {
 constexpr int kMaxDepth = 32;
 constexpr size_t kMaxDocBytes = 4096;
 
-absl::Status CheckHeading(const Definition& definition) {
-  const absl::string_view name = definition.name;
-  const auto plain = [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("._-", c); };
-  OPMUX_RETURN_IF_ERROR(CheckNameLength(name));
-  if (!absl::StrContains(name, '.') || !std::ranges::all_of(name, plain)) {
-    return Invalid("its name must have a dot, as in \"vision.normalize\", and otherwise only ",
-                   "letters, digits, _ and -");
-  }
+absl::Status CheckOutline(const Definition& definition) {
   if (definition.body.empty() || definition.outputs.empty()) {
     return Invalid("it needs at least one op in its body, and one output");
   }
@@ -28,19 +21,32 @@ absl::Status CheckHeading(const Definition& definition) {
       definition.input_types.size() != definition.inputs.size()) {
     return Invalid("it needs one of input_types for each input, or none");
   }
-  if (std::max(definition.doc.size(), definition.deprecation.size()) > kMaxDocBytes) {
-    return Invalid("its doc and deprecation may have at most ", kMaxDocBytes, " bytes each");
+  if (!definition.output_types.empty() &&
+      definition.output_types.size() != definition.outputs.size()) {
+    return Invalid("it needs one of output_types for each output, or none");
   }
   return absl::OkStatus();
+}
+
+bool SameElements(const Tensor& a, const Tensor& b) {
+  return a.type == b.type &&
+         std::equal(a.buffer.get(), a.buffer.get() + a.type.bytes(), b.buffer.get());
+}
+
+absl::Status Differs(const OpDef& def) {
+  return absl::AlreadyExistsError(
+      absl::StrCat(Definition{def.name, def.version}.Id(),
+                   " differs from the one that this daemon has; give it a new version"));
 }
 
 class Composer {
  public:
   Composer(const OpScope& scope, Composite& composite) : scope_(scope), composite_(composite) {}
 
-  absl::Status Run(const Definition& definition) {
+  absl::Status Run(const Definition& definition, absl::Span<const Weight> weights) {
     for (const absl::string_view name : definition.inputs) OPMUX_RETURN_IF_ERROR(Define(name));
     for (const auto& [name, tensor] : definition.constants) OPMUX_RETURN_IF_ERROR(Define(name));
+    for (const Weight& weight : weights) OPMUX_RETURN_IF_ERROR(Define(weight.name));
     for (size_t i = 0; i < definition.body.size(); ++i) {
       if (absl::Status status = Add(definition.body[i]); !status.ok()) {
         return WithContext(status,
@@ -67,12 +73,32 @@ class Composer {
     return Invalid(what, Quote(name), " is no input, constant or earlier op's output");
   }
 
+  absl::Status BindAttrs(const NamedOp& named, Composite::Op& op) {
+    const std::vector<AttrDef>& defs = op.op->def->attrs;
+    if (named.attr_tensors.empty()) {
+      OPMUX_ASSIGN_OR_RETURN(op.attrs, Attrs::Bind(defs, named.attrs));
+      return absl::OkStatus();
+    }
+    for (const auto& [attr, tensor] : named.attr_tensors) {
+      if (std::ranges::count(defs, std::string(attr), &AttrDef::name) == 0) {
+        return Invalid("unknown attribute ", Quote(attr), " in attr_tensors");
+      }
+      OPMUX_ASSIGN_OR_RETURN(const int value, Find("its attribute's tensor ", tensor));
+      op.attr_tensors.emplace_back(attr, value);
+      composite_.expanded_size.words += kMaxRank;
+    }
+    op.other_attrs = named.attrs;
+    return absl::OkStatus();
+  }
+
   absl::Status Add(const NamedOp& named) {
     OPMUX_ASSIGN_OR_RETURN(const RegisteredOp* found, scope_.Resolve(named.name, named.version));
     OPMUX_RETURN_IF_ERROR(CheckArity(*found->def, named.inputs.size(), named.outputs.size()));
     OPMUX_RETURN_IF_ERROR(CheckBinding(named.device));
-    Composite::Op op = {.op = found->shared_from_this(), .device = std::string(named.device)};
-    OPMUX_ASSIGN_OR_RETURN(op.attrs, Attrs::Bind(found->def->attrs, named.attrs));
+    Composite::Op op = {.op = found->shared_from_this(),
+                        .device = std::string(named.device),
+                        .label = Printable(named.label)};
+    OPMUX_RETURN_IF_ERROR(BindAttrs(named, op));
     for (const absl::string_view name : named.inputs) {
       OPMUX_ASSIGN_OR_RETURN(op.inputs.emplace_back(), Find("its input ", name));
     }
@@ -96,36 +122,60 @@ class Composer {
   absl::flat_hash_map<absl::string_view, int> numbers_;
 };
 
-OpDef DefOf(const Definition& definition, const Composite& composite) {
+}  // namespace
+
+absl::Status CheckHeading(const Definition& definition) {
+  const absl::string_view name = definition.name;
+  const auto plain = [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("._-", c); };
+  OPMUX_RETURN_IF_ERROR(CheckNameLength(name));
+  if (!absl::StrContains(name, '.') || !std::ranges::all_of(name, plain)) {
+    return Invalid("its name must have a dot, as in \"vision.normalize\", and otherwise only ",
+                   "letters, digits, _ and -");
+  }
+  if (std::max(definition.doc.size(), definition.deprecation.size()) > kMaxDocBytes) {
+    return Invalid("its doc and deprecation may have at most ", kMaxDocBytes, " bytes each");
+  }
+  return absl::OkStatus();
+}
+
+SharedOp MakeOp(const Definition& definition, std::shared_ptr<const Composite> composite) {
+  const Model* model = composite->model.get();
   OpDef def = {.name = std::string(definition.name),
                .version = definition.version,
-               .category = "composite",
+               .category = model != nullptr ? "model" : "composite",
                .doc = std::string(definition.doc),
+               .complexity = model != nullptr ? Complexity::kAdvanced : Complexity::kSimple,
                .deprecation = std::string(definition.deprecation)};
   for (const absl::string_view name : definition.inputs) def.inputs.push_back({std::string(name)});
   for (const absl::string_view name : definition.outputs)
     def.outputs.push_back({std::string(name)});
-  for (const Composite::Op& op : composite.body) {
+  for (const Composite::Op& op : composite->body) {
     def.complexity = std::max(def.complexity, op.op->def->complexity);
   }
-  return def;
+  auto op = std::make_shared<RegisteredOp>();
+  op->def = std::make_shared<OpDef>(std::move(def));
+  op->composite = std::move(composite);
+  return op;
 }
 
-}  // namespace
-
 absl::Status CheckSame(const RegisteredOp& known, const Definition& definition) {
-  const auto same = [](const Constant& constant, const auto& given) {
-    const Tensor& own = constant.host();
-    return own.type == given.second.type &&
-           std::equal(own.buffer.get(), own.buffer.get() + own.type.bytes(),
-                      given.second.buffer.get());
+  const auto same = [](const Composite::NamedConstant& own, const auto& given) {
+    return SameElements(own.constant->host(), given.second);
   };
-  if (known.composite != nullptr && known.composite->fingerprint == definition.fingerprint &&
-      std::ranges::equal(known.composite->constants, definition.constants, same)) {
-    return absl::OkStatus();
-  }
-  return absl::AlreadyExistsError(absl::StrCat(
-      definition.Id(), " differs from the one that this daemon has; give it a new version"));
+  const bool equal = known.composite != nullptr &&
+                     known.composite->fingerprint == definition.fingerprint &&
+                     std::ranges::equal(known.composite->constants, definition.constants, same);
+  return equal ? absl::OkStatus() : Differs(*known.def);
+}
+
+absl::Status CheckSame(const RegisteredOp& known, const RegisteredOp& other) {
+  const auto same = [](const Composite::NamedConstant& a, const Composite::NamedConstant& b) {
+    return a.name == b.name && SameElements(a.constant->host(), b.constant->host());
+  };
+  const bool equal =
+      known.composite != nullptr && known.composite->fingerprint == other.composite->fingerprint &&
+      std::ranges::equal(known.composite->constants, other.composite->constants, same);
+  return equal ? absl::OkStatus() : Differs(*known.def);
 }
 
 int64_t BytesOf(const Definition& definition) {
@@ -136,24 +186,34 @@ int64_t BytesOf(const Definition& definition) {
   return bytes;
 }
 
-absl::StatusOr<SharedOp> Compose(const Definition& definition, const OpScope& scope,
-                                 HostDevice& cpu, std::shared_ptr<void> charge) {
+absl::StatusOr<SharedOp> Compose(const Definition& definition, absl::Span<const Weight> weights,
+                                 const OpScope& scope, HostDevice& cpu,
+                                 std::shared_ptr<void> charge) {
   OPMUX_RETURN_IF_ERROR(CheckHeading(definition));
+  OPMUX_RETURN_IF_ERROR(CheckOutline(definition));
   auto composite = std::make_shared<Composite>();
-  OPMUX_RETURN_IF_ERROR(Composer(scope, *composite).Run(definition));
+  OPMUX_RETURN_IF_ERROR(Composer(scope, *composite).Run(definition, weights));
   for (const auto& [name, tensor] : definition.constants) {
     Buffer copy = cpu.Allocate(tensor.type.bytes());
     if (copy == nullptr) throw std::bad_alloc();
     std::copy_n(tensor.buffer.get(), tensor.type.bytes(), copy.get());
-    composite->constants.emplace_back(Tensor{tensor.type, std::move(copy)});
+    composite->constants.push_back(
+        {"", std::make_shared<Constant>(Tensor{tensor.type, std::move(copy)})});
+  }
+  int64_t weight_bytes = 0;
+  for (const auto& [name, tensor] : weights) {
+    composite->constants.push_back({std::string(name), std::make_shared<Constant>(tensor)});
+    weight_bytes += tensor.type.bytes();
+  }
+  if (!weights.empty()) {
+    composite->model = std::make_shared<Model>(nullptr, weight_bytes);
+    composite->expanded_size.has_models = true;
   }
   composite->input_types = definition.input_types;
+  composite->output_types = definition.output_types;
   composite->fingerprint = definition.fingerprint;
   composite->charge = std::move(charge);
-  auto op = std::make_shared<RegisteredOp>();
-  op->def = std::make_shared<OpDef>(DefOf(definition, *composite));
-  op->composite = std::move(composite);
-  return op;
+  return MakeOp(definition, std::move(composite));
 }
 
 }  // namespace opmux

@@ -3,7 +3,9 @@
 #include <list>
 #include <set>
 
+#include "absl/strings/match.h"
 #include "kernels/core/status.h"
+#include "proto/model_files.h"
 #include "server/host/logging.h"
 
 namespace opmux {
@@ -15,13 +17,46 @@ struct File : DefinitionFile {
   fs::path path;
 };
 
-absl::StatusOr<std::list<File>> ReadAll(const fs::path& folder, DefinitionReader read) {
+// "a.b.onnx" is the op a.b, and "b.onnx" is models.b.
+absl::Status LoadOnnx(const fs::path& path, ModelUpload& upload) {
+  std::string name = path.stem().string();
+  if (name.find('.') == std::string::npos) name.insert(0, "models.");
+  OPMUX_ASSIGN_OR_RETURN(const uint64_t size, SizeOfFile(path));
+  OPMUX_ASSIGN_OR_RETURN(UploadProgress progress,
+                         upload.Begin({ModelHeader::Source::kOnnx, {.name = name}, size}));
+  const auto append = [&](const std::string& piece) -> absl::Status {
+    OPMUX_ASSIGN_OR_RETURN(
+        progress, upload.Append({reinterpret_cast<const std::byte*>(piece.data()), piece.size()}));
+    return absl::OkStatus();
+  };
+  OPMUX_RETURN_IF_ERROR(ReadInPieces(path, 0, size, progress.piece_bytes, append));
+  for (const onnx::ExternalData& data : std::exchange(progress.external_data, {})) {
+    OPMUX_ASSIGN_OR_RETURN(const fs::path file,
+                           FindExternalData(path, data.location, data.offset + data.bytes));
+    OPMUX_RETURN_IF_ERROR(
+        ReadInPieces(file, data.offset, data.bytes, progress.piece_bytes, append));
+  }
+  return absl::OkStatus();
+}
+
+// Exporters call a model's external data "b.onnx.data" or "b.onnx_data".
+bool IsModelData(const fs::path& path) {
+  return path.extension() == ".data" || path.extension() == ".onnx_data";
+}
+
+// Adds the paths of the ONNX files to `models`.
+absl::StatusOr<std::list<File>> ReadAll(const fs::path& folder, DefinitionReader read,
+                                        std::vector<fs::path>& models) {
   std::error_code error;
   const std::set<fs::path> paths(fs::directory_iterator(folder, error), {});
   if (error) return Invalid(folder.string(), ": ", error.message());
   std::list<File> files;
   for (const fs::path& path : paths) {
-    if (path.filename().string().starts_with('.')) continue;
+    if (path.filename().string().starts_with('.') || IsModelData(path)) continue;
+    if (absl::EqualsIgnoreCase(path.extension().string(), ".onnx")) {
+      models.push_back(path);
+      continue;
+    }
     const bool no_file = fs::exists(path, error) && !fs::is_regular_file(path, error);
     absl::StatusOr<std::optional<DefinitionFile>> file = std::nullopt;
     if (!no_file) file = read(path);
@@ -32,7 +67,8 @@ absl::StatusOr<std::list<File>> ReadAll(const fs::path& folder, DefinitionReader
     }
     host::Log(host::Severity::kWarning,
               absl::StrCat("--ops_dir: ", path.string(), " is left out; a definition is a file ",
-                           "that ends in .json, .txtpb, .textproto or .pbtxt"));
+                           "that ends in .json, .txtpb, .textproto or .pbtxt, and a model one that "
+                           "ends in .onnx"));
   }
   return files;
 }
@@ -50,8 +86,15 @@ bool Uses(const Definition& user, const Definition& other) {
 
 }  // namespace
 
-absl::Status LoadOpsDir(const fs::path& folder, DefinitionReader read, Catalog& catalog) {
-  OPMUX_ASSIGN_OR_RETURN(std::list<File> files, ReadAll(folder, read));
+absl::Status LoadOpsDir(const fs::path& folder, DefinitionReader read, Catalog& catalog,
+                        absl::FunctionRef<std::unique_ptr<ModelUpload>()> open_upload) {
+  std::vector<fs::path> models;
+  OPMUX_ASSIGN_OR_RETURN(std::list<File> files, ReadAll(folder, read, models));
+  for (const fs::path& path : models) {
+    if (const absl::Status status = LoadOnnx(path, *open_upload()); !status.ok()) {
+      return WithContext(status, path.string());
+    }
+  }
   files.sort(
       [](const File& a, const File& b) { return a.definition.version < b.definition.version; });
   const auto first_used_by = [&](const File& user) {

@@ -1,9 +1,10 @@
-// Registers the composite ops of --ops_dir, each after all the others that its body names.
+// Registers what --ops_dir holds: its ONNX models, and then its composite ops, each after all the
+// others that its body names.
 #pragma once
 
 #include <filesystem>
 
-#include "server/models/catalog.h"
+#include "server/models/model_upload.h"
 
 namespace opmux {
 
@@ -18,6 +19,7 @@ using DefinitionReader =
 
 // An error names the file.
 absl::Status LoadOpsDir(const std::filesystem::path& folder, DefinitionReader read,
-                        Catalog& catalog);
+                        Catalog& catalog,
+                        absl::FunctionRef<std::unique_ptr<ModelUpload>()> open_upload);
 
 }  // namespace opmux

@@ -13,14 +13,14 @@ absl::Status Registrar::CheckOpen(absl::string_view name) const {
       Quote(name), " is built in, or comes from --ops_dir or --plugins; clients cannot change it"));
 }
 
-absl::Status Registrar::Add(SharedOp op) {
+absl::Status Registrar::Add(SharedOp op, absl::Span<const Version> replaced) {
   constexpr int kMaxRegistered = 4096;
-  if (registered_ >= kMaxRegistered) {
+  if (registered_ >= kMaxRegistered && replaced.empty()) {
     return absl::ResourceExhaustedError(
         absl::StrCat("the registry holds ", kMaxRegistered, " composites; unregister some"));
   }
-  OPMUX_RETURN_IF_ERROR(registry_.RegisterComposite(std::move(op)));
-  ++registered_;
+  OPMUX_RETURN_IF_ERROR(registry_.RegisterComposite(std::move(op), replaced));
+  registered_ += 1 - static_cast<int>(replaced.size());
   return absl::OkStatus();
 }
 

@@ -20,7 +20,8 @@ class Registrar {
   // PERMISSION_DENIED for a sealed name.
   absl::Status CheckOpen(absl::string_view name) const;
 
-  absl::Status Add(SharedOp op);
+  // It takes the place of those versions of its name.
+  absl::Status Add(SharedOp op, absl::Span<const Version> replaced = {});
   absl::Status Remove(absl::string_view name, Version version);
 
  private:

@@ -1,6 +1,7 @@
 #include "server/plan/placement.h"
 
 #include "kernels/core/status.h"
+#include "server/graph/model.h"
 
 namespace opmux {
 namespace {
@@ -41,12 +42,25 @@ Accelerator* PlaceUnbound(const Graph& graph, const Graph::Node& node, const Pla
   return first == candidates.end() ? nullptr : *first;
 }
 
+// It follows from the model alone, so a row's bits do not depend on how many there are.
+Accelerator* PlaceInModel(const Graph::Node& node, absl::Span<Accelerator* const> gpus) {
+  constexpr int64_t kLeastWeightBytes = 4 << 20;
+  const int64_t bytes = node.model->weight_bytes;
+  for (Accelerator* gpu : gpus) {
+    if (!gpu->healthy() || bytes < kLeastWeightBytes || bytes > gpu->memory_limit() / 2) continue;
+    return node.op->FindKernel(gpu->kind(), node.dtype) != nullptr ? gpu : nullptr;
+  }
+  return nullptr;
+}
+
 absl::StatusOr<Placement::Node> PlaceNode(const Graph& graph, const Graph::Node& node,
                                           const Placement& so_far, const Devices& devices,
                                           bool offload) {
   Accelerator* gpu = nullptr;
   if (!node.binding.empty()) {
     OPMUX_ASSIGN_OR_RETURN(gpu, PlaceBound(node.binding, devices));
+  } else if (node.model != nullptr) {
+    gpu = PlaceInModel(node, devices.gpus);
   } else if (!devices.gpus.empty()) {
     const size_t candidates = offload ? devices.gpus.size() : 0;
     gpu = PlaceUnbound(graph, node, so_far, absl::MakeSpan(devices.gpus).first(candidates));

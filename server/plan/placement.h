@@ -36,7 +36,8 @@ absl::StatusOr<Accelerator*> PlaceBound(absl::string_view binding, const Devices
 
 // An unbound node goes to a GPU that holds as many of its inputs' bytes as any other place does.
 // Failing that, with `offload`, it goes to the first GPU if its arithmetic outweighs the transfers.
-// Otherwise it runs on the CPU.
+// Otherwise it runs on the CPU. A model's nodes go to the first GPU if its weights take from 4 MiB
+// to half of that GPU's budget.
 //
 // Returns nothing if some node has no place. That node, and all that depend on it, have then left
 // the graph, and their values have the fault. Run the passes again, and place what remains.

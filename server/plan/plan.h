@@ -1,11 +1,13 @@
 // How a batch will run: its steps, their order, where each value lives, and the memory and time
-// that they need. A plan follows from the batch's names, types and attributes, never from its
-// data. It is immutable, so any number of requests may run it at once.
+// that they need. A plan follows from the batch's names, types and attributes, and from no
+// data but the graph's assumed_inputs. It is immutable, so any number of requests may run it at
+// once.
 #pragma once
 
 #include "server/graph/graph.h"
 #include "server/plan/prepared_kernel.h"
 #include "server/registry/op_scope.h"
+#include "server/registry/resolved_ops.h"
 
 namespace opmux {
 
@@ -90,7 +92,7 @@ struct Plan {
 
   const Value& RootOf(int id) const { return values[values[id].root]; }
 
-  OpScope scope;
+  ResolvedOps resolved;
   Graph graph;
   std::vector<Value> values;
   std::vector<Step> steps;

@@ -4,7 +4,7 @@ namespace opmux {
 
 bool PlannedBatch::IsCurrent(const RegistrySnapshot& registry) const {
   const auto healthy = [](const Plan::GpuUse& use) { return use.gpu->healthy(); };
-  return &plan.scope.registry() == &registry && std::ranges::all_of(plan.gpus, healthy);
+  return plan.resolved.AreCurrent(registry) && std::ranges::all_of(plan.gpus, healthy);
 }
 
 PlanCache::Planned PlanCache::Find(absl::string_view key) {

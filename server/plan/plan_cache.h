@@ -13,7 +13,7 @@ namespace opmux {
 
 // A batch with all that follows from it.
 struct PlannedBatch {
-  // False once the registry has changed, or a device that the plan uses has failed.
+  // False once one of its names means another op, or a device that the plan uses has failed.
   bool IsCurrent(const RegistrySnapshot& registry) const;
 
   std::shared_ptr<const Batch> batch;

@@ -32,15 +32,16 @@ absl::Status CheckGpuMemory(const Plan& plan) {
 
 }  // namespace
 
-absl::StatusOr<Plan> Planner::MakePlan(const Batch& batch, OpScope scope, const KeptTensors* kept,
+absl::StatusOr<Plan> Planner::MakePlan(const Batch& batch, const OpScope& scope,
+                                       const KeptTensors* kept, const ReadInput& read_input,
                                        absl::Span<const Pass> passes) {
   const auto make = [&](bool offload) -> absl::StatusOr<Plan> {
     Plan plan;
     Graph& graph = plan.graph;
-    OPMUX_ASSIGN_OR_RETURN(graph, BuildGraph(batch, scope, TypesOf(kept)));
+    OPMUX_ASSIGN_OR_RETURN(graph, BuildGraph(batch, scope, TypesOf(kept), &evaluator_, read_input));
     std::optional<Placement> placement;
     while (!placement) {
-      for (const Pass& pass : passes) pass.run(graph);
+      for (const Pass& pass : passes) OPMUX_RETURN_IF_ERROR(pass.run(graph, evaluator_));
       placement = Place(graph, devices_, kept, offload);
     }
     for (size_t i = graph.nodes.size(); i-- > 0;) graph.WarnIfDeprecated(graph.nodes[i].def());
@@ -51,7 +52,9 @@ absl::StatusOr<Plan> Planner::MakePlan(const Batch& batch, OpScope scope, const 
   };
   absl::StatusOr<Plan> plan = make(/*offload=*/true);
   if (absl::IsResourceExhausted(plan.status())) plan = make(/*offload=*/false);
-  if (plan.ok()) plan->scope = std::move(scope);
+  if (!plan.ok()) return plan;
+  plan->resolved = ResolvedOps(scope);
+  for (const Batch::Op& op : batch.ops) plan->resolved.Add(op.name, op.version, scope);
   return plan;
 }
 

@@ -9,14 +9,6 @@
 namespace opmux {
 namespace {
 
-uint8_t VariantOf(const Graph::Node& node) {
-  for (const AttrDef& attr : node.def().attrs) {
-    if (attr.choices.empty()) continue;
-    return std::ranges::find(attr.choices, node.attrs().String(attr.name)) - attr.choices.begin();
-  }
-  return 0;
-}
-
 const TensorType& ScalarType(Dtype dtype) {
   static const auto& types = *[] {
     auto* all = new std::array<TensorType, kAllDtypes.size()>;
@@ -270,6 +262,14 @@ class StepBuilder : StepSources {
 };
 
 }  // namespace
+
+uint8_t VariantOf(const Graph::Node& node) {
+  for (const AttrDef& attr : node.def().attrs) {
+    if (attr.choices.empty()) continue;
+    return std::ranges::find(attr.choices, node.attrs().String(attr.name)) - attr.choices.begin();
+  }
+  return 0;
+}
 
 absl::Status AddSteps(const StepSources& sources, Plan& plan) {
   return StepBuilder(sources, plan).Run();

@@ -21,6 +21,9 @@ struct StepSources {
   const PlanOptions& options;
 };
 
+// Which choice an elementwise node has made for its string attribute, if it has one.
+uint8_t VariantOf(const Graph::Node& node);
+
 // Fills in the values, steps, launches and outputs of a plan that has its graph.
 absl::Status AddSteps(const StepSources& sources, Plan& plan);
 

@@ -30,7 +30,8 @@ absl::Status NoSuchOp(absl::string_view name, absl::string_view nearest = "") {
 }
 
 absl::Status CheckOp(const OpDef& op) {
-  if (op.name.empty() || op.inputs.empty() || op.outputs.empty() || !op.shape_rule) {
+  if (op.name.empty() || op.inputs.empty() || op.outputs.empty() ||
+      (!op.shape_rule && op.kind != OpKind::kPlanning)) {
     return Invalid("op ", Quote(op.name), " needs a name, inputs, outputs and a shape rule");
   }
   const size_t operands =
@@ -80,6 +81,14 @@ absl::StatusOr<const RegisteredOp*> RegistrySnapshot::Resolve(absl::string_view 
   const Versions& versions = found->second;
   for (size_t i = versions.size(); i-- > 0;) {
     if (spec.Accepts(VersionOf(versions[i]))) return versions[i].get();
+  }
+  for (const auto& op : versions) {
+    const std::optional<Version> first = op->def->replaces_from;
+    if (!spec.exact() || !first || spec.version() < *first || spec.version() > VersionOf(op))
+      continue;
+    return absl::NotFoundError(absl::StrCat(name, "@", spec.version().ToString(),
+                                            " has been replaced by ", op->def->Id(),
+                                            "; call it by name to follow its updates"));
   }
   const auto newest = absl::MakeSpan(versions).last(std::min<size_t>(versions.size(), 16));
   const std::string known = absl::StrJoin(newest, ", ", [](std::string* out, const auto& op) {
@@ -185,8 +194,12 @@ absl::Status Registry::Unregister(absl::string_view name, Version version) {
   return Change([&](RegistrySnapshot& next) { return next.Remove(name, version); });
 }
 
-absl::Status Registry::RegisterComposite(std::shared_ptr<const RegisteredOp> op) {
-  return Change([&](RegistrySnapshot& next) { return next.Add(std::move(op)); });
+absl::Status Registry::RegisterComposite(std::shared_ptr<const RegisteredOp> op,
+                                         absl::Span<const Version> replaced) {
+  return Change([&](RegistrySnapshot& next) {
+    for (const Version old : replaced) OPMUX_RETURN_IF_ERROR(next.Remove(op->def->name, old));
+    return next.Add(std::move(op));
+  });
 }
 
 absl::Status Registry::Extend(std::vector<OpDef> ops, std::vector<KernelDef> kernels) {
@@ -214,8 +227,9 @@ absl::Status Registry::Change(absl::FunctionRef<absl::Status(RegistrySnapshot&)>
   const std::lock_guard lock(mutex_);
   auto next = std::make_shared<RegistrySnapshot>(*current_);
   OPMUX_RETURN_IF_ERROR(edit(*next));
+  next->generation_ = NextGeneration();
   current_ = std::move(next);
-  generation_ = NextGeneration();
+  generation_ = current_->generation_;
   return absl::OkStatus();
 }
 

@@ -32,6 +32,9 @@ class RegistrySnapshot {
   absl::StatusOr<const RegisteredOp*> Resolve(absl::string_view name,
                                               absl::string_view version) const;
 
+  // Differs among all snapshots of all registries.
+  uint64_t generation() const { return generation_; }
+
   bool Has(absl::string_view name) const { return ops_.contains(name); }
 
   // The error for a name that it does not have, with the nearest of its own names and `others`.
@@ -57,6 +60,7 @@ class RegistrySnapshot {
   std::shared_ptr<const RegisteredOp>* Find(absl::string_view name, Version version);
 
   absl::flat_hash_map<std::string, Versions> ops_;
+  uint64_t generation_ = 0;
 };
 
 class Registry {
@@ -67,7 +71,9 @@ class Registry {
   // `ops` or for an op that is already registered.
   absl::Status Register(std::vector<OpDef> ops, std::vector<KernelDef> kernels = {});
 
-  absl::Status RegisterComposite(std::shared_ptr<const RegisteredOp> op);
+  // In the same step, it removes the versions of that name that it replaces.
+  absl::Status RegisterComposite(std::shared_ptr<const RegisteredOp> op,
+                                 absl::Span<const Version> replaced = {});
 
   // As Register, but an op also comes to take the dtypes of each kernel that is added for it.
   absl::Status Extend(std::vector<OpDef> ops, std::vector<KernelDef> kernels);

@@ -44,15 +44,20 @@ absl::Status CheckSize(const TensorType& type, uint64_t size, const char* where)
                  " bytes, but ", where, " holds ", size);
 }
 
-// It has a buffer only if its elements were typed out. Otherwise they are at `place`.
-absl::StatusOr<Tensor> DecodeTensor(const v1::Tensor& wire, const Payload::Place& place) {
+absl::StatusOr<TensorType> DecodeType(const v1::Tensor& wire) {
   const std::optional<Dtype> dtype = FromWire(wire.dtype());
   if (!dtype) {
     return Invalid("its dtype is ", wire.dtype() == 0 ? "unset" : "unknown", "; use one of ",
                    kAnyDtype.ToString());
   }
-  Tensor tensor = {{*dtype, {wire.shape().begin(), wire.shape().end()}}};
-  OPMUX_RETURN_IF_ERROR(CheckShape(tensor.type.shape));
+  OPMUX_RETURN_IF_ERROR(CheckShape(wire.shape()));
+  return TensorType{*dtype, {wire.shape().begin(), wire.shape().end()}};
+}
+
+// It has a buffer only if its elements were typed out. Otherwise they are at `place`.
+absl::StatusOr<Tensor> DecodeTensor(const v1::Tensor& wire, const Payload::Place& place) {
+  Tensor tensor;
+  OPMUX_ASSIGN_OR_RETURN(tensor.type, DecodeType(wire));
   const std::array used = {place.data_size > 0, !wire.floats().empty(), !wire.ints().empty(),
                            place.shared};
   if (std::ranges::count(used, true) > 1) {
@@ -63,7 +68,7 @@ absl::StatusOr<Tensor> DecodeTensor(const v1::Tensor& wire, const Payload::Place
   } else if (place.shared) {
     OPMUX_RETURN_IF_ERROR(place.fault);
     OPMUX_RETURN_IF_ERROR(CheckSize(tensor.type, place.size, "its span"));
-    OPMUX_RETURN_IF_ERROR(CheckAlignment(place.offset, *dtype));
+    OPMUX_RETURN_IF_ERROR(CheckAlignment(place.offset, tensor.type.dtype));
   } else {
     OPMUX_RETURN_IF_ERROR(CheckSize(tensor.type, place.data_size, "data"));
   }
@@ -108,6 +113,9 @@ void DecodeOp(const v1::Op& wire, Batch::Op& op) {
   op.device = wire.device();
   op.inputs.assign(wire.inputs().begin(), wire.inputs().end());
   op.outputs.assign(wire.outputs().begin(), wire.outputs().end());
+  op.label = wire.label();
+  for (const auto& [attr, tensor] : wire.attr_tensors()) op.attr_tensors.emplace_back(attr, tensor);
+  std::ranges::sort(op.attr_tensors);
   if (!wire.has_attrs()) return;
   for (const auto& [name, value] : wire.attrs().fields())
     op.attrs.push_back(DecodeAttr(name, value));
@@ -123,12 +131,54 @@ Batch::Output DecodeOutput(const v1::Output& wire, const Payload::Place* span) {
           static_cast<int>(span->offset % 8)};
 }
 
+absl::StatusOr<DeclaredType> DecodeDeclared(const v1::InputType& wire) {
+  DeclaredType type = {FromWire(wire.dtype())};
+  if (!type.dtype && wire.dtype() != v1::DTYPE_UNSPECIFIED) {
+    return Invalid("has the unknown dtype ", wire.dtype());
+  }
+  if (wire.has_rank()) type.rank = wire.rank();
+  if (wire.dims().empty()) return type;
+  if (wire.dims_size() > kMaxRank ||
+      type.rank.value_or(wire.dims_size()) != static_cast<size_t>(wire.dims_size())) {
+    return Invalid("has ", wire.dims_size(), " dims, which is not its rank or above ", kMaxRank);
+  }
+  type.rank = wire.dims_size();
+  for (const v1::InputType::Dim& dim : wire.dims()) {
+    type.dims.push_back(
+        {dim.has_size() ? std::optional(dim.size()) : std::nullopt, Printable(dim.name())});
+  }
+  return type;
+}
+
+absl::StatusOr<ModelHeader> DecodeHeader(const v1::ModelHeader& wire, const Regions& regions) {
+  using enum ModelHeader::Source;
+  ModelHeader header = {.onnx_bytes = wire.onnx_bytes()};
+  OPMUX_ASSIGN_OR_RETURN(header.definition, Decode(wire.definition(), regions));
+  if (wire.has_onnx_bytes()) header.source = kOnnx;
+  if (wire.update()) header.source = wire.definition().version().empty() ? kUpdateLatest : kUpdate;
+  if (header.source != kDefinition &&
+      !(header.definition.body.empty() && header.definition.constants.empty())) {
+    return Invalid("the definition of an ONNX model or an update has no body and no constants");
+  }
+  for (const v1::Tensor& weight : wire.weights()) {
+    absl::StatusOr<TensorType> type = DecodeType(weight);
+    if (!weight.data().empty() || !weight.floats().empty() || !weight.ints().empty() ||
+        weight.has_shared()) {
+      type = Invalid("its elements belong in the pieces that follow the header");
+    }
+    if (!type.ok()) return WithContext(type.status(), "weight " + Quote(weight.name()));
+    header.weights.push_back({weight.name(), {*std::move(type)}});
+  }
+  return header;
+}
+
 std::string Fingerprint(const v1::OpDefinition& wire) {
   v1::OpDefinition outline;
   *outline.mutable_inputs() = wire.inputs();
   *outline.mutable_outputs() = wire.outputs();
   *outline.mutable_body() = wire.body();
   *outline.mutable_input_types() = wire.input_types();
+  *outline.mutable_output_types() = wire.output_types();
   outline.set_doc(wire.doc());
   outline.set_deprecation(wire.deprecation());
   for (const v1::Tensor& constant : wire.constants()) {
@@ -194,11 +244,14 @@ absl::StatusOr<Definition> Decode(const v1::OpDefinition& message, const Regions
                            .deprecation = message.deprecation(),
                            .fingerprint = Fingerprint(message)};
   for (const v1::Op& op : message.body()) DecodeOp(op, definition.body.emplace_back());
-  for (const v1::InputType& type : message.input_types()) {
-    InputType& demanded = definition.input_types.emplace_back(InputType{FromWire(type.dtype())});
-    if (type.has_rank()) demanded.rank = type.rank();
-    if (!demanded.dtype && type.dtype() != v1::DTYPE_UNSPECIFIED) {
-      return Invalid(definition.Id(), ": input_types has the unknown dtype ", type.dtype());
+  for (const bool inputs : {true, false}) {
+    for (const v1::InputType& wire : inputs ? message.input_types() : message.output_types()) {
+      absl::StatusOr<DeclaredType> type = DecodeDeclared(wire);
+      if (!type.ok()) {
+        return Invalid(definition.Id(), inputs ? ": input_types " : ": output_types ",
+                       type.status().message());
+      }
+      (inputs ? definition.input_types : definition.output_types).push_back(*std::move(type));
     }
   }
   for (const v1::Tensor& constant : message.constants()) {
@@ -210,6 +263,26 @@ absl::StatusOr<Definition> Decode(const v1::OpDefinition& message, const Regions
     definition.constants.emplace_back(constant.name(), *std::move(tensor));
   }
   return definition;
+}
+
+absl::StatusOr<LoadRequest> Decode(const std::shared_ptr<const v1::LoadModelRequest>& message,
+                                   const Regions& regions) {
+  if (message->has_header()) {
+    OPMUX_ASSIGN_OR_RETURN(ModelHeader header, DecodeHeader(message->header(), regions));
+    header.text = message;
+    return LoadRequest{std::move(header)};
+  }
+  if (!message->has_shared()) {
+    return LoadRequest{.piece = Buffer(message, Borrow(message->data().data()).get()),
+                       .size = message->data().size()};
+  }
+  const v1::SharedSpan& span = message->shared();
+  Payload payload;
+  payload.inputs.push_back(
+      {.shared = true, .size = span.size(), .region = span.region(), .offset = span.offset()});
+  if (!regions.Attach(payload)) return payload.inputs[0].fault;
+  return LoadRequest{.piece = Buffer(payload.regions[0], payload.inputs[0].data.get()),
+                     .size = span.size()};
 }
 
 PreparedRequest Decode(const std::shared_ptr<const v1::ExecutePreparedRequest>& message) {

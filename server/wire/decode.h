@@ -12,7 +12,9 @@ absl::Status Decode(const v1::ExecuteBatchRequest& message, const Payload& paylo
 
 absl::StatusOr<Definition> Decode(const v1::OpDefinition& message, const Regions& regions);
 
-// The request's data shares the message.
+// These requests share their messages.
+absl::StatusOr<LoadRequest> Decode(const std::shared_ptr<const v1::LoadModelRequest>& message,
+                                   const Regions& regions);
 PreparedRequest Decode(const std::shared_ptr<const v1::ExecutePreparedRequest>& message);
 
 }  // namespace opmux::wire

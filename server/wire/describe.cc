@@ -1,6 +1,7 @@
 #include "server/wire/describe.h"
 
 #include "kernels/core/status.h"
+#include "server/graph/composite.h"
 #include "server/wire/dtype.h"
 
 namespace opmux::wire {
@@ -29,6 +30,26 @@ void DescribeArg(const ArgDef& arg, v1::OpInfo::Arg& wire) {
   wire.set_variadic(arg.variadic);
 }
 
+void DescribeType(const DeclaredType& type, v1::InputType& wire) {
+  if (type.dtype) wire.set_dtype(ToWire(*type.dtype));
+  if (type.rank) wire.set_rank(*type.rank);
+  for (const DeclaredType::Dim& dim : type.dims) {
+    v1::InputType::Dim& described = *wire.add_dims();
+    if (dim.size) described.set_size(*dim.size);
+    described.set_name(dim.name);
+  }
+}
+
+void DescribeComposite(const Composite& composite, v1::OpInfo& wire) {
+  for (int i = 0; const DeclaredType& type : composite.input_types) {
+    DescribeType(type, *wire.mutable_inputs(i++)->mutable_type());
+  }
+  for (int i = 0; const DeclaredType& type : composite.output_types) {
+    DescribeType(type, *wire.mutable_outputs(i++)->mutable_type());
+  }
+  if (composite.model != nullptr) wire.set_weight_bytes(composite.model->weight_bytes);
+}
+
 void DescribeAttr(const AttrDef& attr, v1::OpInfo::Attr& wire) {
   wire.set_name(attr.name);
   wire.set_type(std::string(Name(attr.type)));
@@ -54,6 +75,7 @@ void DescribeOp(const RegisteredOp& op, v1::OpInfo& wire) {
   wire.set_complexity(std::string(Name(def.complexity)));
   for (const ArgDef& arg : def.inputs) DescribeArg(arg, *wire.add_inputs());
   for (const ArgDef& arg : def.outputs) DescribeArg(arg, *wire.add_outputs());
+  if (op.composite != nullptr) DescribeComposite(*op.composite, wire);
   for (const AttrDef& attr : def.attrs) DescribeAttr(attr, *wire.add_attrs());
   for (const KernelDef& kernel : op.kernels) {
     v1::OpInfo::Kernel& info = *wire.add_kernels();

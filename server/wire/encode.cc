@@ -124,6 +124,7 @@ void WriteNotes(const Outcome& outcome, Writer& out) {
     v1::Step& wire = *notes.add_steps();
     wire.mutable_op_indexes()->Add(step.op_indexes.begin(), step.op_indexes.end());
     wire.mutable_ops()->Add(step.ops.begin(), step.ops.end());
+    wire.mutable_nodes()->Add(step.nodes.begin(), step.nodes.end());
     wire.set_device(std::string(step.device));
     wire.set_strategy(std::string(Name(step.strategy)));
     wire.set_approximate(step.approximate);
@@ -185,7 +186,26 @@ absl::Cord Encode(const Outcome& outcome, Envelope envelope) {
   return batch;
 }
 
+absl::Cord Encode(const UploadProgress& progress, int64_t max_message) {
+  v1::LoadModelResponse response;
+  response.set_piece_bytes(std::min(progress.piece_bytes, max_message / 2));
+  for (const onnx::ExternalData& data : progress.external_data) {
+    v1::LoadModelResponse::FileRange& range = *response.add_external_data();
+    range.set_location(data.location);
+    range.set_offset(data.offset);
+    range.set_size(data.bytes);
+  }
+  if (const auto& published = progress.published) {
+    response.set_version(published->version.ToString());
+    response.set_highest_version(published->highest.ToString());
+    if (published->replaced) response.set_replaced_version(published->replaced->ToString());
+  }
+  return absl::Cord(response.SerializeAsString());
+}
+
 absl::Cord EncodeStreamError(const absl::Status& status) {
+  static_assert(int{v1::ExecuteStreamResponse::kErrorFieldNumber} ==
+                int{v1::LoadModelResponse::kErrorFieldNumber});
   v1::ExecuteStreamResponse response;
   SetError({status}, *response.mutable_error());
   response.mutable_error()->set_nothing_ran(IsRefusedForNow(status));

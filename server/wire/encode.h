@@ -4,6 +4,7 @@
 
 #include "absl/strings/cord.h"
 #include "server/execute/outcome.h"
+#include "server/models/model_upload.h"
 #include "server/plan/plan.h"
 #include "server/wire/envelope.h"
 
@@ -19,7 +20,10 @@ struct ReplySize {
 // The response that goes with the envelope.
 absl::Cord Encode(const Outcome& outcome, Envelope envelope);
 
-// An ExecuteStreamResponse for a batch that failed as a whole.
+// A LoadModelResponse, which asks for pieces that fit a message of `max_message` bytes.
+absl::Cord Encode(const UploadProgress& progress, int64_t max_message);
+
+// An ExecuteStreamResponse for a batch that failed as a whole. It is also a LoadModelResponse.
 absl::Cord EncodeStreamError(const absl::Status& status);
 
 // An ExecutePreparedResponse that asks for the whole batch.

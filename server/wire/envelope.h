@@ -10,6 +10,7 @@ enum class Envelope : uint8_t {
   kStream,    // ExecuteStreamRequest
   kPrepared,  // ExecutePreparedRequest
   kRegister,  // RegisterOpRequest
+  kLoad,      // LoadModelRequest
 };
 
 }  // namespace opmux::wire

@@ -41,6 +41,10 @@ absl::StatusOr<Request> MessageDecoder::Decode(Context& context) {
     OPMUX_ASSIGN_OR_RETURN(Definition definition,
                            wire::Decode(message->definition(), context.regions()));
     request = RegisterRequest{std::move(definition), message};
+  } else if (envelope_ == Envelope::kLoad) {
+    OPMUX_ASSIGN_OR_RETURN(const auto message,
+                           ChargeAndParse<v1::LoadModelRequest>(bytes_, context));
+    OPMUX_ASSIGN_OR_RETURN(request, wire::Decode(message, context.regions()));
   } else {
     return DecodeBatch(context);
   }

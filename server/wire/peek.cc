@@ -13,7 +13,7 @@ RequestFlags Peek(const absl::Cord& request, Envelope envelope) {
                 int{v1::ExecutePreparedRequest::kPriorityFieldNumber});
 
   RequestFlags flags;
-  if (envelope == Envelope::kRegister) return flags;
+  if (envelope == Envelope::kRegister || envelope == Envelope::kLoad) return flags;
   Cursor cursor(request, nullptr);
   size_t fields_left = 8 * kMaxBatchEntries;
   const auto in_output = [&](const Cursor::Field& field) {

@@ -16,6 +16,7 @@ from examples import example_rows
 from fusion import chain_rows
 from gpu import gpu_section
 from harness import BIN, THREADS
+from loading import loading_section
 from progress import Progress
 from remote import remote_section
 from report import comparison, table
@@ -37,6 +38,7 @@ def main() -> None:
     arguments = options.parse()
     sections: dict[str, Callable[[], None]] = {
         "examples": lambda: comparison("The examples, from Python", example_rows(arguments.only)),
+        "loading": loading_section,
         "data": lambda: comparison("Large tensors from C++, call included", data_rows()),
         "adds": lambda: comparison("Adds of 256 floats, call included", adds_rows()),
         "calls": calls_section,

@@ -119,18 +119,19 @@ class OnnxMiniLM:
 
 
 def minilm_rows(mux: opmux.Client) -> Iterator[Row]:
-    name, reference, exported = minilm.register(mux), PyTorchMiniLM(), OnnxMiniLM()
+    minilm.register(mux)
+    reference, exported = PyTorchMiniLM(), OnnxMiniLM()
     text = "A daemon runs tensor ops for other processes, which share its threads and weights. " * 2
     for size in (1, 32):
         ids, mask = map(torch.from_numpy, minilm.tokenize([text] * size))
         sides = {
-            "": functools.partial(mux.run, name, ids, mask),
+            "": functools.partial(minilm.embed, mux, ids.numpy(), mask.numpy()),
             "eager": functools.partial(reference, ids, mask),
             "ONNX Runtime": functools.partial(exported, ids.numpy(), mask.numpy()),
         }
         for peer in ("eager", "ONNX Runtime"):
             theirs = torch.as_tensor(sides[peer]())
-            torch.testing.assert_close(sides[""](), theirs, rtol=0, atol=1e-4)
+            torch.testing.assert_close(torch.from_numpy(sides[""]()), theirs, rtol=0, atol=1e-4)
         times = race({key: timer_of(side) for key, side in sides.items()}, 7)
         label = f"MiniLM: batch {size}, {ids.shape[1]} tokens"
         yield beside(label, times[""], "eager", times["eager"])

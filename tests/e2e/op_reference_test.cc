@@ -11,6 +11,7 @@ namespace opmux::test {
 namespace {
 
 std::string Dtypes(const v1::OpInfo& op) {
+  if (op.kernels().empty()) return "any";  // It is settled while planning.
   std::string names;
   for (const int dtype : op.kernels(0).dtypes()) {
     absl::StrAppend(&names, names.empty() ? "" : " ", DtypeName(static_cast<v1::Dtype>(dtype)));

@@ -26,6 +26,20 @@ TEST(Fuzz, Requests) {
   EXPECT_GT(results, 5000);
 }
 
+TEST(Fuzz, OnnxFiles) {
+  Draw draw(1);
+  int answered = 0;
+  std::string sound;
+  for (int i = 0; i < 30000; ++i) {
+    const std::string file = MutateOnnx(sound, draw);
+    TryOnnx(WithAByteChanged(file, draw));
+    if (!TryOnnx(file)) continue;
+    sound = file;
+    ++answered;
+  }
+  EXPECT_GT(answered, 5000);
+}
+
 TEST(Fuzz, NpyFiles) {
   Draw draw(1);
   for (int i = 0; i < 20000; ++i) {

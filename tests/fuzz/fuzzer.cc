@@ -1,4 +1,4 @@
-// libFuzzer's entry points. FUZZ=npy chooses the .npy reader, and otherwise it is requests.
+// libFuzzer's entry points. FUZZ chooses the target: request, npy or onnx.
 #include <google/protobuf/stubs/logging.h>
 
 #include <cstdlib>
@@ -7,7 +7,7 @@
 
 namespace {
 
-const bool fuzz_npy = std::getenv("FUZZ") != nullptr && std::getenv("FUZZ") == std::string("npy");
+const std::string target = std::getenv("FUZZ") != nullptr ? std::getenv("FUZZ") : "request";
 
 }  // namespace
 
@@ -20,7 +20,9 @@ extern "C" int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const std::string bytes(data, data + size);
-  fuzz_npy ? opmux::test::TryNpy(bytes) : opmux::test::TryRequest(bytes);
+  if (target == "npy") opmux::test::TryNpy(bytes);
+  if (target == "onnx") opmux::test::TryOnnx(bytes);
+  if (target == "request") opmux::test::TryRequest(bytes);
   return 0;
 }
 
@@ -28,8 +30,9 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
 extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max_size,
                                           unsigned seed) {
   opmux::test::Draw draw(seed);
-  if (draw() % 100 < (fuzz_npy ? 98 : 25)) return LLVMFuzzerMutate(data, size, max_size);
-  const std::string made = fuzz_npy ? opmux::test::SoundNpy(draw)
-                                    : opmux::test::MutateRequest({data, data + size}, draw);
+  if (draw() % 100 < (target == "npy" ? 98 : 25)) return LLVMFuzzerMutate(data, size, max_size);
+  const auto mutate = target == "onnx" ? opmux::test::MutateOnnx : opmux::test::MutateRequest;
+  const std::string made =
+      target == "npy" ? opmux::test::SoundNpy(draw) : mutate({data, data + size}, draw);
   return made.size() > max_size ? size : made.copy(reinterpret_cast<char*>(data), max_size);
 }

@@ -15,6 +15,12 @@ int TryRequest(const std::string& bytes);
 // Changes one thing in it, with an eye to what ops take, so that most requests get to run.
 std::string MutateRequest(const std::string& bytes, Draw& draw);
 
+// Imports the bytes as an ONNX file, and calls the model. Gives whether it answered.
+bool TryOnnx(const std::string& bytes);
+
+// Adds a node of some operator, with inputs and attributes that often fit it.
+std::string MutateOnnx(const std::string& bytes, Draw& draw);
+
 // Whether the bytes were read.
 bool TryNpy(const std::string& bytes);
 

@@ -23,14 +23,13 @@ MAY_INCLUDE = {
     "client/examples": "client/cpp proto",
 }
 # Where the headers are that are included by another path. The first match counts.
-HOMES = {"opmux/v1/": "proto", "opmux/": "client/cpp"} | {f"{f}/": f for f in MAY_INCLUDE}
+HOMES = {"opmux/v1/": "proto", "opmux/onnx/": "proto", "opmux/": "client/cpp"} | {
+    f"{f}/": f for f in MAY_INCLUDE
+}
 CONFINED = {
-    "google/protobuf/|opmux/v1/|proto/message_file": (
-        "proto",
-        "server/rpc",
-        "server/wire",
-        "client",
-    ),
+    "opmux/v1/|proto/message_file": ("proto", "server/rpc", "server/wire", "client"),
+    "google/protobuf/": ("proto", "server/rpc", "server/wire", "server/models/onnx", "client"),
+    "opmux/onnx/": ("server/models/onnx",),
     "grpc": ("server/rpc", "client"),
     "oneapi/tbb/": ("kernels/cpu",),
     "hwy/|sleef": ("kernels/cpu",),
@@ -63,7 +62,7 @@ def test_a_folder_includes_only_what_it_may(folder):
             assert not header.startswith(("server/", "tests/")), f"{file} includes {header}"
         for library, places in CONFINED.items():
             if re.match(library, header):
-                assert folder.startswith(places), f"{file} includes {header}"
+                assert str(file).startswith(places), f"{file} includes {header}"
 
 
 def test_the_graph_knows_no_device():

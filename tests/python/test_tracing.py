@@ -29,7 +29,7 @@ def traced(monkeypatch):
 
 
 def test_every_built_in_op_has_a_function(shared):
-    names = {op.name for op in shared.ops() if "." not in op.name}
+    names = {op.name for op in shared.ops() if "." not in op.name and op.category != "planning"}
     assert len(names) > 100
     assert names <= set(vars(ops))
 

@@ -56,13 +56,15 @@ absl::StatusOr<Plan> Runner::MakePlan(const Batch& batch, absl::Span<const Pass>
   if (!planner_) {
     Devices devices = {cpu_.get()};
     if (gpu_ != nullptr) devices.gpus.push_back(gpu_.get());
-    planner_.emplace(devices, PlanOptions{.small_elements = 1000, .share_launches = true},
+    planner_.emplace(devices, PlanOptions{.small_elements = 1000, .share_launches = true}, budget_,
                      counters);
   }
-  if (gpu_ == nullptr) return planner_->MakePlan(batch, registry.snapshot(), nullptr, passes);
+  const ReadInput read_input = [&](int input) { return batch.inputs[input].tensor->buffer.get(); };
+  if (gpu_ == nullptr)
+    return planner_->MakePlan(batch, registry.snapshot(), nullptr, read_input, passes);
   Batch bound = batch;
   bound.device = "gpu";
-  return planner_->MakePlan(bound, registry.snapshot(), nullptr, passes);
+  return planner_->MakePlan(bound, registry.snapshot(), nullptr, read_input, passes);
 }
 
 absl::StatusOr<Outcome> Runner::Run(const Batch& batch, const Plan& plan) {

@@ -39,6 +39,7 @@ class Runner {
 
   const OpDef& Def(const std::string& op) const;
   HostDevice& cpu() { return *cpu_; }
+  Evaluator& evaluator() { return evaluator_; }
 
   Registry registry;
   metrics::Counters counters;
@@ -50,6 +51,7 @@ class Runner {
   std::optional<Planner> planner_;  // Made at its first use, when the devices are known.
   BufferPool pool_{*cpu_};
   MemoryBudget budget_{int64_t{2} << 30, pool_, {}};
+  HostEvaluator evaluator_{*cpu_, budget_};
   ConstantCopies constants_{*cpu_, budget_};
   Executor executor_{*cpu_, pool_, constants_, counters, true};
 };

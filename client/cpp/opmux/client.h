@@ -30,6 +30,20 @@ struct CallOptions {
   std::optional<std::chrono::nanoseconds> timeout;
 };
 
+struct ModelOptions {
+  std::string version = "1.0.0";
+  std::string doc;
+  CallOptions call;  // The timeout is for the whole model.
+
+  // Called with the bytes sent so far. The total grows once the model's external data is known.
+  std::function<void(uint64_t sent, uint64_t total)> progress;
+};
+
+struct RegisteredModel {
+  std::string version;
+  std::string highest_version;  // What a call by name gets.
+};
+
 // Whether the daemon refused the request before it had any effect, because it was full or shutting
 // down. Such a request is safe to send again, even if it writes in place.
 bool NothingRan(const absl::Status& status);
@@ -76,6 +90,11 @@ class Client {
   std::unique_ptr<BatchStream> OpenStream(const CallOptions& options = {}) const;
 
   absl::Status RegisterOp(v1::OpDefinition definition, const CallOptions& options = {}) const;
+
+  // Sends the ONNX file at `path` and its external data. The daemon has it until it exits.
+  absl::StatusOr<RegisteredModel> RegisterModel(const std::string& name, const std::string& path,
+                                                const ModelOptions& options = {}) const;
+
   absl::Status UnregisterOp(const std::string& name, const std::string& version = "1.0.0",
                             const CallOptions& options = {}) const;
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ParamSpec, TypeVar
@@ -13,14 +14,18 @@ from opmux._function import BUILT_IN, Named, Python, Runnable, bind
 from opmux._graph.call import Call
 from opmux._memory.arena import ARENA
 from opmux._prepared import Preparation
-from opmux._transport import exchange, registry
+from opmux._transport import exchange, publish, registry
 from opmux._transport.batch import Batch, Flight
 from opmux._transport.connection import Connection, Options, Settings
+from opmux._transport.package import OnnxFiles, Package
 from opmux._transport.steps import RetryPolicy, Steps, ask
 from opmux.v1 import opmux_pb2 as pb
 
 Op = str | Callable[..., Any]
 """A name, "name@version", or a function."""
+
+Model = str | os.PathLike[str] | Callable[..., Any]
+"""The path of an ONNX file, a PyTorch module, or a function."""
 
 C = TypeVar("C", bound="BaseClient")
 P = ParamSpec("P")
@@ -33,9 +38,11 @@ _EXPLAIN = pb.ExecuteBatchRequest(explain=True).SerializeToString()
 class Explanation:
     result: Any
     steps: Sequence[pb.Step]
+    version: str = ""  # The one that answered, of a registered op.
 
     def __str__(self) -> str:
         return "\n".join(
+            f"{', '.join(step.nodes)}{': ' if step.nodes else ''}"
             f"{' '.join(op.partition('@')[0] for op in step.ops)} on {step.device}: {step.strategy}"
             f", waited {step.queue_seconds * 1e6:.1f} us, ran {step.run_seconds * 1e6:.1f} us"
             for step in self.steps
@@ -110,10 +117,10 @@ class BaseClient:
             return BUILT_IN[op]
         name, _, version = op.partition("@")
         catalog = self._connection.catalog
-        if (count := catalog.outputs.get(op)) is None:
-            steps = registry.count_outputs(self._connection, name, version, self._retry_policy())
-            count = catalog.outputs[op] = yield from steps
-        return Named(name, version, count)
+        if (outline := catalog.outlines.get(op)) is None:
+            steps = registry.find_outline(self._connection, name, version, self._retry_policy())
+            outline = catalog.outlines[op] = yield from steps
+        return Named(name, version, *outline)
 
     def _batch(self, calls: Sequence[Call], blocking: bool, extra: bytes = b"") -> Batch:
         return Batch(calls, self._options.wire + extra, bool(self._connection.socket), blocking)
@@ -144,7 +151,10 @@ class BaseClient:
         call = yield from self._bind(op, args, kwargs, out)
         flight = Flight(self._batch([call], self._BLOCKING, _EXPLAIN))
         result = yield from self._finish(flight)
-        return Explanation(result, list(flight.response.steps) if flight.response else [])
+        response = flight.response or pb.ExecuteBatchResponse()
+        name, _, asked = op.partition("@") if isinstance(op, str) else ("", "", "")
+        version = asked[1:] if asked.startswith("=") else response.versions.get(name, "")
+        return Explanation(result, list(response.steps), version)
 
     def _map(
         self,
@@ -174,12 +184,20 @@ class BaseClient:
         return results if return_exceptions else [_only([each]) for each in results]
 
     def _register(
-        self, op: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], **about: str
+        self, op: Model, args: Sequence[Any], kwargs: dict[str, Any], **about: str
     ) -> Steps[str]:
-        definition = Python(op).define(args, kwargs)
-        definition.MergeFrom(pb.OpDefinition(**about))  # type: ignore[arg-type]
-        yield from registry.register(self._connection, definition, self._retry_policy())
+        if not isinstance(op, (str, os.PathLike)):
+            package = Package.of(Python(op).define(args, kwargs))
+        elif args or kwargs:
+            raise errors.InvalidArgument("an ONNX file says what its inputs are; give no examples")
+        else:
+            package = Package(pb.OpDefinition(), onnx=(yield functools.partial(OnnxFiles, op)))
+        package.definition.MergeFrom(pb.OpDefinition(**about))  # type: ignore[arg-type]
+        yield from registry.register(self._connection, package, self._retry_policy())
         return f"{about['name']}@={about['version']}"
+
+    def _update(self, name: str, weights: Any) -> Steps[str]:
+        return publish.update(self._connection, name, weights, self._retry_policy())
 
     def _unregister(self, name: str, version: str) -> Steps[None]:
         return registry.unregister(self._connection, name, version, self._retry_policy())

@@ -3,10 +3,10 @@
 import concurrent.futures
 import functools
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
-from opmux._base import BaseClient, Op, uncompiled
+from opmux._base import BaseClient, Model, Op, uncompiled
 from opmux._base import Explanation as Explanation
 from opmux._prepared import Preparation
 from opmux._stream import Stream
@@ -82,7 +82,7 @@ class Client(BaseClient):
     def register(
         self,
         name: str,
-        op: Callable[..., Any],
+        op: Model,
         /,
         *args: Any,
         version: str = "1.0.0",
@@ -90,13 +90,20 @@ class Client(BaseClient):
         deprecation: str = "",
         **kwargs: Any,
     ) -> str:
-        """Makes a function an op for all clients, and returns "name@=version".
+        """Makes an ONNX file, a module or a function an op for all, and returns "name@=version".
 
         The tensors among the arguments show its inputs' dtypes and ranks. All else is fixed:
-        this client keeps a snapshot of what the function captures, to send again after a restart.
+        this client keeps a snapshot of the weights, to send again after a restart.
         """
         about = {"name": name, "version": version, "doc": doc, "deprecation": deprecation}
         return drive(self._connection, self._register(op, args, kwargs, **about))
+
+    def update(self, name: str, weights: Any, /) -> str:
+        """Publishes a module's weights, or some by name, as the next patch version of a model.
+
+        It returns "name@=version" once calls get that version, which replaces the one before.
+        """
+        return drive(self._connection, self._update(name, weights))
 
     def unregister(self, name: str, version: str = "1.0.0") -> None:
         drive(self._connection, self._unregister(name, version))

@@ -10,14 +10,14 @@ from opmux._core import tree
 from opmux._core.arguments import Arguments
 from opmux._core.dtypes import FLOATS, HALVES, scalar_array
 from opmux._core.reach import Reach, global_generators
-from opmux._core.tensors import Kept, Tensor, adapt
+from opmux._core.tensors import Kept, Tensor
 from opmux._graph.call import Call, Output
-from opmux._graph.graph import plain
+from opmux._graph.definition import Definition
+from opmux._graph.graph import draw_key, plain
 from opmux._graph.trace import Callee, Traces, make_op
 from opmux._numpy import tracer
 from opmux._ops import OPS
 from opmux.errors import InvalidArgument, TraceError
-from opmux.v1 import opmux_pb2 as pb
 
 Body = Callable[..., Any]
 
@@ -126,20 +126,23 @@ class Python:
             )
         return result
 
-    def define(self, args: Sequence[Any], kwargs: dict[str, Any]) -> pb.OpDefinition:
+    def define(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Definition:
         """For other clients, who pass tensors of any shapes and nothing else."""
         arguments = Arguments(args, kwargs)
-        examples = [each for each in args if adapt(each) is not None]
-        if len(examples) != len(arguments.tensors):
-            raise TraceError(
-                "give a separate example for each input, by position and in no list or dict"
-            )
+        leaves: list[Any] = []
+        tree.replace_leaves(arguments.outline, leaves.append)
+        in_dict = any(
+            isinstance(each, dict) for each, _ in tree.containers((*args, *kwargs.values()))
+        )
+        if in_dict or sum(each[0] == "tensor" for each in leaves) != len(arguments.tensors):
+            raise TraceError("give a separate example for each input, and none in a dict")
         define = tracer.define
         if arguments.torch:
             from opmux._torch.define import define
         once = functools.partial(define, self.name, self.body, arguments)
-        made: pb.OpDefinition = self.once(once, "which a registered op cannot do", arguments.torch)
-        if not Reach(self.body).complete and once() != made:  # It may have a source of its own.
+        made: Definition = self.once(once, "which a registered op cannot do", arguments.torch)
+        # It may have a source of random numbers of its own.
+        if not Reach(self.body).complete and not made.same_as(once()):
             raise TraceError(
                 f"{self.name} draws random numbers, or reads something else that keeps changing; "
                 "pass that as an argument"
@@ -160,8 +163,9 @@ class BuiltIn:
 class Named:
     """An op that only the daemon knows: a registered one, a plugin's, or a chosen version."""
 
-    def __init__(self, name: str, version: str, outputs: int) -> None:
-        self._name, self._version, self._outputs = name, version, outputs
+    def __init__(self, name: str, version: str, outputs: int, key_at: int | None) -> None:
+        """`key_at` is the place of its random key among its inputs, if it takes one."""
+        self._name, self._version, self._outputs, self._key_at = name, version, outputs, key_at
         leaves = tuple((None, None, Output(i)) for i in range(outputs))
         self._result: tree.Outline = leaves[0] if outputs == 1 else (tuple, None, leaves)
 
@@ -187,7 +191,11 @@ class Named:
         attrs = {key: plain(value) for key, value in kwargs.items() if value is not None}
         heading = make_op(self._name, attrs).SerializeToString()
         callee = Callee(self._name, heading, version=self._version)
-        return Call(callee, arguments, inputs, [None] * self._outputs, self._result)
+        call = Call(callee, arguments, inputs, [None] * self._outputs, self._result)
+        if len(inputs) == self._key_at:
+            call.key = Tensor(draw_key(arguments.torch), "i64")
+            inputs.append(call.key)
+        return call
 
 
 Runnable = Python | BuiltIn | Named

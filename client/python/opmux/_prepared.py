@@ -76,6 +76,7 @@ class Preparation:
     def _start(self, changes: dict[str, Any]) -> Flight:
         known = self._binding
         if known.holds() and known.call.renew(self._undo | changes):
+            known.call.redraw()
             return Flight(known.batch)
         call = bind(self._op, self._args, self._kwargs | changes, self._out)
         if all(key in self._kwargs and type(each) in (int, float) for key, each in changes.items()):

@@ -1,9 +1,9 @@
 """The client for asyncio. Its methods are those of opmux.Client, awaited."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
-from opmux._base import BaseClient, Explanation, Op
+from opmux._base import BaseClient, Explanation, Model, Op
 from opmux._prepared import Preparation
 from opmux._transport.steps import drive_async
 from opmux.v1 import opmux_pb2 as pb
@@ -50,7 +50,7 @@ class Client(BaseClient):
     async def register(
         self,
         name: str,
-        op: Callable[..., Any],
+        op: Model,
         /,
         *args: Any,
         version: str = "1.0.0",
@@ -60,6 +60,9 @@ class Client(BaseClient):
     ) -> str:
         about = {"name": name, "version": version, "doc": doc, "deprecation": deprecation}
         return await drive_async(self._connection, self._register(op, args, kwargs, **about))
+
+    async def update(self, name: str, weights: Any, /) -> str:
+        return await drive_async(self._connection, self._update(name, weights))
 
     async def unregister(self, name: str, version: str = "1.0.0") -> None:
         await drive_async(self._connection, self._unregister(name, version))

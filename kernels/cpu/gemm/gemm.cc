@@ -9,6 +9,9 @@
 #include <stdexcept>
 #include <string>
 
+#include "absl/strings/str_cat.h"
+#include "kernels/core/walk.h"
+
 namespace opmux::cpu {
 
 namespace {
@@ -69,7 +72,7 @@ int64_t PackedOffset(int64_t k, int64_t inner, int64_t depth, int64_t column) {
 // A panel of b stays in the L2 cache while a passes by, a few rows at a time and where it lies.
 void SgemmInPanels(const Loops& loops, const Product& product, Scratch scratch) {
   constexpr int64_t kTransposedRows = 48;
-  const auto& [dtype, m, n, k, a, b, bias, c, c_stride, packed_b] = product;
+  const auto& [dtype, m, n, k, a, b, bias, c, c_stride, packed_b, accumulate, rows_apart] = product;
   const auto take_rows = [&scratch](int64_t rows) {
     return reinterpret_cast<float*>(scratch.Take(rows * kPanelSide * sizeof(float)));
   };
@@ -111,8 +114,8 @@ void SgemmInPanels(const Loops& loops, const Product& product, Scratch scratch) 
         panel.c = reinterpret_cast<float*>(c) + row * c_stride + column;
         const float* first_addend =
             bias != nullptr ? reinterpret_cast<const float*>(bias) + column : nullptr;
-        panel.addend = inner > 0 ? panel.c : first_addend;
-        panel.addend_stride = inner > 0 ? c_stride : 0;
+        panel.addend = inner > 0 || accumulate ? panel.c : first_addend;
+        panel.addend_stride = inner > 0 || accumulate ? c_stride : 0;
         loops.multiply(panel);
       }
     }
@@ -143,16 +146,6 @@ void SgemmInPieces(int64_t m, int64_t n, int64_t k, Matrix a, Matrix b, std::byt
   for (int64_t i = 0; i < count; ++i) result(i) = static_cast<float>(sums[i]);
 }
 
-}  // namespace
-
-bool ReadsPacked(const Loops& loops, Dtype dtype, int64_t m, int64_t n, int64_t k) {
-  return dtype == Dtype::kF32 && loops.multiply != nullptr && m >= 12 && n >= 8 && k > 0;
-}
-
-int64_t PackedBytes(int64_t k, int64_t n) {
-  return k * RoundUp(n, kPackedWidth) * int64_t{sizeof(float)};
-}
-
 void Pack(const Loops& loops, const Matrix& b, int64_t k, int64_t n, std::byte* packed) {
   for (int64_t column = 0; column < n; column += kPackedWidth) {
     for (int64_t inner = 0; inner < k; inner += PanelDepth(k)) {
@@ -164,18 +157,64 @@ void Pack(const Loops& loops, const Matrix& b, int64_t k, int64_t n, std::byte* 
   }
 }
 
+// Adds to c. A transposed b has each of its rows gathered first.
+void IntegerGemm(const Loops& loops, const Product& product, Scratch scratch) {
+  const int64_t width = SizeOf(product.dtype);
+  const Walk across(product.n, product.b.stride);
+  std::byte* gathered = scratch.Take(product.n * width);
+  for (int64_t inner = 0; inner < product.k; ++inner) {
+    const std::byte* row = product.b.At(inner, 0, width).data;
+    if (product.b.transposed) across.Gather(gathered, row, width, 0, product.n);
+    for (int64_t i = 0; i < product.m; ++i) {
+      loops.add_multiple[product.dtype](product.c + i * product.c_stride * width,
+                                        product.a.At(i, inner, width).data,
+                                        product.b.transposed ? gathered : row, product.n);
+    }
+  }
+}
+
+}  // namespace
+
+bool ReadsPacked(const Loops& loops, Dtype dtype, int64_t m, int64_t n, int64_t k) {
+  return dtype == Dtype::kF32 && loops.multiply != nullptr && m >= 12 && n >= 8 && k > 0;
+}
+
+Packing PackingOf(const Loops& loops, int input, int64_t k, int64_t n, bool transposed) {
+  return {input, absl::StrCat("strips ", k, transposed ? " transposed" : ""),
+          k * RoundUp(n, kPackedWidth) * int64_t{sizeof(float)},
+          [=, &loops](const std::byte* weights, std::byte* packed) {
+            Pack(loops, {weights, transposed ? k : n, transposed}, k, n, packed);
+          }};
+}
+
 void Gemm(const Loops& loops, const Product& product, Scratch scratch) {
-  const auto& [dtype, m, n, k, a, b, bias, c, c_stride, packed_b] = product;
+  const auto& [dtype, m, n, k, a, b, bias, c, c_stride, packed_b, accumulate, rows_apart] = product;
   if (ReadsPacked(loops, dtype, m, n, k)) return SgemmInPanels(loops, product, scratch);
-  const bool accumulate = bias != nullptr;
-  for (int64_t row = 0; row < m && (accumulate || k == 0); ++row) {
+  if (rows_apart && dtype == Dtype::kF32 && loops.multiply != nullptr && k > 0) {
+    return SgemmInPanels(loops, product, scratch);
+  }
+  if (rows_apart && m > 1) {
+    for (int64_t row = 0; row < m; ++row) {
+      Product one = product;
+      one.m = 1;
+      one.a = a.At(row, 0, SizeOf(dtype));
+      one.c = c + row * c_stride * SizeOf(dtype);
+      Gemm(loops, one, scratch);
+    }
+    return;
+  }
+  const bool integers = kIntegers.contains(dtype);
+  const bool adds = accumulate || bias != nullptr || integers;
+  for (int64_t row = 0; row < m && !accumulate && (adds || k == 0); ++row) {
     std::byte* to = c + row * c_stride * SizeOf(dtype);
-    accumulate ? std::memcpy(to, bias, n * SizeOf(dtype)) : std::memset(to, 0, n * SizeOf(dtype));
+    bias != nullptr ? std::memcpy(to, bias, n * SizeOf(dtype))
+                    : std::memset(to, 0, n * SizeOf(dtype));
   }
   if (k == 0) return;  // oneDNN would write nothing.
+  if (integers) return IntegerGemm(loops, product, scratch);
   if (dtype == Dtype::kF32) {
-    if (m == 1 || n == 1) return SgemmInPieces(m, n, k, a, b, c, c_stride, accumulate, scratch);
-    return Sgemm(m, n, k, a, b, c, c_stride, accumulate);
+    if (m == 1 || n == 1) return SgemmInPieces(m, n, k, a, b, c, c_stride, adds, scratch);
+    return Sgemm(m, n, k, a, b, c, c_stride, adds);
   }
   static_assert(sizeof(dim_t) == sizeof(int64_t));
   // BLIS's interface has no const.
@@ -183,7 +222,7 @@ void Gemm(const Loops& loops, const Product& product, Scratch scratch) {
     return reinterpret_cast<double*>(const_cast<std::byte*>(matrix.data));
   };
   double alpha = 1;
-  double beta = accumulate ? 1 : 0;
+  double beta = adds ? 1 : 0;
   bli_dgemm(a.transposed ? BLIS_TRANSPOSE : BLIS_NO_TRANSPOSE,
             b.transposed ? BLIS_TRANSPOSE : BLIS_NO_TRANSPOSE, m, n, k, &alpha, data(a), a.stride,
             1, data(b), b.stride, 1, &beta, reinterpret_cast<double*>(c), c_stride, 1);

@@ -1,15 +1,21 @@
-// One matrix product on the calling thread: our own loops or oneDNN for f32, and BLIS for f64.
+// One matrix product on the calling thread: our own loops or oneDNN for f32, BLIS for f64, and our
+// own loops for i32 and i64.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
-#include "kernels/core/scratch.h"
+#include "kernels/core/kernel.h"
 #include "kernels/cpu/loops.h"
 
 namespace opmux::cpu {
 
 struct Matrix {
+  template <class T>
+  static Matrix Of(const T* data, int64_t stride, bool transposed = false) {
+    return {reinterpret_cast<const std::byte*>(data), stride, transposed};
+  }
+
   // From that element on, counted after transposing.
   Matrix At(int64_t row, int64_t column, int64_t element_bytes) const {
     const int64_t offset = transposed ? column * stride + row : row * stride + column;
@@ -38,7 +44,9 @@ struct Product {
   const std::byte* bias;
   std::byte* c;
   int64_t c_stride;
-  PackedColumns packed_b;  // Optional: the same elements as b.
+  PackedColumns packed_b;   // Optional: the same elements as b.
+  bool accumulate = false;  // Adds to what c holds. There is no bias then.
+  bool rows_apart = false;  // A row's bits must not depend on m, even if that is slower.
 };
 
 // Throws if the library fails.
@@ -47,8 +55,8 @@ void Gemm(const Loops& loops, const Product& product, Scratch scratch);
 // Whether Gemm reads `packed_b` for a product of that size.
 bool ReadsPacked(const Loops& loops, Dtype dtype, int64_t m, int64_t n, int64_t k);
 
-// Packs an f32 matrix of [k, n] into the strips that Gemm would otherwise make for each product.
-int64_t PackedBytes(int64_t k, int64_t n);
-void Pack(const Loops& loops, const Matrix& b, int64_t k, int64_t n, std::byte* packed);
+// Cuts a constant f32 matrix of [k, n], which is that input of a kernel, into the strips that Gemm
+// would otherwise make for each product.
+Packing PackingOf(const Loops& loops, int input, int64_t k, int64_t n, bool transposed);
 
 }  // namespace opmux::cpu

@@ -20,10 +20,16 @@ using KernelTable = absl::flat_hash_map<std::string, KernelFunctions>;
 
 void AddReductionKernels(KernelTable& table);
 void AddRowKernels(KernelTable& table);
-void AddCumsumKernel(KernelTable& table);
+void AddScanKernels(KernelTable& table);
 void AddTopKKernel(KernelTable& table);
 void AddMatmulKernels(KernelTable& table);
 void AddInterpolateKernel(KernelTable& table);
+void AddConvolutionKernel(KernelTable& table);
+void AddPoolingKernels(KernelTable& table);
+void AddAttentionKernel(KernelTable& table);
+void AddRecurrentKernel(KernelTable& table);
+void AddScatterKernel(KernelTable& table);
+void AddPhiloxKernel(KernelTable& table);
 void AddShapeKernels(KernelTable& table);
 void AddIndexKernels(KernelTable& table);
 

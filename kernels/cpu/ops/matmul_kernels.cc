@@ -18,9 +18,7 @@ class TiledProduct {
   }
 
   int64_t ScratchBytes(int threads) const {
-    int64_t bytes = tiling().lanes(threads) * StagingBytes();
-    for (const TensorRef& input : call_.inputs) bytes += WidenedBytes(input);
-    return bytes;
+    return tiling().lanes(threads) * StagingBytes() + WidenedBytes(call_.inputs);
   }
 
   // One constant matrix on the right, as a layer's weights are, is packed ahead. With many rows
@@ -33,11 +31,7 @@ class TiledProduct {
         n < 64 || !ReadsPacked(loops, stored(), rows_, columns_, k)) {
       return std::nullopt;
     }
-    const bool transposed = shape_.transpose_b;
-    return Packing{1, absl::StrCat("strips ", k, transposed ? " transposed" : ""),
-                   PackedBytes(k, n), [=, &loops](const std::byte* weights, std::byte* packed) {
-                     Pack(loops, {weights, transposed ? k : n, transposed}, k, n, packed);
-                   }};
+    return PackingOf(loops, 1, k, n, shape_.transpose_b);
   }
 
   void Run(const Loops& loops, RunContext& context) const {
@@ -80,7 +74,7 @@ class TiledProduct {
   int64_t TilesPerMatrix() const { return CeilDiv(shape_.m, rows_) * CeilDiv(shape_.n, columns_); }
   int64_t Tiles() const { return Elements(shape_.batch) * TilesPerMatrix(); }
   int64_t StagingBytes() const {
-    return kHalves.contains(stored()) ? Scratch::Size(rows_ * columns_ * width()) : 0;
+    return stored() != ComputeDtype(stored()) ? Scratch::Size(rows_ * columns_ * width()) : 0;
   }
 
   // Multiply-adds, counting a thin tile as thicker because reading its operands bounds it.
@@ -133,7 +127,7 @@ class TiledProduct {
           .packed_b = {call_.packed, tile.column}},
          scratch);
     for (int64_t row = 0; row < rows && staged; ++row) {
-      Convert(loops, stored(), out + row * n * SizeOf(stored()), Dtype::kF32,
+      Convert(loops, stored(), out + row * n * SizeOf(stored()), ComputeDtype(stored()),
               c + row * c_stride * width(), columns);
     }
   }

@@ -6,6 +6,7 @@
 
 #include "kernels/cpu/ops/kernel_table.h"
 #include "kernels/cpu/program/block_reader.h"
+#include "kernels/cpu/program/convert.h"
 #include "kernels/cpu/tiles.h"
 
 namespace opmux::cpu {
@@ -91,11 +92,7 @@ void TopKOf(const Loops& loops, const KernelCall& call, RunContext& context) {
 }
 
 absl::Status TopK(const Loops& loops, const KernelCall& call, RunContext& context) {
-  const Dtype dtype = ComputeDtype(call.inputs[0].dtype());
-  if (dtype == Dtype::kF32) TopKOf<float>(loops, call, context);
-  if (dtype == Dtype::kF64) TopKOf<double>(loops, call, context);
-  if (dtype == Dtype::kI32) TopKOf<int32_t>(loops, call, context);
-  if (dtype == Dtype::kI64) TopKOf<int64_t>(loops, call, context);
+  WithNumber(call.inputs[0].dtype(), [&]<class T>(T) { TopKOf<T>(loops, call, context); });
   return absl::OkStatus();
 }
 

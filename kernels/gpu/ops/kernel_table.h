@@ -11,10 +11,14 @@ using RecordFunction = void (*)(const KernelCall& call, Commands& commands);
 using KernelTable = absl::flat_hash_map<std::string, RecordFunction>;
 
 void AddReductionKernels(KernelTable& table);
-void AddCumsumKernel(KernelTable& table);
+void AddScanKernels(KernelTable& table);
 void AddTopKKernel(KernelTable& table);
 void AddMatmulKernels(KernelTable& table);
 void AddInterpolateKernel(KernelTable& table);
+void AddWindowKernels(KernelTable& table);
+void AddSequenceKernels(KernelTable& table);
+void AddPhiloxKernel(KernelTable& table);
+void AddIndexKernels(KernelTable& table);
 void AddShapeKernels(KernelTable& table);
 
 }  // namespace opmux::gpu

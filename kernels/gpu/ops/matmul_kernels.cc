@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t kTile = 32;
 
 // A group computes TILE x TILE results, 2 x 4 in each lane, from tiles of a and b in shared memory.
-// Each tile's products are summed in X, and those sums in f64.
+// Each tile's products are summed in X, and those sums in f64, or for integers in u64.
 constexpr absl::string_view kMatmulBody = R"(
   SHARED X a[TILE][TILE + 1];
   SHARED X b[TILE][TILE + 1];
@@ -24,7 +24,7 @@ constexpr absl::string_view kMatmulBody = R"(
   const i64 first_a = offset_of(arg + 6, batch) * m * k;
   const i64 first_b = offset_of(after(arg + 6), batch) * k * n;
   const int own_row = lane / 8, own_column = lane % 8;
-  double sums[8] = {0};
+  SUM sums[8] = {0};
   for (i64 start = 0; start < k; start += TILE) {
     for (int slow = lane / TILE; slow < TILE; slow += LANES / TILE) {
       const int fast = lane % TILE;
@@ -39,7 +39,7 @@ constexpr absl::string_view kMatmulBody = R"(
     X parts[8] = {0};
     for (int t = 0; t < TILE; ++t) {
       UNROLL for (int j = 0; j < 8; ++j) {
-        parts[j] = fma(a[t][own_row + j / 4 * 16], b[t][own_column + j % 4 * 8], parts[j]);
+        parts[j] = MULTIPLY_ADD(a[t][own_row + j / 4 * 16], b[t][own_column + j % 4 * 8], parts[j]);
       }
     }
     UNROLL for (int j = 0; j < 8; ++j) sums[j] += parts[j];
@@ -69,7 +69,8 @@ class Product {
   void Record(Commands& commands) const {
     constexpr int64_t kMostCalls = 256;
     const int64_t largest = std::max({shape_.m, shape_.n, shape_.k, Run()});
-    const bool suits = shape_.k > 0 && largest <= std::numeric_limits<int>::max() &&
+    const bool suits = kFloats.contains(dtype_) && shape_.k > 0 &&
+                       largest <= std::numeric_limits<int>::max() &&
                        Elements(shape_.batch) / Run() <= kMostCalls;
     commands.has_blas() && suits ? CallBlas(commands) : RunTiles(commands);
   }
@@ -105,7 +106,12 @@ class Product {
   void RunTiles(Commands& commands) const {
     static_assert(kLanes * 8 == kTile * kTile);
     const KernelSource source = {
-        4, absl::StrCat(DefineAccess("X", dtype_), "#define TILE ", kTile, "\n"),
+        4,
+        absl::StrCat(
+            DefineAccess("X", dtype_), "#define TILE ", kTile,
+            kFloats.contains(dtype_)
+                ? "\n#define SUM double\n#define MULTIPLY_ADD fma\n"
+                : "\n#define SUM u64\n#define MULTIPLY_ADD(a, b, c) (X)((u64)a * b + c)\n"),
         std::string(kMatmulBody)};
     commands.Run({source,
                   {a_, b_, bias_.value_or(Address()), c_},

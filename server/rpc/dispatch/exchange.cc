@@ -12,7 +12,8 @@ using wire::Envelope;
 
 metrics::Method Exchange::method() const {
   constexpr std::array kByEnvelope = {Method::kExecuteBatch, Method::kExecuteStream,
-                                      Method::kExecutePrepared, Method::kRegisterOp};
+                                      Method::kExecutePrepared, Method::kRegisterOp,
+                                      Method::kLoadModel};
   return kByEnvelope[static_cast<size_t>(envelope_)];
 }
 
@@ -60,6 +61,10 @@ absl::Status Exchange::Encode(const Outcome& outcome) {
   return CheckFits(static_cast<double>(reply_.size()));
 }
 
+void Exchange::EncodeProgress(const UploadProgress& progress) {
+  reply_ = wire::Encode(progress, daemon_.max_message);
+}
+
 void Exchange::Send(const absl::Status& status) {
   decoder_.reset();
   absl::StatusOr<absl::Cord> reply = std::exchange(reply_, {});
@@ -73,7 +78,8 @@ void Exchange::Send(const absl::Status& status) {
     daemon_.counters.CountRequest(method(), status.code());
   } else {
     daemon_.log.Record({method(), *client_, reply.status(), first_failure_, time});
-    if (envelope_ != Envelope::kRegister) daemon_.counters.request_seconds.Observe(ToSeconds(time));
+    if (envelope_ != Envelope::kRegister && envelope_ != Envelope::kLoad)
+      daemon_.counters.request_seconds.Observe(ToSeconds(time));
   }
   Reply(reply);
 }

@@ -32,6 +32,7 @@ class Exchange : public Responder {
  private:
   absl::StatusOr<double> ReplyBytes(const Batch& batch, const Plan& plan) const final;
   absl::Status Encode(const Outcome& outcome) final;
+  void EncodeProgress(const UploadProgress& progress) final;
   void Send(const absl::Status& status) final;
 
   absl::Status CheckFits(double reply_bytes) const;

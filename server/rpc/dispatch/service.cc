@@ -13,10 +13,10 @@ namespace {
 
 using metrics::Method;
 using G = v1::DispatchService;
-using RawService =
-    G::WithRawMethod_ExecuteBatch<G::WithRawMethod_ExecutePrepared<G::WithRawMethod_ExecuteStream<
-        G::WithRawMethod_RegisterOp<G::WithRawMethod_UnregisterOp<G::WithRawMethod_ListOps<
-            G::WithRawMethod_GetStats<G::WithRawMethod_ResetStats<G::Service>>>>>>>>;
+using RawService = G::WithRawMethod_ExecuteBatch<
+    G::WithRawMethod_ExecutePrepared<G::WithRawMethod_ExecuteStream<G::WithRawMethod_RegisterOp<
+        G::WithRawMethod_LoadModel<G::WithRawMethod_UnregisterOp<G::WithRawMethod_ListOps<
+            G::WithRawMethod_GetStats<G::WithRawMethod_ResetStats<G::Service>>>>>>>>>;
 
 class QueueService final : public DispatchService, RawService {
  public:
@@ -61,10 +61,14 @@ class QueueService final : public DispatchService, RawService {
     }
     ServeUnary(queue, daemon_, register_, wire::Envelope::kRegister);
     streams_.Serve(queue);
+    loads_.Serve(queue);
     for (const QuickMethod& method : quick_) method.Serve(queue);
   }
 
-  void EndStreams() override { streams_.EndAll(); }
+  void EndStreams() override {
+    streams_.EndAll();
+    loads_.EndAll();
+  }
 
  private:
   template <class Request>
@@ -92,7 +96,11 @@ class QueueService final : public DispatchService, RawService {
   const UnaryCall::Requester execute_prepared_ = Bound(&RawService::RequestExecutePrepared);
   const UnaryCall::Requester register_ = Bound(&RawService::RequestRegisterOp);
   StreamMethod streams_{
-      daemon_, std::bind_front(&RawService::RequestExecuteStream, static_cast<RawService*>(this))};
+      daemon_, wire::Envelope::kStream,
+      std::bind_front(&RawService::RequestExecuteStream, static_cast<RawService*>(this))};
+  StreamMethod loads_{
+      daemon_, wire::Envelope::kLoad,
+      std::bind_front(&RawService::RequestLoadModel, static_cast<RawService*>(this))};
   std::vector<QuickMethod> quick_;
 };
 

@@ -16,7 +16,7 @@ class StreamMethod::StreamCall final : public Call {
   class StreamExchange final : public Exchange {
    public:
     explicit StreamExchange(std::shared_ptr<StreamCall> call)
-        : Exchange(call->method_.daemon_, wire::Envelope::kStream), call_(std::move(call)) {}
+        : Exchange(call->method_.daemon_, call->method_.envelope_), call_(std::move(call)) {}
 
     using Exchange::Start;
 
@@ -36,7 +36,9 @@ class StreamMethod::StreamCall final : public Call {
 
   void OnStart() override {
     method_.Serve(queue_);
-    auto caller = method_.daemon_.Admit(context_, metrics::Method::kExecuteStream);
+    const bool loads = method_.envelope_ == wire::Envelope::kLoad;
+    auto caller = method_.daemon_.Admit(
+        context_, loads ? metrics::Method::kLoadModel : metrics::Method::kExecuteStream);
     if (!caller.ok()) return End(ToGrpc(caller.status()));
     caller_ = *std::move(caller);
     state_ = method_.daemon_.engine.OpenStream();

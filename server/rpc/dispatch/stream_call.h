@@ -1,5 +1,5 @@
-// ExecuteStream. A stream reads its next request only when the last reply has been written, so
-// gRPC's flow control holds back a client that does not read.
+// ExecuteStream and LoadModel. A stream reads its next request only when the last reply has been
+// written, so gRPC's flow control holds back a client that does not read.
 #pragma once
 
 #include <grpcpp/support/async_stream.h>
@@ -18,8 +18,8 @@ class StreamMethod {
   using Requester = std::function<void(grpc::ServerContext*, Wire*, grpc::CompletionQueue*,
                                        grpc::ServerCompletionQueue*, void*)>;
 
-  StreamMethod(const Daemon& daemon, Requester requester)
-      : daemon_(daemon), requester_(std::move(requester)) {}
+  StreamMethod(const Daemon& daemon, wire::Envelope envelope, Requester requester)
+      : daemon_(daemon), envelope_(envelope), requester_(std::move(requester)) {}
 
   // Waits for calls on `queue`.
   void Serve(Queue& queue);
@@ -31,6 +31,7 @@ class StreamMethod {
   class StreamCall;
 
   const Daemon& daemon_;
+  const wire::Envelope envelope_;
   const Requester requester_;
 
   std::mutex mutex_;  // Guards the rest.

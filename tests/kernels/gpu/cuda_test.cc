@@ -102,8 +102,38 @@ class Sources {
     return Values::Of(dtype, shape, std::vector<Real>(Elements(shape), 1));
   }
 
+  // For the ops whose inputs must fit together. Returns whether it is one of them.
+  bool AddLayer(const OpDef& op, Dtype dtype) {
+    const Values cube = Ones(dtype, {1, 1, 1});
+    if (op.name == "convolution") {
+      Add(op.name, {cube, cube});
+    } else if (op.name.find("_pool") != std::string::npos) {
+      Add(op.name, {cube}, {{"kernel_size", 1.0}});
+    } else if (op.name == "scaled_dot_product_attention") {
+      for (const Dtype mask : {dtype, Dtype::kBool})
+        Add(op.name, {cube, cube, cube, Ones(mask, {1})});
+    } else if (op.name == "recurrent") {
+      for (size_t i = 0; const std::string& cell : op.attrs[0].choices) {
+        const int64_t gates = std::array{4, 3, 3, 1, 1}[i++];
+        Add(op.name,
+            {Ones(dtype, {1, 1, gates}), Ones(dtype, {gates, 1}), Ones(dtype, {gates}),
+             Ones(dtype, {gates == 4 ? 2 : 1, 1, 1})},
+            {{"cell", cell}});
+      }
+    } else if (op.name == "philox") {
+      Add(op.name, {Ones(dtype, {2})}, {{"shape", 4.0}});
+    } else if (op.name == "scatter") {
+      const Values index = Ones(SizeOf(dtype) == 8 ? Dtype::kI64 : Dtype::kI32, {1});
+      for (const std::string& reduce : op.attrs[1].choices)
+        Add(op.name, {Ones(dtype, {2}), index, Ones(dtype, {1})}, {{"reduce", reduce}});
+    } else {
+      return false;
+    }
+    return true;
+  }
+
   void AddOp(const OpDef& op, Dtype dtype) {
-    if (op.kind == OpKind::kView) return;
+    if (op.kind == OpKind::kView || op.kind == OpKind::kPlanning || AddLayer(op, dtype)) return;
     for (const Dtype index : {Dtype::kI32, Dtype::kI64}) {
       std::vector<Values> inputs;
       for (const ArgDef& arg : op.inputs) {

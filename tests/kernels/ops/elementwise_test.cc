@@ -104,6 +104,7 @@ OPMUX_ON_TARGETS(CpuElementwise, ElementwiseBase, kCpuTargets);
 TEST_P(Elementwise, EveryOpHasKernelsAndEveryElementwiseOneAReference) {
   for (const RegisteredOp* op : runner().registry.snapshot()->List()) {
     const OpDef& def = *op->def;
+    if (def.kind == OpKind::kPlanning) continue;
     for (const Dtype dtype : Members(def.dtypes)) {
       const Backend backend = GetParam().gpu.value_or(
           GetParam().cpu == cpu::Target::kScalar ? Backend::kScalar : Backend::kSimd);

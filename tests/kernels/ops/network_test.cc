@@ -3,27 +3,10 @@
 #include <cmath>
 #include <numeric>
 
-#include "tests/kernels/ops/kernel_test.h"
+#include "tests/kernels/ops/exact.h"
 
 namespace opmux::test {
 namespace {
-
-// An exact result, and for each element the size of the terms that made it.
-struct Exact {
-  void Add(Real value, Real scale) {
-    result.values.push_back(value);
-    scales.push_back(scale);
-  }
-  std::function<Real(size_t)> Within(Real epsilons) const {
-    return [this, epsilons](size_t i) {
-      return epsilons * Epsilon(ComputeDtype(result.dtype)) * scales[i] +
-             Ulp(result.dtype, result.values[i]) / 2;
-    };
-  }
-
-  Values result;
-  std::vector<Real> scales;
-};
 
 Exact Normalize(const std::vector<Values>& in, bool centre, Real eps) {
   const Values& x = in[0];

@@ -72,6 +72,18 @@ TEST(OpRules, MisuseIsNamed) {
       {"index_select", {T({2}), T({1}, kU8)}, {}, "cast it to i32, i64"},
       {"index_select", {T({0}), T({1}, kI32)}, {}, "below 0"},
       {"embedding", {T({2}, kI32), T({3})}, {}, "[rows, width]"},
+      {"convolution", {T({1, 3, 5}), T({2, 2, 3})}, {}, "has 3 channels"},
+      {"convolution", {T({1, 1, 2}), T({1, 1, 3})}, {}, "spans 3 elements"},
+      {"convolution", {T({1, 1, 5}), T({1, 1, 3})}, {{"stride", 0.0}}, "1 or more"},
+      {"max_pool", {T({4, 4})}, {}, "kernel_size or output_size"},
+      {"avg_pool", {T({4})}, {{"kernel_size", List({2, 2})}}, "last 1 to 3 dimensions"},
+      {"scaled_dot_product_attention", {T({2, 3}), T({4, 2}), T({4, 2})}, {}, "[..., L, E]"},
+      {"scaled_dot_product_attention", {T({2, 3}), T({4, 3}), T({4, 1}), T({3})}, {}, "4 keys"},
+      {"recurrent", {T({1, 1, 3}), T({4, 1}), T({4}), T({2, 1, 1})}, {}, "4 gate values"},
+      {"scatter", {T({2, 2}), T({1}, kI64), T({1, 3})}, {}, "no larger"},
+      {"philox", {T({3}, kI64)}, {{"shape", 1.0}}, "shape [2]"},
+      {"require", {T({}, kBool), T({})}, {{"message", "too\nshort"}}, "too\\nshort"},
+      {"choose", {T({2}, kBool), T({}), T({})}, {}, "must be one bool"},
   };
   Runner runner;
   for (const Misuse& misuse : misuses) {
@@ -87,6 +99,9 @@ TEST(OpRules, RandomArgumentsRunOrAreRefused) {
   const auto number = [&] {
     return std::array{0.0, 1.0, 1.0, 2.0, 3.0, -1.0, -2.0, 17.0}[rng() % 8];
   };
+  // Chance alone would seldom give these inputs that fit together.
+  const std::map<std::string, Shape> ranks = {{"convolution", {3, 3, 1}},
+                                              {"recurrent", {3, 2, 1, 3}}};
   for (const RegisteredOp* registered : runner.registry.snapshot()->List()) {
     const OpDef& op = *registered->def;
     int ran = 0;
@@ -98,6 +113,10 @@ TEST(OpRules, RandomArgumentsRunOrAreRefused) {
         if (arg.optional && rng() % 2 == 0) break;
         Shape shape(rng() % 4);
         for (int64_t& size : shape) size = static_cast<int64_t>(std::abs(number()));
+        if (ranks.contains(op.name) && trial % 2 == 0) {
+          shape.resize(ranks.at(op.name)[inputs.size()]);
+          for (int64_t& size : shape) size = rng() % 8 == 0 ? static_cast<int64_t>(rng() % 4) : 1;
+        }
         const Dtype own = arg.own_dtypes.empty() ? dtype : Members(arg.own_dtypes)[0];
         inputs.push_back(Values::Random(own, shape, rng, 0, 2));
         if (arg.variadic) inputs.push_back(inputs.back());
@@ -111,6 +130,7 @@ TEST(OpRules, RandomArgumentsRunOrAreRefused) {
         if (attr.type == AttrType::kIntList) given.value = list;
         if (attr.type == AttrType::kBool) given.value = rng() % 2 == 0;
         if (attr.type == AttrType::kDtype) given.value = std::string(Name(kAllDtypes[rng() % 10]));
+        if (attr.type == AttrType::kString) given.value = "text";
         if (!attr.choices.empty()) given.value = attr.choices[rng() % attr.choices.size()];
       }
       const absl::Status status = runner.TryApply(op.name, inputs, attrs).status();

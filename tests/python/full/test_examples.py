@@ -148,8 +148,9 @@ def test_minilm(shared, python):
     reference = PyTorchMiniLM()
     texts = ["Hi", "A daemon runs tensor ops for other processes.", "So many words. " * 90]
     for batch in (texts[:1], texts[:2], texts, texts[1:2] * 32):
-        tokens = [torch.from_numpy(each) for each in minilm.tokenize(batch)]
-        assert (shared.run(minilm.OP, *tokens) - reference(*tokens)).abs().max() < 1e-4
+        tokens = minilm.tokenize(batch)
+        theirs = reference(*map(torch.from_numpy, tokens))
+        assert (torch.from_numpy(minilm.embed(shared, *tokens)) - theirs).abs().max() < 1e-4
     with concurrent.futures.ThreadPoolExecutor() as pool:
         runs = [pool.submit(python, EXAMPLES / "minilm.py", *texts[:2]) for _ in range(3)]
     assert len({run.result() for run in runs}) == 1

@@ -99,7 +99,7 @@ def test_a_transform_picks_the_images_out_of_a_sample(run):
         v2.RandomCrop(2),
         v2.RandomHorizontalFlip(),
         nn.Dropout(),
-        lambda x: x + torch.randn(8),
+        lambda x: x + torch.randperm(8),
         lambda x: x * np.random.rand(),
         lambda x: x * random.random(),
         lambda x: x[:, random.sample(range(8), 3)],

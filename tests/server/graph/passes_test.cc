@@ -39,10 +39,11 @@ TEST(Passes, RemoveWhatIsUnusedAndThenFuse) {
   Graph graph = BuildGraph(builder.batch, scope).value();
   std::vector<std::string> outlines = {Outline(graph)};
   for (const Pass& pass : AllPasses()) {
-    pass.run(graph);
+    ASSERT_TRUE(pass.run(graph, runner.evaluator()).ok());
     outlines.push_back(Outline(graph));
   }
-  EXPECT_THAT(outlines, testing::ElementsAre("exp abs sum div", "exp sum div", "sum exp+div"));
+  EXPECT_THAT(outlines,
+              testing::ElementsAre("exp abs sum div", "exp sum div", "exp sum div", "sum exp+div"));
 }
 
 TEST(Passes, RandomGraphsGiveTheSameBitsWithAndWithoutEach) {
@@ -59,7 +60,7 @@ TEST(Passes, RandomGraphsGiveTheSameBitsWithAndWithoutEach) {
       Graph graph = BuildGraph(batch, scope).value();
       for (const Pass& pass : passes) {
         SCOPED_TRACE(pass.name);
-        pass.run(graph);
+        ASSERT_TRUE(pass.run(graph, runner.evaluator()).ok());
         ExpectWellFormed(graph);
       }
       ExpectSameBits(runner.Run(batch, runner.MakePlan(batch, passes).value()).value(), random);

@@ -7,6 +7,7 @@ from opmux._core import tree
 from opmux._core.arguments import Arguments
 from opmux._core.dtypes import Type
 from opmux._core.tensors import Kept, Tensor, adapt, refuse_gradients
+from opmux._graph.graph import draw_key
 from opmux._graph.trace import Callee, Trace
 from opmux.errors import InvalidArgument
 
@@ -44,6 +45,7 @@ class Call:
         self.targets: list[Tensor | Kept | None] = [None] * len(types)
         self.updated: list[Tensor | Kept] = []  # The targets that the function itself changes.
         self.out: Any = None
+        self.key: Tensor | None = None  # The input that holds its random key, if it has one.
 
     def renew(self, changes: dict[str, Any]) -> bool:
         """Whether it still does what the function would, with these keyword arguments.
@@ -51,6 +53,11 @@ class Call:
         If so, its inputs now hold their numbers. A prepared call asks this before each run.
         """
         return not changes
+
+    def redraw(self) -> None:
+        """Gives it another random key. A prepared call asks for this before each run."""
+        if self.key is not None:
+            self.key.array = draw_key(self.arguments.torch)
 
     def write_to(self, output: int, target: Tensor | Kept) -> None:
         wanted, own = self.types[output], Type(target.dtype, target.shape)
@@ -102,10 +109,18 @@ class TracedCall(Call):
         result: tree.Outline,
     ) -> None:
         callee, passed = trace.call
-        inputs = [trace.input(each, tensors, numbers) for each in passed]
+        drawn = trace.graph.random_key
+        key = (
+            Tensor(draw_key(arguments.torch), "i64")
+            if drawn is not None and drawn in passed
+            else None
+        )
+        inputs = [
+            key if key and each == drawn else trace.input(each, tensors, numbers) for each in passed
+        ]
         types = trace.types_for(tuple([tensor.shape for tensor in tensors]))
         super().__init__(callee, arguments, inputs, types, result)
-        self.trace = trace
+        self.trace, self.key = trace, key
         self.updated = [tensors[each] for each in trace.updated]
         for output, tensor in enumerate(self.updated, len(types) - len(self.updated)):
             self.write_to(output, tensor)

@@ -2,17 +2,30 @@
 
 import contextlib
 import contextvars
+import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from opmux._core.dtypes import Type, scalar_array
+from opmux._core.dtypes import Shape, Type, scalar_array
 from opmux._core.tensors import Array, Tensor, adapt, address_of
 from opmux._graph.number import Number, Tape, value_of
-from opmux._graph.shapes import result_shape
+from opmux._graph.shapes import result_shapes
 from opmux.errors import TraceError
+
+KEY_TYPE = Type("i64", (2,))
+KEY_INPUT = "random_key"  # A registered op that draws random numbers has it as its last input.
+
+
+def draw_key(torch: bool) -> Array:
+    """From PyTorch's global generator, or NumPy's."""
+    if torch:
+        return np.array(
+            sys.modules["torch"].randint(1 << 62, KEY_TYPE.shape, device="cpu").tolist()
+        )
+    return np.random.randint(1 << 62, size=KEY_TYPE.shape, dtype=np.int64)
 
 
 class Node(NamedTuple):
@@ -58,6 +71,8 @@ def _copy_of(array: Array) -> Array:
 class Graph:
     """For one thread. `symbol(graph, number)` makes the object that stands for a tensor."""
 
+    symbolic = False  # Whether sizes stay variable, as in a ModelGraph.
+
     def __init__(
         self,
         tensors: Sequence[Type],
@@ -76,6 +91,9 @@ class Graph:
         self.numbers: dict[int, int] = {}  # The tape's slot for each tensor that holds a number.
         self.same_shapes: list[tuple[int, int]] = []  # Pairs of tensors that must agree.
         self.reads_shapes = False  # If so, it holds only for these arguments' shapes.
+        self.label = ""  # What the user's model calls the ops that are being added.
+        self.random_key: int | None = None
+        self._draws = 0
         self._known: dict[Any, int] = {}
 
     def apply(
@@ -84,12 +102,21 @@ class Graph:
         attrs = {name: plain(value) for name, value in attrs.items() if value is not None}
         key = op, inputs, repr(attrs)
         if key not in self._known:
-            shape = result_shape(op, [self.types[each].shape for each in inputs], attrs)
-            node = Node(op, inputs, tuple(self.add(Type(each, shape)) for each in dtypes), attrs)
+            shapes = result_shapes(op, [self.types[each].shape for each in inputs], attrs)
+            types = zip(dtypes, shapes, strict=False)
+            node = Node(op, inputs, tuple(self.add(Type(*each)) for each in types), attrs)
             self.nodes.append(node)
             self.producers.update(dict.fromkeys(node.outputs, node))
             self._known[key] = node.outputs[0]
         return self.producers[self._known[key]].outputs
+
+    def shape_of(self, tensor: int) -> Shape:
+        """Ties the graph to its arguments' shapes."""
+        self.reads_shapes = True
+        return self.types[tensor].shape
+
+    def note_constant_sizes(self, tensor: int, sizes: Sequence[int | None]) -> None:
+        """The sizes of that tensor that no call changes. Only a symbolic graph needs them."""
 
     def call_op(self, op: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         """The user's own call of a function of `opmux.ops`."""
@@ -112,6 +139,13 @@ class Graph:
             self._known[key] = self.add(Type(dtype, ()))
             self.numbers[self._known[key]] = number.slot
         return self._known[key]
+
+    def draw(self) -> tuple[int, int]:
+        """The tensor that holds a call's random key, and a number that no other draw gets."""
+        if self.random_key is None:
+            self.random_key = self.add(KEY_TYPE)
+        self._draws += 1
+        return self.random_key, self._draws
 
     def add(self, tensor: Type) -> int:
         self.types.append(tensor)

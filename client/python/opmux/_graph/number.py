@@ -18,6 +18,7 @@ from opmux._core import tree
 class Tape:
     def __init__(self, arguments: Sequence[Any]) -> None:
         self.values: list[Any] = list(arguments)
+        self._arguments = len(self.values)
         self._steps: list[tuple[Callable[..., Any], tuple[int, ...], str | None]] = []
         self._slots: dict[Any, int] = {}
 
@@ -33,6 +34,13 @@ class Tape:
                 raise
             self._append((action, slots, fix), action, slots, value, repr(value) if fix else None)
         return self._slots[action, slots, fix]
+
+    def step(self, slot: int) -> tuple[Callable[..., Any], tuple[int, ...]]:
+        """The action that fills a slot which is no argument, and its operands' slots."""
+        return self._steps[slot - self._arguments][:2]
+
+    def is_fixed(self, slot: int) -> bool:
+        return slot >= self._arguments and self._steps[slot - self._arguments][2] is not None
 
     def replay(self, arguments: Sequence[Any]) -> list[Any] | None:
         """Each slot's value, or None if the function would now take another way."""

@@ -4,7 +4,7 @@ The daemon checks a call in full. These rules refuse only what they cannot answe
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from opmux._core.dtypes import Shape
@@ -107,8 +107,47 @@ def _matmul(a: Shape, b: Shape, transpose_a: bool = False, transpose_b: bool = F
     return _broadcast(a[:-2], b[:-2]) + left[:-1] + right[1:]
 
 
+def _spread(given: Any, count: int) -> list[int]:
+    listed = list(given) if isinstance(given, (list, tuple)) else [given]
+    return (listed * count)[:count]
+
+
+def _slide(
+    sizes: Shape,
+    taps: Sequence[int],
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    input_dilation: Any = 1,
+    ceil_mode: bool = False,
+    **_: Any,
+) -> Iterator[int]:
+    n = len(taps)
+    pads = _spread(padding, 2 * n)
+    for i, (step, apart, spread) in enumerate(
+        zip(*[_spread(each, n) for each in (stride, dilation, input_dilation)], strict=True)
+    ):
+        length = (sizes[i] - 1) * spread + 1 + pads[i]
+        room = length + pads[n + i] - (taps[i] - 1) * apart - 1
+        count = (room + (step - 1 if ceil_mode else 0)) // step + 1
+        yield count - (ceil_mode and (count - 1) * step >= length)
+
+
+def _pool(x: Shape, kernel_size: Any = None, output_size: Any = None, **attrs: Any) -> Shape:
+    if output_size is not None:
+        return (*x[: -len(output_size)], *output_size)
+    n = len(kernel_size)
+    return (*x[:-n], *_slide(x[-n:], kernel_size, **{"stride": kernel_size, **attrs}))
+
+
+def _attention(query: Shape, key: Shape, value: Shape, *_: Shape, **__: Any) -> Shape:
+    grouped = len(query) > 2 and len(key) > 2 and query[-3] > key[-3]
+    others = [(*each[:-3], 1) if grouped else each[:-2] for each in (key, value)]
+    return (*_broadcast(query[:-2], *others), query[-2], value[-1])
+
+
 _REDUCTIONS = "sum prod amax amin mean logsumexp norm var std all any argmax argmin"
-_SAME_SHAPE = "cumsum softmax log_softmax layer_norm rms_norm flip"
+_SAME_SHAPE = "cumsum cumprod scatter softmax log_softmax layer_norm rms_norm flip"
 
 _RULES: dict[str, Callable[..., Shape]] = {
     **dict.fromkeys(_REDUCTIONS.split(), _reduce),
@@ -117,6 +156,17 @@ _RULES: dict[str, Callable[..., Shape]] = {
     "matmul": _matmul,
     "linear": lambda x, weight, bias=None: _matmul(x, weight, transpose_b=True),
     "interpolate": lambda x, size, **_: x[:-2] + tuple(size),
+    "convolution": lambda x, weight, *_, **attrs: (
+        x[0],
+        weight[0],
+        *_slide(x[2:], weight[2:], **attrs),
+    ),
+    **dict.fromkeys(("max_pool", "max_pool_indices", "avg_pool"), _pool),
+    "scaled_dot_product_attention": _attention,
+    "recurrent": lambda x, weight, bias, state, **_: (*x[:2], state[2]),
+    "philox": lambda key, shape: tuple(shape),
+    "shape": lambda x, dim: (),
+    "require": lambda condition, x, message: x,
     "reshape": lambda x, shape: _fit(shape, math.prod(x)),
     "flatten": _flatten,
     "unflatten": lambda x, dim, sizes: _splice(x, dim, _fit(sizes, _size(x, dim))),
@@ -134,7 +184,8 @@ _RULES: dict[str, Callable[..., Shape]] = {
 }
 
 
-def result_shape(op: str, shapes: Sequence[Shape], attrs: dict[str, Any]) -> Shape:
+def result_shapes(op: str, shapes: Sequence[Shape], attrs: dict[str, Any]) -> tuple[Shape, Shape]:
+    """Of its first output, and of its second if it has one."""
     rule: Callable[..., Shape] = _RULES.get(op) or _broadcast
     try:
         shape: Shape = rule(*shapes, **attrs)
@@ -142,4 +193,9 @@ def result_shape(op: str, shapes: Sequence[Shape], attrs: dict[str, Any]) -> Sha
             raise InvalidArgument(f"the result would have the shape {list(shape)}")
     except InvalidArgument as error:
         raise InvalidArgument(f"{op}: {error}") from None
-    return shape
+    except (IndexError, ZeroDivisionError):
+        listed = ", ".join(str(list(each)) for each in shapes)
+        raise InvalidArgument(
+            f"{op}: the shapes {listed} do not fit it and its attributes"
+        ) from None
+    return shape, shapes[3] if op == "recurrent" else shape

@@ -48,8 +48,7 @@ class Symbol:
     @property
     def shape(self) -> Shape:
         """A function that reads it is traced again for arguments of other shapes."""
-        self._graph.reads_shapes = True
-        return self.tensor_type.shape
+        return self._graph.shape_of(self._id)
 
     @property
     def is_argument(self) -> bool:

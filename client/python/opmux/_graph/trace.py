@@ -10,8 +10,9 @@ from typing import Any
 
 from opmux._core.dtypes import CODES, Shape, Type, scalar_array
 from opmux._core.tensors import Kept, Tensor
-from opmux._graph.graph import Graph, Node
-from opmux._graph.shapes import result_shape
+from opmux._graph.definition import Definition
+from opmux._graph.graph import KEY_INPUT, KEY_TYPE, Graph, Node
+from opmux._graph.shapes import result_shapes
 from opmux.errors import InvalidArgument, TraceError
 from opmux.v1 import opmux_pb2 as pb
 
@@ -70,7 +71,9 @@ class Trace:
         return self.graph.apply("cast", (tensor,), [dtype], {"dtype": dtype})[0]
 
     def _definition(self, inputs: Iterable[int]) -> pb.OpDefinition:
-        names = "t{}".format
+        def names(tensor: int) -> str:
+            return KEY_INPUT if tensor == self.graph.random_key else f"t{tensor}"
+
         made = pb.OpDefinition(inputs=map(names, inputs), outputs=map(names, self.outputs))
         made.body.extend(
             make_op(op, attrs, "", map(names, reads), map(names, writes))
@@ -78,23 +81,25 @@ class Trace:
         )
         return made
 
-    def snapshot(self) -> pb.OpDefinition:
+    def snapshot(self) -> Definition:
         """An op for any client and any shapes, which takes the arguments and holds all else."""
         if self.updated:
             raise TraceError(f"{self.name} changes a tensor in place; return the new tensor")
         if not self.outputs:
             raise TraceError(f"{self.name} returns no tensor")
         if self.graph.reads_shapes:
-            raise reads_shape(self.name)
+            raise TraceError(
+                f"{self.name} reads a shape, so it would be wrong for others; give torch examples, "
+                "or use -1, flatten, unflatten, select or ones_like instead"
+            )
         inputs = self.graph.arguments
-        made = self._definition(range(inputs))
-        for dtype, shape in self.graph.types[:inputs]:
-            made.input_types.add(dtype=CODES[dtype], rank=len(shape))
+        keys = [each for each in self._inputs if each == self.graph.random_key]
+        made = Definition(self._definition([*range(inputs), *keys]))
+        for dtype, shape in self.graph.types[:inputs] + [KEY_TYPE] * len(keys):
+            made.message.input_types.add(dtype=CODES[dtype], rank=len(shape))
         for each in self._inputs:
-            if each >= inputs:
-                tensor = self.graph.held[each]
-                code, data = CODES[tensor.dtype], tensor.tobytes()
-                made.constants.add(name=f"t{each}", dtype=code, shape=tensor.shape, data=data)
+            if each >= inputs and each not in keys:
+                made.hold(f"t{each}", self.graph.held[each])
         return made
 
     @functools.cached_property
@@ -125,20 +130,13 @@ class Trace:
         return Tensor(scalar_array(numbers[graph.numbers[tensor]], dtype), dtype)
 
 
-def reads_shape(name: str) -> TraceError:
-    return TraceError(
-        f"{name} reads a shape, so it would be wrong for others; "
-        "use -1, flatten, unflatten, select or ones_like instead"
-    )
-
-
 def _types(graph: Graph, outputs: Sequence[int], shapes: tuple[Shape, ...]) -> list[Type]:
     known = [each.shape for each in graph.types]
     if tuple(known[: len(shapes)]) != shapes:
         known[: len(shapes)] = shapes
         for node in graph.nodes:
-            shape = result_shape(node.op, [known[each] for each in node.inputs], node.attrs)
-            for each in node.outputs:
+            made = result_shapes(node.op, [known[each] for each in node.inputs], node.attrs)
+            for each, shape in zip(node.outputs, made, strict=False):
                 known[each] = shape
         for old, new in graph.same_shapes:
             if known[old] != known[new]:

@@ -73,7 +73,8 @@ class Region:
             self._mapping = mmap.mmap(self._file, size)
         except (OSError, OverflowError) as error:
             raise ResourceExhausted(f"cannot make {size} bytes of shared memory: {error}") from None
-        self.address: int = np.frombuffer(self._mapping, np.uint8).ctypes.data
+        self.bytes = np.frombuffer(self._mapping, np.uint8)
+        self.address: int = self.bytes.ctypes.data
         self._attachments: dict[str, Attachment] = {}
         self.forget_attachments()
 

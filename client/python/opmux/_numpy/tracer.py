@@ -14,6 +14,7 @@ from opmux._core.dtypes import Type
 from opmux._core.reach import Reach, stores_result
 from opmux._core.tensors import Tensor, overlap
 from opmux._graph.call import Call, Given, Output, TracedCall
+from opmux._graph.definition import Definition
 from opmux._graph.number import Number
 from opmux._graph.symbol import Symbol, is_number, lift
 from opmux._graph.trace import Trace, Traces
@@ -22,7 +23,6 @@ from opmux._numpy.torch_spellings import DType
 from opmux._numpy.value import TracedNumber, Value
 from opmux._ops import OPS
 from opmux.errors import Error, TraceError
-from opmux.v1 import opmux_pb2 as pb
 
 Body = Callable[..., Any]
 
@@ -196,6 +196,6 @@ def _with_shape_checks(trace: Trace) -> Trace:
     return Trace(trace.name, graph, outputs, trace.updated, None)
 
 
-def define(name: str, body: Body, arguments: Arguments) -> pb.OpDefinition:
+def define(name: str, body: Body, arguments: Arguments) -> Definition:
     record = functools.partial(_record_and_release, name, body, arguments, vary=False, op=True)
     return _with_shape_checks(_reach(name, body, arguments).watch(name, record)[0]).snapshot()

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from opmux._ops import elementwise, indexing, layout, network, plain, reductions
+from opmux._ops import elementwise, indexing, layers, layout, network, plain, reductions, sampling
 
 OPS: dict[str, Callable[..., Any]] = {
     name: getattr(module, name)
-    for module in (plain, elementwise, indexing, layout, network, reductions)
+    for module in (plain, elementwise, indexing, layers, layout, network, reductions, sampling)
     for name in module.__all__
 }
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from opmux._core import dtypes
 from opmux._graph import symbol
+from opmux._graph.graph import current
 from opmux._graph.symbol import Symbol, emit, is_number
 from opmux._ops.promotion import Operand, common_dtype, convert, settle
 
@@ -24,7 +25,7 @@ _MODULAR = ("add", "sub", "mul", "bitwise_and", "bitwise_or", "bitwise_xor")
 
 
 def _wrapped(number: Any, dtype: str) -> Any:
-    if dtype == "i64" and not isinstance(number, int):
+    if dtype == "i64" and (not isinstance(number, int) or current().symbolic):
         return number  # A symbolic integer of PyTorch's, which has 64 bits already.
     limits = np.iinfo(dtypes.STORAGE[dtype])
     return (number - limits.min) % (1 << limits.bits) + limits.min

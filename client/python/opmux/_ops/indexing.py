@@ -1,17 +1,18 @@
-"""x[...], with integers, slices, None, an ellipsis and one list or tensor of indices."""
+"""x[...], with integers, slices, None, an ellipsis and one list or tensor of indices; scatter."""
 
 from typing import Any
 
 import numpy as np
 
-from opmux._graph.symbol import Symbol, clone, is_number, lift, number_dtype
+from opmux._graph.symbol import Symbol, cast, clone, emit, is_number, lift, number_dtype
 from opmux._ops import layout
-from opmux._ops.elementwise import add, lt, ones_like, where
+from opmux._ops.elementwise import add, lt, ones_like, sub, where
 from opmux._ops.promotion import Operand, dtype_of
+from opmux._ops.reductions import cumsum
 from opmux._ops.reductions import sum as total
 from opmux.errors import InvalidArgument, TraceError
 
-__all__ = ["index"]
+__all__ = ["index", "scatter"]
 
 
 def is_integer(item: Any) -> bool:
@@ -29,6 +30,25 @@ def along(x: Symbol, dim: int) -> Symbol:
 def from_start(indices: Symbol, size: Operand) -> Symbol:
     """Counts negative indices from the start. Those that are out of range stay so."""
     return where(lt(indices, 0), add(indices, size), indices)
+
+
+def count_to(size: Any) -> Symbol:
+    """0, 1, 2 and so on, as i64."""
+    return sub(cumsum(layout.expand(cast(1, "i64"), [size])), 1)
+
+
+def checked(indices: Symbol, size: Any) -> Symbol:
+    """Fails, as a lookup does, unless each index is at least 0 and below the size."""
+    return layout.drop(emit("embedding", "i64", indices, layout.unsqueeze(count_to(size), 1)), -1)
+
+
+def scatter(input: Operand, *operands: Any, dim: int = 0, reduce: str = "replace") -> Symbol:
+    """As PyTorch's f(x, dim, index, src), or as the daemon's f(x, index, src, dim=0)."""
+    x = lift(input)
+    dim, index, src = operands if len(operands) == 3 else (dim, *operands)
+    return emit(
+        "scatter", dtype_of(x), x, lift(index), cast(src, dtype_of(x)), dim=dim, reduce=reduce
+    )
 
 
 def _slice(x: Symbol, dim: int, item: slice) -> Symbol:

@@ -7,6 +7,7 @@ from typing import Any
 
 from opmux._core import dtypes
 from opmux._graph.graph import current
+from opmux._graph.number import Number
 from opmux._graph.shapes import axis
 from opmux._graph.symbol import Symbol, cast, emit, is_number, lift
 from opmux._ops.promotion import Operand, dtype_of
@@ -31,11 +32,21 @@ def _view(op: str, input: Operand, **attrs: Any) -> Symbol:
     return _copy(op, x, **attrs).view_of(x)
 
 
+def _size(number: Any) -> Any:
+    """As an int, unless the graph keeps sizes variable."""
+    return number if isinstance(number, Number) and current().symbolic else operator.index(number)
+
+
+def _bound(number: Any) -> Any:
+    size = None if number is None else _size(number)
+    return max(-_FAR, min(size, _FAR)) if type(size) is int else size
+
+
 def _ints(*given: Any) -> list[int]:
     """Of f(2, 3), f((2, 3)) or f(shape=(2, 3))."""
     items = [each for each in given if each is not None]
     flat = items[0] if len(items) == 1 and not is_number(items[0]) else items
-    return [operator.index(each) for each in (flat if hasattr(flat, "__iter__") else items)]
+    return [_size(each) for each in (flat if hasattr(flat, "__iter__") else items)]
 
 
 def reshape(input: Operand, *sizes: Any, shape: Any = None) -> Symbol:
@@ -71,8 +82,12 @@ def unflatten(input: Operand, dim: int, sizes: Sequence[int]) -> Symbol:
 
 def squeeze(input: Operand, dim: int | Sequence[int] | None = None) -> Symbol:
     """The result's rank depends on the shape, so this ties the trace to it; select does not."""
-    current().reads_shapes = True
-    return _view("squeeze", input, dim=dim)
+    x = lift(input)
+    sizes = x.shape
+    if current().symbolic and sizes:  # Comparing a size makes the daemon check it.
+        dims = range(x.ndim) if dim is None else _ints(dim)
+        return _view("squeeze", x, dim=ones) if (ones := [n for n in dims if sizes[n] == 1]) else x
+    return _view("squeeze", x, dim=dim)
 
 
 def unsqueeze(input: Operand, dim: int) -> Symbol:
@@ -104,11 +119,7 @@ def stack(tensors: Sequence[Operand], dim: int = 0) -> Symbol:
 def slice(
     input: Operand, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
 ) -> Symbol:
-    start, end, every = (
-        None if each is None else max(-_FAR, min(operator.index(each), _FAR))
-        for each in (start, end, step)
-    )
-    return _view("slice", input, dim=dim, start=start, end=end, step=every)
+    return _view("slice", input, dim=dim, start=_bound(start), end=_bound(end), step=_bound(step))
 
 
 def _exactly(input: Operand, dim: int, start: int, length: int) -> Symbol:
@@ -125,11 +136,11 @@ def _exactly(input: Operand, dim: int, start: int, length: int) -> Symbol:
 
 
 def narrow(input: Operand, dim: int, start: int, length: int) -> Symbol:
-    return _exactly(input, dim, operator.index(start), operator.index(length))
+    return _exactly(input, dim, _size(start), _size(length))
 
 
 def select(input: Operand, dim: int, index: int) -> Symbol:
-    return _view("squeeze", _exactly(input, dim, operator.index(index), 1), dim=dim)
+    return _view("squeeze", _exactly(input, dim, _size(index), 1), dim=dim)
 
 
 def drop(input: Operand, dim: int) -> Symbol:

@@ -11,7 +11,7 @@ from opmux._ops.promotion import Operand, as_float, dtype_of
 from opmux.errors import InvalidArgument
 
 __all__ = [
-    "all", "amax", "amin", "any", "argmax", "argmin", "cumsum", "log_softmax", "logsumexp", "max",
+    "all", "amax", "amin", "any", "argmax", "argmin", "cumprod", "cumsum", "log_softmax", "logsumexp", "max",
     "mean", "min", "norm", "prod", "softmax", "std", "sum", "topk", "var",
 ]  # fmt: skip
 
@@ -92,6 +92,10 @@ def prod(input: Operand, dim: Dims = None, keepdim: bool = False, *, dtype: Any 
 
 def cumsum(input: Operand, dim: int = -1, *, dtype: Any = None) -> Symbol:
     return _accumulate("cumsum", input, dtype, dim=dim)
+
+
+def cumprod(input: Operand, dim: int = -1, *, dtype: Any = None) -> Symbol:
+    return _accumulate("cumprod", input, dtype, dim=dim)
 
 
 def mean(input: Operand, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Symbol:

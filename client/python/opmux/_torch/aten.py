@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._decomp import core_aten_decompositions, decomposition_table, get_decompositions
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.convert_frame import compile_lock
+from torch._export.utils import _is_cia_op
 from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
 from torch.export.exported_program import _override_composite_implicit_decomp
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -25,14 +26,16 @@ _KEPT_WHOLE = (
     _aten.matmul.default,
     _aten.one_hot.default,
     _aten.rms_norm.default,
-    _aten.upsample_bilinear2d.vec,
-    _aten.upsample_nearest2d.vec,
+    _aten.scaled_dot_product_attention.default,
     _aten._upsample_bilinear2d_aa.vec,
 )
 # Core ATen has these, and our ops can express them.
 _ALSO_DECOMPOSED = """_native_batch_norm_legit _native_batch_norm_legit_no_training
     native_group_norm native_layer_norm reflection_pad1d reflection_pad2d reflection_pad3d
-    replication_pad1d replication_pad2d replication_pad3d"""
+    replication_pad1d replication_pad2d replication_pad3d grid_sampler_2d
+    upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_nearest1d upsample_nearest2d
+    upsample_nearest3d upsample_trilinear3d _upsample_nearest_exact1d _upsample_nearest_exact2d
+    _upsample_nearest_exact3d"""
 # Their decompositions round otherwise. On constants, PyTorch itself computes them instead.
 _INEXACT = _aten.linspace, _aten.logspace
 _FOREACH = "abs add div lerp mul neg sqrt sub"
@@ -58,11 +61,31 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     }
 
 
+def _resize(op: Any, x: Any, size: Any, *rest: Any) -> Any:
+    """The daemon's kernel takes the common cases."""
+    *align_corners, scales = rest
+    if any(align_corners) or size is None and any(each != int(each) for each in scales):
+        return decomposition_table[op](x, size, *rest)
+    return NotImplemented
+
+
+def _overrides() -> dict[Any, Callable[..., Any]]:
+    resizes = _aten.upsample_bilinear2d.vec, _aten.upsample_nearest2d.vec
+    kept: dict[Any, Any] = dict.fromkeys(_KEPT_WHOLE, lambda *_, **__: NotImplemented)
+    return kept | {op: functools.partial(_resize, op) for op in resizes}
+
+
+def export_decompositions() -> dict[Any, Callable[..., Any]]:
+    """torch.export keeps whole whatever its table lacks."""
+    usual = torch.export.default_decompositions().materialize()
+    composite = {op: each for op, each in usual.items() if _is_cia_op(op)}
+    return composite | decompositions() | _overrides()
+
+
 @contextlib.contextmanager
 def keeping_whole() -> Iterator[None]:
     """It changes PyTorch's tables meanwhile, so it takes the lock of PyTorch's compiler."""
-    keep = dict.fromkeys(_KEPT_WHOLE, lambda *_, **__: NotImplemented)
-    with compile_lock, _override_composite_implicit_decomp(keep):
+    with compile_lock, _override_composite_implicit_decomp(_overrides()):
         yield
 
 

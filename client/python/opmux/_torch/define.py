@@ -1,230 +1,271 @@
-"""Makes a registered op of a function with torch examples: one trace for inputs of any sizes."""
+"""Makes a registered op of a module or a function with torch examples, for inputs of any sizes.
 
-import collections
+Code that branches on a size gives a graph that holds only for some. Where such a branch rules out
+the size 1, as `if length > 1` does, the code is captured again with that size, and the daemon
+chooses between the graphs.
+"""
+
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+import inspect
+import itertools
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-import numpy as np
-import sympy
 import torch
-import torch.fx.experimental._config as shape_config
-from torch._dynamo.convert_frame import compile_lock
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch._subclasses.functional_tensor import FunctionalTensor
-from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
-from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_any, tree_map
-from torch.utils._sympy.functions import FloorDiv, Mod
 
 from opmux._core import tree
 from opmux._core.arguments import Arguments
-from opmux._core.dtypes import LONG_NAMES, Shape, Type
-from opmux._core.reach import Reach
-from opmux._graph.graph import Graph, plain
-from opmux._graph.symbol import Symbol
-from opmux._graph.trace import reads_shape
-from opmux._ops import OPS
-from opmux._ops.indexing import along
-from opmux._torch.aten import Aten, to_aten
-from opmux._torch.lowering import Program
-from opmux._torch.mixed import check_promotion
-from opmux._torch.ops import call_op
-from opmux.errors import Error, TraceError
+from opmux._core.dtypes import CODES, Shape, Type, name_of
+from opmux._core.tensors import Tensor, adapt
+from opmux._graph.definition import Definition
+from opmux._graph.graph import KEY_INPUT, KEY_TYPE
+from opmux._graph.model_graph import ModelGraph
+from opmux._graph.number import Number
+from opmux._graph.symbol import Symbol, lift
+from opmux._torch.conditions import conditions_of, sources
+from opmux._torch.general import Body, General, capture
+from opmux._torch.lowering import Program, exact
+from opmux.errors import TraceError
 from opmux.v1 import opmux_pb2 as pb
 
-Body = Callable[..., Any]
-
-_READ_SHAPES = frozenset("__iter__ __len__ nelement numel shape size stride".split())
-_PLAIN = (OPS.keys() - {"expand"}) | set(
-    """T and bool call_op clone contiguous detach device dim double dropout dtype float floordiv
-    getitem half int invert long mT mod ndim or t to truediv view xor""".split()
-)
-_UFUNCS = "add subtract multiply divide floor_divide remainder matmul greater less not_equal"
-_OPERATORS = {
-    **{getattr(np, name): getattr(torch, name) for name in _UFUNCS.split()},
-    **{
-        np.greater_equal: torch.ge,
-        np.less_equal: torch.le,
-        np.equal: torch.eq,
-        np.power: torch.pow,
-    },
-}
 _ORDINARY_SIZE = 61
+_MOST_TRIALS = 12
+_MOST_GRAPHS = 4
 
 
-def _as_tensor(item: Any) -> Any:
-    if not isinstance(item, np.ndarray):
-        return item
-    with _disable_current_modes():
-        return torch.from_numpy(item.copy())
-
-
-def _is_basic(key: Any) -> bool:
-    items = key if type(key) is tuple else [key]
-    return all(each is None or each is ... or type(each) in (int, slice) for each in items)
-
-
-class _Snapshot(torch.overrides.TorchFunctionMode):
-    """Work on captured tensors alone is done now, for good. Reading an input's shape is refused."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__()
-        self._name = name
-        self.only_plain_ops = True  # If so, the daemon broadcasts wherever a direct call would.
-
-    def __torch_function__(
-        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        if not tree_any(lambda each: isinstance(each, FunctionalTensor), (args, kwargs)):
-            with _disable_current_modes():
-                return function(*args, **kwargs or {})
-        name = getattr(
-            function.__self__ if function.__name__ == "__get__" else function, "__name__", ""
-        )
-        if name in _READ_SHAPES:
-            raise reads_shape(self._name)
-        bare = name if not name.startswith("__") else name.strip("_").removeprefix("r")
-        self.only_plain_ops &= bare in _PLAIN or name in _PLAIN
-        if name == "__getitem__" and _is_basic(args[1]):
-            # PyTorch itself would drop a slice that happens to cover the whole example.
-            return call_op("index", args, {})
-        if function is torch.nn.functional.normalize and kwargs.pop("out", None) is None:
-            return call_op("normalize", args, kwargs)  # PyTorch's own reads the shape.
-        args, kwargs = tree_map(_as_tensor, (args, kwargs or {}))
-        return function(*args, **kwargs)
-
-
-@contextlib.contextmanager
-def _taking_arrays(name: str) -> Iterator[None]:
-    """PyTorch leaves `tensor * array` to NumPy, which cannot read a tensor that is being traced."""
-
-    def apply(_: Any, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
-        if ufunc not in _OPERATORS or method != "__call__" or options:
-            return NotImplemented
-        tensors = list(map(_as_tensor, operands))
-        if any(isinstance(each, np.ndarray) for each in operands):
-            check_promotion(
-                name, *sorted(tensors, key=lambda x: not isinstance(x, FunctionalTensor))
-            )
-        return _OPERATORS[ufunc](*tensors)
-
-    with compile_lock:
-        FunctionalTensor.__array_ufunc__ = apply
-        try:
-            yield
-        finally:
-            del FunctionalTensor.__array_ufunc__
-
-
-def _is_harmless(claim: Any) -> bool:
-    """Whether the trace is right, or fails, for sizes that break an assumption of PyTorch's.
-
-    The daemon itself checks that sizes divide, and equal sizes are dealt with apart. Where a size
-    is not small, PyTorch has taken the general way.
-    """
-    if isinstance(claim, sympy.Or):
-        return any(map(_is_harmless, claim.args))
-    if isinstance(claim, sympy.Eq):
-        return bool(claim.lhs.is_Symbol and claim.rhs.is_Symbol or claim.has(Mod, FloorDiv))
-    return isinstance(claim, sympy.Ne) or isinstance(claim, sympy.Rel) and claim.lts.is_number
-
-
-class _Capture(NamedTuple):
-    """A dimension is given as (input, axis)."""
-
-    aten: Aten
-    shapes: Sequence[Shape]
-    fixed: list[tuple[int, int]]  # Dimensions that may not vary.
-    tied: list[list[tuple[int, int]]]  # Groups of dimensions that must be equal.
-
-
-def _capture(name: str, body: Body, arguments: Arguments, shapes: Sequence[Shape]) -> _Capture:
-    def function(*tensors: Any) -> list[Any]:
-        args, kwargs = arguments.rebuild(tensors, list(map(plain, arguments.numbers)))
-        results: list[Any] = []
-        with snapshot:
-            tree.outline_of(body(*args, **kwargs), results.append)
-        return [each for each in results if each is not None and not isinstance(each, str)]
-
-    def fake(dtype: str, shape: Shape) -> torch.Tensor:
-        tensor = torch.empty(shape, dtype=getattr(torch, LONG_NAMES[dtype]))
-        sizes = StatelessSymbolicContext(dynamic_sizes=[DimDynamic.DYNAMIC] * len(shape))
-        return mode.from_tensor(tensor, symbolic_context=sizes)
-
-    snapshot = _Snapshot(name)
-    mode = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True)
-    reach = Reach(body, stand_ins=(FunctionalTensor,))
-    try:
-        with shape_config.patch(backed_size_oblivious=True), torch.inference_mode(False):
-            fakes = list(map(fake, [each.dtype for each in arguments.tensors], shapes))
-            with mode, _taking_arrays(name):
-                aten, _ = reach.watch(name, lambda: to_aten(name, function, fakes))
-    except Error:
-        raise
-    except Exception as error:
-        why = str(error).strip().partition("\n")[0]
-        raise TraceError(f"PyTorch cannot capture {name}: {type(error).__name__}: {why}") from error
-    claims = [guard.expr for guard in mode.shape_env.guards if not _is_harmless(guard.expr)]
-    assumed = {mode.shape_env.replace(each) for claim in claims for each in claim.free_symbols}
-    sizes = [(i, *each) for i, tensor in enumerate(fakes) for each in enumerate(tensor.shape)]
-    exprs: list[Any] = [
-        (i, dim, size if type(size) is int else size.node.expr) for i, dim, size in sizes
-    ]
-    fixed = [(i, dim) for i, dim, e in exprs if type(e) is int or e.is_number or e in assumed]
-    groups = collections.defaultdict(list)
-    for i, dim, expr in exprs:
-        if (i, dim) not in fixed and not snapshot.only_plain_ops:
-            groups[expr].append((i, dim))
-    return _Capture(aten, shapes, fixed, [each for each in groups.values() if len(each) > 1])
-
-
-def _trial_shapes(examples: list[Shape]) -> Iterator[list[Shape]]:
+def _trial_shapes(examples: list[Shape]) -> Iterator[tuple[Shape, ...]]:
     """PyTorch takes short ways for the sizes 0 and 1, so examples are first tried without them."""
-    choices: list[Callable[[int, int], bool]] = [
-        lambda dim, rank: True,
-        lambda dim, rank: dim < rank - 1 or dim == 0,
-        lambda dim, rank: dim == 0,
-    ]
-    for widens in choices:
-        yield [
-            tuple(
-                _ORDINARY_SIZE if n < 2 and widens(dim, len(shape)) else n
-                for dim, n in enumerate(shape)
-            )
-            for shape in examples
-        ]
+
+    def widened(shape: Shape, dims: Sequence[int]) -> Shape:
+        return tuple(_ORDINARY_SIZE if n < 2 and dim in dims else n for dim, n in enumerate(shape))
+
+    yield tuple(widened(each, range(len(each))) for each in examples)
+    yield tuple(widened(each, range(max(len(each) - 1, 1))) for each in examples)
+    # Then one dimension of each input, which is its batch.
+    small = [[dim for dim, n in enumerate(each) if n < 2] or [0] for each in examples]
+    for dims in itertools.islice(itertools.product(*small), _MOST_TRIALS):
+        yield tuple(widened(each, [dim]) for each, dim in zip(examples, dims, strict=True))
 
 
-def _most_general(name: str, body: Body, arguments: Arguments) -> _Capture:
+def _most_general(name: str, body: Body, arguments: Arguments, exports: bool) -> General:
     examples = [each.shape for each in arguments.tensors]
-    for shapes in dict.fromkeys(map(tuple, _trial_shapes(examples))):
+    for shapes in dict.fromkeys(_trial_shapes(examples)):
         if list(shapes) != examples:
             with contextlib.suppress(TraceError):
-                found = _capture(name, body, arguments, shapes)
-                if all(shapes[i][dim] == examples[i][dim] for i, dim in found.fixed):
+                found = capture(name, body, arguments, shapes, set(), exports)
+                sizes = zip(itertools.chain(*found.sizes), itertools.chain(*examples), strict=True)
+                if all(size == example for size, example in sizes if type(size) is int):
                     return found
-    return _capture(name, body, arguments, examples)
+    return capture(name, body, arguments, examples, set(), exports)
 
 
-def _checked_inputs(graph: Graph, capture: _Capture) -> list[Symbol]:
-    """The inputs, through steps that fail for sizes that the capture is not right for."""
-    inputs = [Symbol(graph, i) for i in range(len(capture.shapes))]
-    for i, dim in capture.fixed:
-        inputs[i] = OPS["unflatten"](inputs[i], dim, [capture.shapes[i][dim]])
-    for group in capture.tied:
-        # `stack` takes only equal lengths, and a result that depends on it keeps it from being cut.
-        passed = OPS["all"](OPS["stack"]([along(inputs[i], dim) for i, dim in group]))
-        for i, _ in group:
-            inputs[i] = OPS["where"](OPS["cast"](passed, "bool"), inputs[i], inputs[i])
-    return inputs
+def _captures(name: str, body: Body, arguments: Arguments, exports: bool) -> list[General]:
+    """The most general one first."""
+    first = _most_general(name, body, arguments, exports)
+    found, where = [first], sources(first)
+    examples = {symbol: first.shapes[i][dim] for symbol, (i, dim) in where.items()}
+    excluded = [
+        symbol
+        for symbol in where
+        if not all(
+            each.subs(examples | {symbol: 1})
+            for each in first.conditions
+            if each.free_symbols <= where.keys()
+        )
+    ]
+    subsets = (itertools.combinations(excluded, n + 1) for n in range(len(excluded)))
+    for symbols in itertools.islice(itertools.chain.from_iterable(subsets), _MOST_GRAPHS - 1):
+        # A mask as long as its text stays so, even where PyTorch has not tied the two.
+        alike = {(where[each][1], examples[each]) for each in symbols}
+        ones = {
+            (i, dim)
+            for i, sizes in enumerate(first.sizes)
+            for dim, size in enumerate(sizes)
+            if size in symbols or size in where and (dim, examples[size]) in alike
+        }
+        shapes = [
+            tuple(1 if (i, dim) in ones else n for dim, n in enumerate(each))
+            for i, each in enumerate(first.shapes)
+        ]
+        with contextlib.suppress(TraceError):
+            other = capture(name, body, arguments, shapes, ones, exports)
+            found += [other] if other.outputs == first.outputs else []
+    return found
 
 
-def define(name: str, body: Body, arguments: Arguments) -> pb.OpDefinition:
-    capture = _most_general(name, body, arguments)
+def _input_names(body: Body, arguments: Arguments) -> list[str]:
+    """By the parameters that the examples are for."""
+    try:
+        parameters = inspect.signature(getattr(body, "forward", body)).parameters.values()
+    except (TypeError, ValueError):
+        parameters = {}.values()
+    by_position = [each.name for each in parameters if each.kind < each.VAR_POSITIONAL]
+    (_, _, args), (_, keys, kwargs) = arguments.outline[2]
+    owners = [
+        *by_position[: len(args)],
+        *(f"x{i}" for i in range(len(by_position), len(args))),
+        *keys,
+    ]
+    names = []
+    for owner, outline in zip(owners, (*args, *kwargs), strict=True):
+        leaves: list[Any] = []
+        tree.replace_leaves(outline, leaves.append)
+        count = sum(each[0] == "tensor" for each in leaves)
+        names += [owner] if count == 1 else [f"{owner}.{i}" for i in range(count)]
+    return names
+
+
+class _Assembler:
+    """Joins the graphs of one or more captures into a definition."""
+
+    def __init__(self, name: str, inputs: list[str], dtypes: list[str]) -> None:
+        self._name, self._inputs, self._dtypes = name, inputs, dtypes
+        self.made = Definition(pb.OpDefinition(inputs=inputs))
+        self._held: dict[Any, str] = {}  # The name of each tensor that the definition has.
+        self._keep: list[Tensor] = []  # So that their identities stay their own.
+
+    def add(self, number: int, general: General, first: General) -> tuple[str, list[str]]:
+        """Gives the names of the condition under which it holds, and of its results."""
+        graph = ModelGraph(
+            list(map(Type, self._dtypes, general.shapes)), name_of(torch.get_default_dtype())
+        )
+        names = dict(enumerate(self._inputs))
+        with graph.recording():
+            conditions = [
+                *conditions_of(general, graph, self._inputs),
+                *self._narrower(general, first, graph),
+            ]
+            holds = graph.scalar(True, "bool")
+            for condition, _ in conditions:
+                holds = graph.apply("logical_and", (holds, condition), ["bool"], {})[0]
+            weights = [self._weight(graph, names, *each) for each in general.weights]
+            inputs = [self._checked(graph, conditions, i) for i in range(len(self._inputs))]
+            for tensor, sizes in zip(inputs, general.sizes, strict=True):
+                graph.note_constant_sizes(
+                    tensor, [each if type(each) is int else None for each in sizes]
+                )
+            symbols = [Symbol(graph, each) for each in (*weights, *inputs)]
+            results = [
+                lift(each).id
+                for each in Program(self._name, general.module).evaluate(graph, symbols)[0]
+            ]
+            graph.label = ""
+            conditions += graph.assumptions()
+            results = [self._checked(graph, conditions, each) for each in results]
+        if graph.random_key is not None:
+            names[graph.random_key] = KEY_INPUT
+        for tensor, held in graph.held.items():
+            names.setdefault(tensor, self._held.get(id(held.array), ""))
+
+        def name(tensor: int) -> str:
+            return names.get(tensor) or f"%{number}.{tensor}"
+
+        body, live = graph.body([*results, holds] if number else results, name)
+        self.made.message.body.extend(body)
+        for tensor in sorted(live & graph.held.keys()):
+            if not names[tensor]:
+                self._hold(name(tensor), graph.held[tensor])
+        return name(holds), list(map(name, results))
+
+    def _checked(
+        self, graph: ModelGraph, conditions: Sequence[tuple[int, str]], tensor: int
+    ) -> int:
+        for condition, text in conditions:
+            tensor = graph.require(
+                condition, tensor, f"{self._name} takes only sizes for which {text}"
+            )
+        return tensor
+
+    def _narrower(
+        self, general: General, first: General, graph: ModelGraph
+    ) -> Iterator[tuple[int, str]]:
+        """The daemon checks the dimensions that the first capture fixes, and these the others."""
+        for i, (own, usual) in enumerate(zip(general.sizes, first.sizes, strict=True)):
+            for dim, size in enumerate(own):
+                if type(size) is int and type(usual[dim]) is not int:
+                    same = graph.tape.record(operator.eq, [graph.shape_of(i)[dim], size], fix=False)
+                    yield (
+                        graph.scalar(Number(graph.tape, same), "bool"),
+                        f"{self._inputs[i]}.shape[{dim}] == {size}",
+                    )
+
+    def _weight(
+        self, graph: ModelGraph, names: dict[int, str], name: str, source: torch.Tensor
+    ) -> int:
+        tensor = adapt(source.detach())
+        assert tensor is not None
+        key = source.data_ptr() or name, source.dtype, source.shape, source.stride()
+        if key not in self._held:
+            # A tensor that the code makes has no lasting name, so no update can mean it.
+            unique = (
+                name
+                if name not in (*self.made.weights, *self._inputs)
+                else f"{name}%{len(self._held)}"
+            )
+            self._held[key], self.made.weights[unique] = unique, tensor
+        if name not in self.made.weights:
+            self.made.aliases[name] = self._held[key]
+        number = graph.add(Type(tensor.dtype, tensor.shape))
+        graph.held[number], names[number] = tensor, self._held[key]
+        return number
+
+    def _hold(self, name: str, tensor: Tensor) -> None:
+        self._held[id(tensor.array)] = name
+        self._keep.append(tensor)
+        self.made.hold(name, tensor)
+
+
+def _declare(declared: Any, dtype: str, sizes: Sequence[Any], names: dict[Any, str]) -> None:
+    declared.dtype, declared.rank = CODES[dtype], len(sizes)
+    for size in sizes:
+        declared.dims.add(**{"size": size} if type(size) is int else {"name": names.get(size, "")})
+
+
+def _define(name: str, body: Body, arguments: Arguments, exports: bool) -> Definition:
+    first, *others = _captures(name, body, arguments, exports)
+    if not first.outputs:
+        raise TraceError(f"{name} returns no tensor")
     dtypes = [each.dtype for each in arguments.tensors]
-    graph = Graph(list(map(Type, dtypes, capture.shapes)), (), Symbol)
-    with graph.recording():
-        program = Program(name, capture.aten.module, capture.aten.updated)
-        results = range(len(program.results))
-        return program.lower(graph, _checked_inputs(graph, capture), results).snapshot()
+    assembler = _Assembler(name, _input_names(body, arguments), dtypes)
+    message = assembler.made.message
+    _, results = assembler.add(0, first, first)
+    for number, other in enumerate(others, 1):
+        condition, own = assembler.add(number, other, first)
+        chosen = [f"%{number}.result{i}" for i in range(len(own))]
+        for output, *operands in zip(chosen, own, results, strict=True):
+            message.body.add(op="choose", inputs=[condition, *operands], outputs=[output])
+        results = chosen
+    taken = {*message.inputs, *assembler.made.weights}
+    always = pb.Tensor(name="%true", dtype=pb.DTYPE_BOOL, data=b"\1")
+    message.constants.append(always)
+    for output, result in zip(first.outputs, results, strict=True):
+        while output in taken:
+            output += "'"
+        taken.add(output)
+        message.outputs.append(output)  # `choose` gives it that name, and costs nothing.
+        message.body.add(op="choose", inputs=[always.name, result, result], outputs=[output])
+    symbols = {symbol: f"n{i}" for i, symbol in enumerate(sources(first))}
+    for dtype, sizes in zip(dtypes, first.sizes, strict=True):
+        _declare(message.input_types.add(), dtype, sizes, symbols)
+    if any(KEY_INPUT in each.inputs for each in message.body):
+        message.inputs.append(KEY_INPUT)
+        _declare(message.input_types.add(), *KEY_TYPE, symbols)
+    for node in first.module.graph.output_node().args[0]:
+        fake, declared = getattr(node, "meta", {}).get("val"), message.output_types.add()
+        if isinstance(fake, torch.Tensor):
+            _declare(declared, name_of(fake.dtype), list(map(exact, fake.shape)), symbols)
+    return assembler.made
+
+
+def define(name: str, body: Body, arguments: Arguments) -> Definition:
+    if not isinstance(body, torch.nn.Module):
+        return _define(name, body, arguments, exports=False)
+    try:
+        return _define(name, body, arguments, exports=True)
+    except TraceError as refusal:
+        # Its weights may pass through ops that only PyTorch has, which a snapshot can do at once.
+        try:
+            return _define(name, body, arguments, exports=False)
+        except TraceError:
+            raise refusal from refusal.__cause__

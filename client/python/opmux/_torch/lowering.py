@@ -1,5 +1,6 @@
 """Lowers a graph of ATen's ops to a trace of opmux's, by the rules' table."""
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -10,11 +11,12 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from opmux._core.dtypes import Type, name_of
-from opmux._graph.graph import Graph
+from opmux._graph.graph import Graph, current
 from opmux._graph.number import Number, value_of
 from opmux._graph.symbol import Symbol, cast, lift
 from opmux._graph.trace import Trace, Traces
 from opmux._torch import rules
+from opmux._torch.random_rules import RANDOM_RULES
 from opmux.errors import Error, TraceError
 
 _LARGEST_FOLDED = 1024  # Elements. A larger constant is cheaper to compute than to send.
@@ -42,18 +44,28 @@ def is_scalar(node: Node) -> bool:
     return not is_op and isinstance(node.meta.get("val"), (*SYMBOLIC, int, float))
 
 
+def _label(node: Node) -> str:
+    """The module that it came from, as torch.export notes that, and its op."""
+    modules = list(node.meta.get("nn_module_stack", {}).values())
+    path = modules[-1][0].removeprefix("body").lstrip(".") if modules else ""
+    return f"{path or node.name} ({op_name(node)})" if modules else ""
+
+
 def _is_random(node: Node) -> bool:
-    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+    if op_name(node) == "scaled_dot_product_attention":
+        return bool(node.args[4] if len(node.args) > 4 else node.kwargs.get("dropout_p"))
+    tags = getattr(node.target, "tags", ())
+    return torch.Tag.nondeterministic_seeded in tags or op_name(node) == "normal_functional"
 
 
-def _exact(size: Any) -> Any:
+def exact(size: Any) -> Any:
     """An int, or an expression that can be compared without tying anything to its value."""
     expr = size if isinstance(size, int) else size.node.expr
     return int(expr) if isinstance(expr, int) or expr.is_number else expr
 
 
 def _sizes(fake: torch.Tensor) -> list[Any]:
-    return list(map(_exact, fake.shape))
+    return list(map(exact, fake.shape))
 
 
 def _only_restrides(node: Node) -> bool:
@@ -64,7 +76,7 @@ def _only_restrides(node: Node) -> bool:
     if _sizes(old) != _sizes(new) or node.args[3:] not in ((), (None,)):
         return False
     strides = zip(_sizes(old), old.stride(), new.stride(), strict=True)
-    return all(size == 1 or _exact(a) == _exact(b) for size, a, b in strides)
+    return all(size == 1 or exact(a) == exact(b) for size, a, b in strides)
 
 
 def hint(size: Any) -> Any:
@@ -88,8 +100,11 @@ class Lowering:
     does not tie the trace to its value.
     """
 
-    def __init__(self, module: torch.fx.GraphModule, inputs: Sequence[Any]) -> None:
-        self._module = module
+    def __init__(
+        self, module: torch.fx.GraphModule, inputs: Sequence[Any], draws: bool = True
+    ) -> None:
+        """Without `draws`, ops that draw random numbers are refused."""
+        self._module, self._draws = module, draws
         self.values = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
         self._constants: dict[Node, Any] = {}
         self._static: dict[Node, bool] = {}  # Nodes that read no input tensor; True if no number.
@@ -99,6 +114,7 @@ class Lowering:
         if is_scalar(node) or op_name(node) in _CHECKED_ALREADY:
             return
         reads = node.all_input_nodes
+        current().label = _label(node)
         if _is_random(node) or not all(each in self._static or is_scalar(each) for each in reads):
             self.values[node] = self._lower(node)
             return
@@ -128,7 +144,7 @@ class Lowering:
         if op_name(node) == "sym_size":
             return args[0].shape[args[1]]
         if op_name(node) == "sym_numel":
-            return torch.Size(args[0].shape).numel()
+            return math.prod(args[0].shape)
         if any(isinstance(each, Symbol) for each in args):
             raise TraceError(f"opmux cannot run {node.target}: its tensors have no strides")
         action: Any = node.target
@@ -168,12 +184,16 @@ class Lowering:
             return self.value(node.all_input_nodes[0])
         try:
             rule = self._rule(node)
-            if rule is None:
+            if rule is None or _is_random(node) and not self._may_draw(node):
                 advice = _RANDOM if _is_random(node) else _ADVICE.get(op_name(node))
                 raise TraceError(advice or _LACKING)
             return self._apply(rule, node)
         except (Error, TypeError) as error:
             raise TraceError(f"opmux cannot run {node.target}: {error}") from None
+
+    def _may_draw(self, node: Node) -> bool:
+        ruled = rules.find(RANDOM_RULES, node.target) is not None
+        return self._draws and ruled and node.kwargs.get("generator") is None
 
     def _apply(self, rule: rules.Rule, node: Node) -> Any:
         fake = node.meta["val"]
@@ -202,6 +222,9 @@ def _conform(result: Any, fake: torch.Tensor) -> Symbol:
     known = [pair for pair in zip(ours, theirs, strict=False) if isinstance(pair[1], int)]
     if len(ours) != len(theirs) or any(a != b for a, b in known):
         raise TraceError(f"its result would be {list(ours)}, where PyTorch's is {list(theirs)}")
+    current().note_constant_sizes(
+        converted.id, [e if type(e) is int else None for e in _sizes(fake)]
+    )
     return converted
 
 
@@ -253,13 +276,17 @@ class Program:
         operands = iter(tensors), (Number(graph.tape, slot) for slot in slots)
         return Lowering(self._module, [next(operands[not each]) for each in self.is_tensor])
 
-    def lower(self, graph: Graph, tensors: Sequence[Symbol], wanted: Sequence[int]) -> Trace:
+    def evaluate(self, graph: Graph, tensors: Sequence[Symbol]) -> tuple[Any, list[Symbol]]:
+        """Its results, and the new values of the updated operands."""
         lowering = self.start(graph, tensors)
         for node in self._module.graph.nodes:
             if node.op not in ("placeholder", "output"):
                 lowering.add(node)
-        results: Any = map_arg(self.results, lowering.value)
+        return map_arg(self.results, lowering.value), list(map(lowering.value, self._updates))
+
+    def lower(self, graph: Graph, tensors: Sequence[Symbol], wanted: Sequence[int]) -> Trace:
+        results, updates = self.evaluate(graph, tensors)
         outputs = [lift(results[each]) if each >= 0 else tensors[~each] for each in wanted]
-        outputs += [lowering.value(each) for each in self._updates]
+        outputs += updates
         numbers = [None if isinstance(each, Symbol) else each for each in results]
         return Trace(self.name, graph, [each.id for each in outputs], self.updated, numbers)

@@ -15,6 +15,7 @@ from opmux._core.dtypes import LONG_NAMES, Type, name_of, scalar_array
 from opmux._graph.graph import Graph, current
 from opmux._graph.symbol import Symbol
 from opmux._ops import OPS
+from opmux._torch.layer_equivalents import LAYER_EQUIVALENTS
 
 
 def _dtype(name: str) -> Any:
@@ -47,6 +48,7 @@ def _prod(x: Any, dim: Any, keepdim: bool) -> Any:
 
 # Where it is not torch's or F's function of the same name, with the attributes as keywords.
 _EQUIVALENTS: dict[str, Callable[..., Any]] = {
+    **LAYER_EQUIVALENTS,
     "cast": lambda x, dtype: x.to(_dtype(dtype)),
     "trunc_divide": lambda a, b: torch.div(a, b, rounding_mode="trunc"),
     "lerp": lambda a, b, weight: torch.lerp(*[each.to(a.dtype) for each in (a, b)], weight),
@@ -106,6 +108,8 @@ def call_op(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     tree.outline_of((args, kwargs), operands.append)
     if not any(map(torch.is_tensor, operands)):
         current()  # It raises, unless a function with NumPy arguments is being traced.
+    if name in ("bernoulli", "multinomial"):
+        return getattr(torch, name)(*args, **kwargs)
     if torch.overrides.has_torch_function(operands):  # A mode sees one op, not its insides.
         return torch.overrides.handle_torch_function(call_op, operands, name, args, kwargs)
     graph = _Eager()

@@ -31,7 +31,8 @@ def refusals(module: GraphModule) -> dict[Node, str]:
     """The nodes that have no lowering, and why."""
     graph, refused = Graph((), (), Symbol), {}
     inputs = module.graph.find_nodes(op="placeholder")
-    lowering = Lowering(module, [None] * len(inputs))
+    # Random numbers stay in PyTorch, so that they are those of the uncompiled code.
+    lowering = Lowering(module, [None] * len(inputs), draws=False)
     lowering.values.clear()
     with graph.recording():
         for node in list(module.graph.nodes)[:-1]:

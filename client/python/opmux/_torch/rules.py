@@ -1,4 +1,4 @@
-"""The one table from ATen's ops to opmux's.
+"""The one table from ATen's ops to opmux's. The other *_rules.py hold parts of it.
 
 A rule takes an op's arguments with symbols in place of tensors. Its result is converted to the
 dtype that PyTorch gives. An op without a rule is decomposed by PyTorch where it can be, and is
@@ -6,7 +6,6 @@ otherwise refused.
 """
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,9 +16,11 @@ from opmux._core.dtypes import FLOATS, HALVES, name_of
 from opmux._graph.shapes import axis
 from opmux._graph.symbol import Symbol, cast, is_number
 from opmux._ops import OPS, ops, plain
-from opmux._ops.indexing import from_start
 from opmux._ops.layout import drop
 from opmux._ops.promotion import dtype_of
+from opmux._torch.index_rules import INDEX_RULES
+from opmux._torch.layer_rules import LAYER_RULES
+from opmux._torch.random_rules import RANDOM_RULES
 from opmux.errors import TraceError
 
 Rule = Callable[..., Any]
@@ -67,28 +68,19 @@ def _wide(x: Any) -> Any:
     return cast(x, "f32") if isinstance(x, Symbol) and dtype_of(x) in HALVES else x
 
 
-def _product(op: Rule) -> Rule:
-    def product(*operands: Any) -> Any:
-        _require(dtype_of(operands[0]) in FLOATS, "it takes only floats")
-        return op(*operands)
-
-    return product
-
-
-_matmul = _product(ops.matmul)
-
-
 def _linear(x: Symbol, weight: Symbol, bias: Symbol | None = None) -> Any:
-    if weight.ndim == 2 and (
-        bias is None or bias.tensor_type.shape == weight.tensor_type.shape[:1]
+    if (
+        weight.ndim == 2
+        and dtype_of(x) in FLOATS
+        and (bias is None or bias.tensor_type.shape == weight.tensor_type.shape[:1])
     ):
-        return _product(ops.linear)(x, weight, bias)
-    product = _matmul(x, ops.transpose(weight, 0, -1))
+        return ops.linear(x, weight, bias)
+    product = ops.matmul(x, ops.transpose(weight, 0, -1))
     return product if bias is None else ops.add(product, bias)
 
 
 def _add_product(x: Symbol, a: Symbol, b: Symbol, *, beta: Any = 1, alpha: Any = 1) -> Any:
-    product = _matmul(_wide(a), _wide(b))
+    product = ops.matmul(_wide(a), _wide(b))
     scaled = product if alpha == 1 else ops.mul(product, alpha)
     return scaled if beta == 0 else ops.add(scaled, x, alpha=beta)
 
@@ -114,13 +106,18 @@ def _rms_norm(x: Symbol, shape: Any, weight: Any = None, eps: Any = None) -> Any
     return _norm(ops.rms_norm, x, shape, default if eps is None else eps, weight)
 
 
+def _scaled(size: Any, scale: float) -> Any:
+    if scale == int(scale):
+        return size * int(scale)
+    _require(size * scale == int(size * scale), "scale_factor must give whole sizes")
+    return int(size * scale)
+
+
 def _resize(mode: str, antialias: bool, x: Symbol, size: Any, *rest: Any) -> Any:
     *align_corners, scales = rest
     _require(not any(align_corners), "it does not take align_corners=True")
     if size is None:
-        size = [each * scale for each, scale in zip(x.shape[-2:], scales, strict=True)]
-        _require(all(each == int(each) for each in size), "scale_factor must give whole sizes")
-        size = [int(each) for each in size]
+        size = [_scaled(each, scale) for each, scale in zip(x.shape[-2:], scales, strict=True)]
     if dtype_of(x) in FLOATS:
         return ops.interpolate(x, size, mode, antialias)
     return ops.round(ops.interpolate(cast(x, "f32"), size, mode, antialias))
@@ -158,55 +155,6 @@ def _cat(tensors: Sequence[Symbol], dim: int = 0) -> Any:
     return ops.cat([each for each in tensors if each.ndim == rank], dim)
 
 
-def _slice_scatter(
-    x: Symbol, part: Symbol, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1
-) -> Any:
-    size = x.shape[dim]
-    places = range(size)[start:end:step]
-    part = cast(part, dtype_of(x))
-    if places.step == 1:
-        after = ops.slice(x, dim, max(places.start, places.stop))
-        return ops.cat([ops.slice(x, dim, 0, places.start), part, after], dim)
-    order = np.arange(size)
-    order[places] = size + np.arange(len(places))
-    return ops.index_select(ops.cat([x, part], dim), dim, order)
-
-
-def _select_scatter(x: Symbol, part: Symbol, dim: int, index: Any) -> Any:
-    at = axis(operator.index(index), x.shape[dim])
-    return _slice_scatter(x, ops.unsqueeze(part, axis(dim, x.ndim)), dim, at, at + 1)
-
-
-def _index(x: Symbol, indices: Sequence[Symbol | None]) -> Any:
-    given = {dim: each for dim, each in enumerate(indices) if each is not None}
-    masks = any(dtype_of(each) in ("bool", "u8") for each in given.values())
-    _require(not masks, "the shape of a masked selection depends on the data; use where")
-    first = min(given)
-    if len(given) == 1:
-        return ops.index(x, (*[slice(None)] * first, given[first]))
-    flat: Any = 0
-    for dim, each in given.items():  # Looking each index up also checks its range.
-        checked = ops.embedding(from_start(each, x.shape[dim]), np.arange(x.shape[dim])[:, None])
-        flat = ops.add(ops.mul(flat, x.shape[dim]), drop(checked, -1))
-    if max(given) - first >= len(given):  # Dimensions that are apart give way to the front.
-        x, first = ops.permute(x, [*given, *(n for n in range(x.ndim) if n not in given)]), 0
-    joined = ops.flatten(x, first, first + len(given) - 1)
-    return ops.index(joined, (*[slice(None)] * first, flat))
-
-
-def _index_put(x: Symbol, indices: Sequence[Any], value: Symbol, accumulate: bool = False) -> Any:
-    mask = indices[0]
-    simple = len(indices) == 1 and dtype_of(mask) == "bool" and not value.ndim and not accumulate
-    _require(simple, "it takes only x[mask] = number; use where or cat")
-    return ops.masked_fill(x, ops.index(mask, (..., *[None] * (x.ndim - mask.ndim))), value)
-
-
-def _one_hot(x: Symbol, num_classes: Any = -1) -> Any:
-    _require(num_classes > 0, "give num_classes")
-    classes = np.arange(operator.index(num_classes))
-    return ops.eq(ops.embedding(x, classes[:, None]), classes)  # The lookup checks the range.
-
-
 def _fill(x: Symbol, value: Any, *, dtype: Any = None, device: Any = None, **_: Any) -> Any:
     return ops.full_like(_convert(x, device=device), value, dtype=dtype)
 
@@ -214,7 +162,7 @@ def _fill(x: Symbol, value: Any, *, dtype: Any = None, device: Any = None, **_: 
 def _repeat(x: Symbol, repeats: Sequence[Any]) -> Any:
     x = ops.index(x, (None,) * (len(repeats) - x.ndim))
     for dim, count in enumerate(repeats):
-        if count != 1:
+        if type(count) is not int or count != 1:
             sizes = [-1] * dim + [count] + [-1] * (x.ndim - dim)
             x = ops.flatten(ops.expand(ops.unsqueeze(x, dim), sizes), dim, dim + 1)
     return x
@@ -258,6 +206,7 @@ RULES: dict[str, Rule] = {
         x, ord, _all_if_empty(dim), keepdim, dtype
     ),
     "cumsum": ops.cumsum,
+    "cumprod": ops.cumprod,
     "_softmax": lambda x, dim, half_to_float: ops.softmax(x, dim),
     "_log_softmax": lambda x, dim, half_to_float: ops.log_softmax(x, dim),
     "rsub": lambda x, other, alpha=1: ops.sub(other, x, alpha=alpha),
@@ -274,7 +223,7 @@ RULES: dict[str, Rule] = {
     "convert_element_type": lambda x, dtype: _convert(x, dtype=dtype),
     "full_like": _fill,
     "empty_like": functools.partial(_fill, value=0),
-    **dict.fromkeys(("bmm", "dot", "matmul", "mm", "mv"), _matmul),
+    **dict.fromkeys(("bmm", "dot", "matmul", "mm", "mv"), ops.matmul),
     **dict.fromkeys(("addmm", "baddbmm"), _add_product),
     "linear": _linear,
     "layer_norm": _layer_norm,
@@ -288,14 +237,9 @@ RULES: dict[str, Rule] = {
     "repeat": _repeat,
     "split_with_sizes": lambda x, sizes, dim=0: ops.split(x, sizes, dim),
     "constant_pad_nd": lambda x, pad, value=0: ops.pad(x, pad, value) if pad else x,
-    "slice_scatter": _slice_scatter,
-    "select_scatter": _select_scatter,
-    "index_select": ops.index_select,
-    "gather": lambda x, dim, index, sparse_grad=False: ops.gather(x, dim, index),
-    "embedding": lambda weight, index, *_, **__: ops.embedding(index, weight),
-    **dict.fromkeys(("index", "_unsafe_index"), _index),
-    "one_hot": _one_hot,
-    "index_put": _index_put,
+    **INDEX_RULES,
+    **LAYER_RULES,
+    **RANDOM_RULES,
 }
 
 # These get the shapes that PyTorch inferred, where a size is an int or a symbolic expression, and
@@ -377,7 +321,7 @@ SHAPED_RULES: dict[str, Rule] = {
 
 def find(table: dict[str, Rule], op: Any) -> Rule | None:
     """By "name.overload", or by the name for all its overloads."""
-    if op.namespace not in ("aten", "prims") or op._schema.is_mutable:
+    if op.namespace not in ("aten", "prims", "opmux") or op._schema.is_mutable:
         return None
     name = op.overloadpacket.__name__
     if op.namespace == "prims" and name not in ("fma", "convert_element_type"):

@@ -4,18 +4,34 @@ A daemon forgets registered ops when it restarts, and their owners send them aga
 that a caller never gets an older version meanwhile, it asks for at least the highest it has seen.
 """
 
+import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
+
+from opmux._graph.graph import KEY_INPUT
+from opmux._transport.package import Package
 
 Version = tuple[int, ...]
 
 
 class Snapshot(NamedTuple):
     name: str
-    version: str
-    definition: bytes  # A serialised OpDefinition, with the weights.
-    since: float  # When this client first registered it.
+    version: str  # The last that this client published.
+    package: Package
+    inline: bytes  # For replicas: a serialised OpDefinition, which has the weights instead.
+    since: float  # When it was published.
+
+
+class Outline(NamedTuple):
+    """What a client must know of an op to call it."""
+
+    outputs: int
+    key_at: int | None  # The place of its random key among its inputs.
+
+    @classmethod
+    def of(cls, inputs: Sequence[str], outputs: int) -> "Outline":
+        return cls(outputs, len(inputs) - 1 if inputs and inputs[-1] == KEY_INPUT else None)
 
 
 class Sighting(NamedTuple):
@@ -39,8 +55,9 @@ class Catalog:
     """Thread-safe, since each change is one step. It pickles as its sightings."""
 
     def __init__(self, sightings: dict[str, dict[int, Sighting]] | None = None) -> None:
-        self.snapshots: dict[tuple[str, str], Snapshot] = {}
-        self.outputs: dict[str, int] = {}  # How many results each "name@request" has.
+        self.snapshots: dict[tuple[str, str], Snapshot] = {}  # By name and first version.
+        self.publishing = threading.Lock()  # Held while a snapshot is sent or replaced.
+        self.outlines: dict[str, Outline] = {}  # Of each "name@request".
         self._sightings = sightings or {}  # By name, the highest of each major version.
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -48,6 +65,14 @@ class Catalog:
 
     def own(self, name: str) -> list[Snapshot]:
         return [each for each in list(self.snapshots.values()) if each.name == name]
+
+    def key_of(self, name: str, version: str) -> tuple[str, str] | None:
+        """Of the snapshot that has, or has had, that version. With none, of the highest."""
+        own = [(key, each) for key, each in list(self.snapshots.items()) if each.name == name]
+        for key, each in sorted(own, key=lambda entry: parse(entry[1].version), reverse=True):
+            if not version or parse(key[1]) <= parse(version) <= parse(each.version):
+                return key
+        return None
 
     def saw(self, name: str, versions: Iterable[Version], replace: bool = False) -> None:
         """With `replace`, these are all that the daemon has."""

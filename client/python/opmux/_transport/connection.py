@@ -169,7 +169,7 @@ class Connection:
             if resend or callee.name not in self.sent:
                 wanted.append(callee.definition)
             if resend and self.settings.balance:  # RegisterOp reaches only one of the replicas.
-                wanted += [own.definition for own in self.catalog.own(callee.name)]
+                wanted += [own.inline for own in self.catalog.own(callee.name)]
         number = pb.ExecuteBatchRequest.DEFINITIONS_FIELD_NUMBER
         return [wire.field(number, each) for each in wanted if each]
 

@@ -1,4 +1,4 @@
-"""Registers ops, keeps them registered across restarts, and waits for those of other clients."""
+"""Keeps ops registered across restarts, and waits for those of other clients."""
 
 import collections
 import contextlib
@@ -11,10 +11,11 @@ import grpc
 
 from opmux import errors
 from opmux._graph.trace import Callee
-from opmux._transport import wire
+from opmux._transport import publish
 from opmux._transport.batch import Flight
-from opmux._transport.catalog import Snapshot, fits, parse
+from opmux._transport.catalog import Outline, fits, parse
 from opmux._transport.connection import Connection
+from opmux._transport.package import Package
 from opmux._transport.steps import Pause, RetryPolicy, Steps, ask, drive
 from opmux.v1 import opmux_pb2 as pb
 
@@ -27,6 +28,7 @@ _REFUSALS = (
     errors.NotFound,
     errors.PermissionDenied,
     errors.ResourceExhausted,
+    errors.Unimplemented,
 )
 
 
@@ -41,40 +43,50 @@ def _started(connection: Connection, retry: RetryPolicy) -> Steps[float]:
     return float(time.time() - stats.uptime_seconds)
 
 
-def _send(connection: Connection, definition: bytes, retry: RetryPolicy) -> Steps[None]:
-    request = wire.field(pb.RegisterOpRequest.DEFINITION_FIELD_NUMBER, definition)
-    yield from ask(connection, "RegisterOp", request, pb.RegisterOpResponse, retry)
-
-
-def register(
-    connection: Connection, definition: pb.OpDefinition, retry: RetryPolicy
-) -> Steps[None]:
-    name, version, catalog = definition.name, definition.version or "1.0.0", connection.catalog
-    encoded = definition.SerializeToString()
-    yield from _send(connection, encoded, retry)
-    catalog.snapshots[name, version] = Snapshot(name, version, encoded, time.time())
-    catalog.saw(name, [parse(version)])
-    catalog.outputs = {}
+def register(connection: Connection, package: Package, retry: RetryPolicy) -> Steps[None]:
+    yield from publish.register(connection, package, retry)
     keep_registered(connection)
 
 
 def unregister(connection: Connection, name: str, version: str, retry: RetryPolicy) -> Steps[None]:
-    connection.catalog.snapshots.pop((name, version), None)
-    connection.catalog.saw(name, [], replace=True)
-    connection.catalog.outputs = {}
+    catalog = connection.catalog
+    key = catalog.key_of(name, version or "1.0.0")
+    if key and (own := catalog.snapshots.pop(key, None)):
+        version = own.version
+    catalog.saw(name, [], replace=True)
+    catalog.outlines = {}
     request = pb.UnregisterOpRequest(name=name, version=version).SerializeToString()
     yield from ask(connection, "UnregisterOp", request, pb.UnregisterOpResponse, retry)
 
 
-def count_outputs(
+def _restore_missing(connection: Connection, name: str, retry: RetryPolicy) -> Steps[None]:
+    """Sends this client's versions of that op, but none that the daemon has or has replaced."""
+    listed: list[pb.OpInfo] = []
+    if not connection.settings.balance:
+        listed = [
+            each for each in (yield from list_ops(connection, "", retry)) if each.name == name
+        ]
+    for key, own in list(connection.catalog.snapshots.items()):
+        mine = parse(own.version)
+        theirs = [
+            parse(each.version)
+            for each in listed
+            if each.weight_bytes or each.version == own.version
+        ]
+        if own.name == name and not any(each[:2] == mine[:2] and each >= mine for each in theirs):
+            yield from publish.restore(connection, key, retry)
+
+
+def find_outline(
     connection: Connection, name: str, request: str, retry: RetryPolicy
-) -> Steps[int]:
+) -> Steps[Outline]:
     """Of the version that the request means."""
     catalog, callee = connection.catalog, Callee(name, b"", version=request)
     own = catalog.own(name)
     if own and connection.settings.balance:  # The replica that answers may not have it.
-        made = [pb.OpDefinition.FromString(each.definition) for each in own]
-        return len(max(made, key=lambda each: _rank(each.version, request)).outputs)
+        made = [each.package.definition for each in own]
+        chosen = max(made, key=lambda each: _rank(each.version, request))
+        return Outline.of(chosen.inputs, len(chosen.outputs))
     if own and (started := (yield from _started(connection, retry))) > own[0].since:
         # The daemon has restarted, and another owner may be about to bring a higher version back.
         yield Pause(retry.bounded(max(started + _RETURN_SECONDS - time.time(), 0)))
@@ -89,10 +101,11 @@ def count_outputs(
             catalog.saw(name, [parse(each.version) for each in found])
             bounded = connection.versions([callee])[callee]
             best = max(found, key=lambda each: _rank(each.version, bounded))
+            outline = Outline.of([each.name for each in best.inputs], len(best.outputs))
             if fits(parse(best.version), bounded):
-                return len(best.outputs)
+                return outline
             if not (yield from recover(connection, callee, retry, again)):
-                return len(best.outputs)  # The call will get the daemon's own message.
+                return outline  # The call will get the daemon's own message.
         again = True
 
 
@@ -104,7 +117,7 @@ def note_answer(connection: Connection, flight: Flight, failed: bool) -> None:
     if connection.catalog.snapshots:
         keep_registered(connection)  # The client may have been closed.
     if failed:
-        connection.catalog.outputs = {}  # A new version may have other results.
+        connection.catalog.outlines = {}  # A new version may have other results.
         return
     for callee in flight.batch.named:
         request, catalog = callee.version or "", connection.catalog
@@ -122,9 +135,8 @@ def recover(
     if callee is None or callee.version is None:
         return not again
     name, request, catalog = callee.name, callee.version, connection.catalog
-    if (own := catalog.own(name)) and not again:
-        for each in own:
-            yield from _send(connection, each.definition, retry)
+    if catalog.own(name) and not again:
+        yield from _restore_missing(connection, name, retry)
         return True
     if connection.settings.balance or "." not in name:
         return False
@@ -141,7 +153,7 @@ def recover(
     if seen is not None and not request.startswith("="):
         # It was unregistered, so a lower version is now the right one.
         catalog.saw(name, [], replace=True)
-        catalog.outputs = {}
+        catalog.outlines = {}
         return True
     longest = retry.bounded(connection.settings.retry_for) - 0.1
     end = min(started + _RETURN_SECONDS, time.time() + longest)
@@ -208,7 +220,7 @@ class _Keeper:
             if max(each.since, self._restored) < started and key in snapshots and not self._stopped:
                 # If one is refused, the others must still go. A call of it then tells why.
                 with contextlib.suppress(*_REFUSALS):
-                    yield from _send(connection, each.definition, retry)
+                    yield from publish.restore(connection, key, retry)
         self._restored = now
 
 

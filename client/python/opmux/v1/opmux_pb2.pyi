@@ -227,12 +227,21 @@ class GetStatsResponse(_message.Message):
     def __init__(self, registry: _Optional[_Union[GetStatsResponse.Registry, _Mapping]] = ..., batcher: _Optional[_Union[GetStatsResponse.Batcher, _Mapping]] = ..., ops: _Optional[_Iterable[_Union[GetStatsResponse.OpUse, _Mapping]]] = ..., devices: _Optional[_Iterable[_Union[GetStatsResponse.Device, _Mapping]]] = ..., open_streams: _Optional[int] = ..., shared_regions: _Optional[int] = ..., recommendations: _Optional[_Iterable[str]] = ..., daemon_version: _Optional[str] = ..., clients: _Optional[_Iterable[_Union[GetStatsResponse.Client, _Mapping]]] = ..., uptime_seconds: _Optional[float] = ...) -> None: ...
 
 class InputType(_message.Message):
-    __slots__ = ["dtype", "rank"]
+    __slots__ = ["dims", "dtype", "rank"]
+    class Dim(_message.Message):
+        __slots__ = ["name", "size"]
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        SIZE_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        size: int
+        def __init__(self, size: _Optional[int] = ..., name: _Optional[str] = ...) -> None: ...
+    DIMS_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     RANK_FIELD_NUMBER: _ClassVar[int]
+    dims: _containers.RepeatedCompositeFieldContainer[InputType.Dim]
     dtype: Dtype
     rank: int
-    def __init__(self, dtype: _Optional[_Union[Dtype, str]] = ..., rank: _Optional[int] = ...) -> None: ...
+    def __init__(self, dtype: _Optional[_Union[Dtype, str]] = ..., rank: _Optional[int] = ..., dims: _Optional[_Iterable[_Union[InputType.Dim, _Mapping]]] = ...) -> None: ...
 
 class ListOpsRequest(_message.Message):
     __slots__ = ["name"]
@@ -245,6 +254,53 @@ class ListOpsResponse(_message.Message):
     OPS_FIELD_NUMBER: _ClassVar[int]
     ops: _containers.RepeatedCompositeFieldContainer[OpInfo]
     def __init__(self, ops: _Optional[_Iterable[_Union[OpInfo, _Mapping]]] = ...) -> None: ...
+
+class LoadModelRequest(_message.Message):
+    __slots__ = ["data", "header", "shared"]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    SHARED_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    header: ModelHeader
+    shared: SharedSpan
+    def __init__(self, header: _Optional[_Union[ModelHeader, _Mapping]] = ..., data: _Optional[bytes] = ..., shared: _Optional[_Union[SharedSpan, _Mapping]] = ...) -> None: ...
+
+class LoadModelResponse(_message.Message):
+    __slots__ = ["error", "external_data", "highest_version", "piece_bytes", "replaced_version", "version"]
+    class FileRange(_message.Message):
+        __slots__ = ["location", "offset", "size"]
+        LOCATION_FIELD_NUMBER: _ClassVar[int]
+        OFFSET_FIELD_NUMBER: _ClassVar[int]
+        SIZE_FIELD_NUMBER: _ClassVar[int]
+        location: bytes
+        offset: int
+        size: int
+        def __init__(self, location: _Optional[bytes] = ..., offset: _Optional[int] = ..., size: _Optional[int] = ...) -> None: ...
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    EXTERNAL_DATA_FIELD_NUMBER: _ClassVar[int]
+    HIGHEST_VERSION_FIELD_NUMBER: _ClassVar[int]
+    PIECE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    REPLACED_VERSION_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    error: Error
+    external_data: _containers.RepeatedCompositeFieldContainer[LoadModelResponse.FileRange]
+    highest_version: str
+    piece_bytes: int
+    replaced_version: str
+    version: str
+    def __init__(self, external_data: _Optional[_Iterable[_Union[LoadModelResponse.FileRange, _Mapping]]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., piece_bytes: _Optional[int] = ..., version: _Optional[str] = ..., highest_version: _Optional[str] = ..., replaced_version: _Optional[str] = ...) -> None: ...
+
+class ModelHeader(_message.Message):
+    __slots__ = ["definition", "onnx_bytes", "update", "weights"]
+    DEFINITION_FIELD_NUMBER: _ClassVar[int]
+    ONNX_BYTES_FIELD_NUMBER: _ClassVar[int]
+    UPDATE_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    definition: OpDefinition
+    onnx_bytes: int
+    update: bool
+    weights: _containers.RepeatedCompositeFieldContainer[Tensor]
+    def __init__(self, definition: _Optional[_Union[OpDefinition, _Mapping]] = ..., weights: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., onnx_bytes: _Optional[int] = ..., update: bool = ...) -> None: ...
 
 class MovedSpan(_message.Message):
     __slots__ = ["index", "span"]
@@ -259,23 +315,34 @@ class NothingRan(_message.Message):
     def __init__(self) -> None: ...
 
 class Op(_message.Message):
-    __slots__ = ["attrs", "device", "inputs", "op", "outputs", "version"]
+    __slots__ = ["attr_tensors", "attrs", "device", "inputs", "label", "op", "outputs", "version"]
+    class AttrTensorsEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     ATTRS_FIELD_NUMBER: _ClassVar[int]
+    ATTR_TENSORS_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
     OP_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    attr_tensors: _containers.ScalarMap[str, str]
     attrs: _struct_pb2.Struct
     device: str
     inputs: _containers.RepeatedScalarFieldContainer[str]
+    label: str
     op: str
     outputs: _containers.RepeatedScalarFieldContainer[str]
     version: str
-    def __init__(self, op: _Optional[str] = ..., inputs: _Optional[_Iterable[str]] = ..., outputs: _Optional[_Iterable[str]] = ..., attrs: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., version: _Optional[str] = ..., device: _Optional[str] = ...) -> None: ...
+    def __init__(self, op: _Optional[str] = ..., inputs: _Optional[_Iterable[str]] = ..., outputs: _Optional[_Iterable[str]] = ..., attrs: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., version: _Optional[str] = ..., device: _Optional[str] = ..., attr_tensors: _Optional[_Mapping[str, str]] = ..., label: _Optional[str] = ...) -> None: ...
 
 class OpDefinition(_message.Message):
-    __slots__ = ["body", "constants", "deprecation", "doc", "input_types", "inputs", "name", "outputs", "version"]
+    __slots__ = ["body", "constants", "deprecation", "doc", "input_types", "inputs", "name", "output_types", "outputs", "version"]
     BODY_FIELD_NUMBER: _ClassVar[int]
     CONSTANTS_FIELD_NUMBER: _ClassVar[int]
     DEPRECATION_FIELD_NUMBER: _ClassVar[int]
@@ -284,6 +351,7 @@ class OpDefinition(_message.Message):
     INPUT_TYPES_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_TYPES_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     body: _containers.RepeatedCompositeFieldContainer[Op]
     constants: _containers.RepeatedCompositeFieldContainer[Tensor]
@@ -292,21 +360,24 @@ class OpDefinition(_message.Message):
     input_types: _containers.RepeatedCompositeFieldContainer[InputType]
     inputs: _containers.RepeatedScalarFieldContainer[str]
     name: str
+    output_types: _containers.RepeatedCompositeFieldContainer[InputType]
     outputs: _containers.RepeatedScalarFieldContainer[str]
     version: str
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., inputs: _Optional[_Iterable[str]] = ..., outputs: _Optional[_Iterable[str]] = ..., body: _Optional[_Iterable[_Union[Op, _Mapping]]] = ..., constants: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., doc: _Optional[str] = ..., deprecation: _Optional[str] = ..., input_types: _Optional[_Iterable[_Union[InputType, _Mapping]]] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., inputs: _Optional[_Iterable[str]] = ..., outputs: _Optional[_Iterable[str]] = ..., body: _Optional[_Iterable[_Union[Op, _Mapping]]] = ..., constants: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., doc: _Optional[str] = ..., deprecation: _Optional[str] = ..., input_types: _Optional[_Iterable[_Union[InputType, _Mapping]]] = ..., output_types: _Optional[_Iterable[_Union[InputType, _Mapping]]] = ...) -> None: ...
 
 class OpInfo(_message.Message):
-    __slots__ = ["associative", "attrs", "broadcasts", "category", "commutative", "complexity", "deprecation", "doc", "inputs", "kernels", "name", "outputs", "version"]
+    __slots__ = ["associative", "attrs", "broadcasts", "category", "commutative", "complexity", "deprecation", "doc", "inputs", "kernels", "name", "outputs", "version", "weight_bytes"]
     class Arg(_message.Message):
-        __slots__ = ["name", "optional", "variadic"]
+        __slots__ = ["name", "optional", "type", "variadic"]
         NAME_FIELD_NUMBER: _ClassVar[int]
         OPTIONAL_FIELD_NUMBER: _ClassVar[int]
+        TYPE_FIELD_NUMBER: _ClassVar[int]
         VARIADIC_FIELD_NUMBER: _ClassVar[int]
         name: str
         optional: bool
+        type: InputType
         variadic: bool
-        def __init__(self, name: _Optional[str] = ..., optional: bool = ..., variadic: bool = ...) -> None: ...
+        def __init__(self, name: _Optional[str] = ..., optional: bool = ..., variadic: bool = ..., type: _Optional[_Union[InputType, _Mapping]] = ...) -> None: ...
     class Attr(_message.Message):
         __slots__ = ["default_value", "doc", "name", "required", "type"]
         DEFAULT_VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -340,6 +411,7 @@ class OpInfo(_message.Message):
     NAME_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_BYTES_FIELD_NUMBER: _ClassVar[int]
     associative: bool
     attrs: _containers.RepeatedCompositeFieldContainer[OpInfo.Attr]
     broadcasts: bool
@@ -353,7 +425,8 @@ class OpInfo(_message.Message):
     name: str
     outputs: _containers.RepeatedCompositeFieldContainer[OpInfo.Arg]
     version: str
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., category: _Optional[str] = ..., doc: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[OpInfo.Arg, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[OpInfo.Arg, _Mapping]]] = ..., attrs: _Optional[_Iterable[_Union[OpInfo.Attr, _Mapping]]] = ..., kernels: _Optional[_Iterable[_Union[OpInfo.Kernel, _Mapping]]] = ..., deprecation: _Optional[str] = ..., broadcasts: bool = ..., commutative: bool = ..., associative: bool = ..., complexity: _Optional[str] = ...) -> None: ...
+    weight_bytes: int
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., category: _Optional[str] = ..., doc: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[OpInfo.Arg, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[OpInfo.Arg, _Mapping]]] = ..., attrs: _Optional[_Iterable[_Union[OpInfo.Attr, _Mapping]]] = ..., kernels: _Optional[_Iterable[_Union[OpInfo.Kernel, _Mapping]]] = ..., deprecation: _Optional[str] = ..., broadcasts: bool = ..., commutative: bool = ..., associative: bool = ..., complexity: _Optional[str] = ..., weight_bytes: _Optional[int] = ...) -> None: ...
 
 class Output(_message.Message):
     __slots__ = ["keep", "name", "shared"]
@@ -416,10 +489,11 @@ class StatusDetails(_message.Message):
     def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ..., details: _Optional[_Iterable[_Union[_any_pb2.Any, _Mapping]]] = ...) -> None: ...
 
 class Step(_message.Message):
-    __slots__ = ["approximate", "device", "group_size", "op_indexes", "ops", "queue_seconds", "run_seconds", "strategy"]
+    __slots__ = ["approximate", "device", "group_size", "nodes", "op_indexes", "ops", "queue_seconds", "run_seconds", "strategy"]
     APPROXIMATE_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     GROUP_SIZE_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
     OPS_FIELD_NUMBER: _ClassVar[int]
     OP_INDEXES_FIELD_NUMBER: _ClassVar[int]
     QUEUE_SECONDS_FIELD_NUMBER: _ClassVar[int]
@@ -428,12 +502,13 @@ class Step(_message.Message):
     approximate: bool
     device: str
     group_size: int
+    nodes: _containers.RepeatedScalarFieldContainer[str]
     op_indexes: _containers.RepeatedScalarFieldContainer[int]
     ops: _containers.RepeatedScalarFieldContainer[str]
     queue_seconds: float
     run_seconds: float
     strategy: str
-    def __init__(self, op_indexes: _Optional[_Iterable[int]] = ..., ops: _Optional[_Iterable[str]] = ..., device: _Optional[str] = ..., strategy: _Optional[str] = ..., approximate: bool = ..., group_size: _Optional[int] = ..., queue_seconds: _Optional[float] = ..., run_seconds: _Optional[float] = ...) -> None: ...
+    def __init__(self, op_indexes: _Optional[_Iterable[int]] = ..., ops: _Optional[_Iterable[str]] = ..., device: _Optional[str] = ..., strategy: _Optional[str] = ..., approximate: bool = ..., group_size: _Optional[int] = ..., queue_seconds: _Optional[float] = ..., run_seconds: _Optional[float] = ..., nodes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Tensor(_message.Message):
     __slots__ = ["data", "dtype", "floats", "ints", "name", "shape", "shared"]

@@ -1,5 +1,5 @@
-// Running sums, in f64 or i64. Terms are added strictly in order, so that the sums of non-negative
-// terms never fall; lanes and threads go across the other dimensions.
+// Running sums and products, in f64 or i64. Terms are taken strictly in order, so that the sums of
+// non-negative terms never fall; lanes and threads go across the other dimensions.
 #include <cmath>
 
 #include "kernels/cpu/ops/kernel_table.h"
@@ -13,7 +13,7 @@ constexpr int64_t kBlock = 1024;
 
 // Sum is double or, so that it wraps, uint64_t. A double has no digits to spare for terms that are
 // f64 themselves, so then what each addition loses is kept as well.
-template <class Sum, bool kCompensated = false>
+template <class Sum, bool kProduct, bool kCompensated = false>
 class Scanner {
  public:
   Scanner(const Loops& loops, const KernelCall& call)
@@ -36,10 +36,12 @@ class Scanner {
 
  private:
   static constexpr Dtype kSumDtype = std::is_same_v<Sum, double> ? Dtype::kF64 : Dtype::kI64;
+  static constexpr Sum kStart = kProduct ? 1 : 0;
   using Block = std::array<Sum, kBlock>;
 
   // Gives the running sum.
   static Sum Add(Sum term, Sum& sum, Sum& lost) {
+    if constexpr (kProduct) return sum *= term;
     const Sum before = sum;
     sum += term;
     if constexpr (!kCompensated) return sum;
@@ -62,7 +64,8 @@ class Scanner {
   void Slabs(int64_t position, int64_t end) const {
     const int64_t inner = axis_.inner;
     const int64_t size = axis_.size;
-    std::array<std::pair<Sum, Sum>, kGranule> carried = {};
+    std::array<std::pair<Sum, Sum>, kGranule> carried;
+    carried.fill({kStart, 0});
     alignas(64) Block block;
     for (int64_t count = 0; position < end; position += count) {
       count = std::min(kBlock / inner * inner, end - position);
@@ -73,7 +76,8 @@ class Scanner {
         for (int64_t i = column; i < count; i += inner) {
           block[i] = Add(block[i], sum, lost);
           if (--left > 0) continue;
-          sum = lost = 0;
+          sum = kStart;
+          lost = 0;
           left = size;
         }
         carried[column] = {sum, lost};
@@ -84,7 +88,8 @@ class Scanner {
 
   void Strip(int64_t slab, int64_t column) const {
     const int64_t count = std::min(kBlock, axis_.inner - column);
-    alignas(64) Block sums = {};
+    alignas(64) Block sums;
+    sums.fill(kStart);
     alignas(64) Block lost = {};
     alignas(64) Block block;
     for (int64_t row = 0; row < axis_.size; ++row) {
@@ -101,19 +106,23 @@ class Scanner {
   Axis axis_;
 };
 
-absl::Status Cumsum(const Loops& loops, const KernelCall& call, RunContext& context) {
-  if (call.inputs[0].dtype() == Dtype::kF64) {
-    Scanner<double, true>(loops, call).Run(context);
+template <bool kProduct>
+absl::Status Scan(const Loops& loops, const KernelCall& call, RunContext& context) {
+  if (call.inputs[0].dtype() == Dtype::kF64 && !kProduct) {
+    Scanner<double, false, true>(loops, call).Run(context);
   } else if (kFloats.contains(call.inputs[0].dtype())) {
-    Scanner<double>(loops, call).Run(context);
+    Scanner<double, kProduct>(loops, call).Run(context);
   } else {
-    Scanner<uint64_t>(loops, call).Run(context);
+    Scanner<uint64_t, kProduct>(loops, call).Run(context);
   }
   return absl::OkStatus();
 }
 
 }  // namespace
 
-void AddCumsumKernel(KernelTable& table) { table["cumsum"] = {Cumsum}; }
+void AddScanKernels(KernelTable& table) {
+  table["cumsum"] = {Scan<false>};
+  table["cumprod"] = {Scan<true>};
+}
 
 }  // namespace opmux::cpu

@@ -1,0 +1,77 @@
+"""What a model costs besides its calls: registering it, planning for it, holding and updating it."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import minilm
+import numpy as np
+import onnxruntime
+import torch
+from daemon import Daemon
+from harness import THREADS, race, timer_of
+from huggingface_hub import hf_hub_download
+from report import Row, beside, comparison, show, table
+
+
+def _seconds(action: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def _resident_mib(daemon: Daemon) -> float:
+    status = Path(f"/proc/{daemon.process.pid}/status").read_text()
+    return int(status.split("VmRSS:")[1].split()[0]) / 1024
+
+
+def _registering(path: str) -> Iterator[Row]:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = THREADS
+    for way, settings in (("shared memory", {}), ("gRPC alone", {"memory_socket": ""})):
+        ours, theirs = [], []
+        for _ in range(5):
+            with Daemon() as daemon, daemon.connect(**settings) as mux:
+                mux.stats()
+                ours.append(_seconds(lambda mux=mux: mux.register(minilm.OP, path)))  # type: ignore[misc]
+            theirs.append(_seconds(lambda: onnxruntime.InferenceSession(path, options)))
+        label = f"Registering MiniLM from ONNX, over {way}"
+        yield beside(
+            label, statistics.median(ours), "ONNX Runtime's load", statistics.median(theirs)
+        )
+
+
+def _updating() -> Iterator[Row]:
+    module = torch.nn.Sequential(*(torch.nn.Linear(1024, 1024, bias=False) for _ in range(16)))
+    weights = [each.detach().numpy() for each in module.parameters()]
+    copies = list(map(np.copy, weights))
+    with Daemon() as daemon, daemon.connect() as mux:
+        mux.register("bench.layers", module, x := torch.ones(32, 1024))
+        mux.run("bench.layers", x)
+        update = timer_of(lambda: mux.update("bench.layers", module))
+        times = race({"": update, "copy": timer_of(lambda: list(map(np.copyto, copies, weights)))})
+    yield beside("Updating 64 MiB of weights", times[""], "a copy into warm memory", times["copy"])
+
+
+def _at_many_lengths(path: str) -> Iterator[Row]:
+    with Daemon() as daemon, daemon.connect() as mux:
+        mux.register(minilm.OP, path)
+        extra = []
+        for length in range(4, 104):
+            ids = np.ones((1, length), np.int64)
+            first, *later = (
+                _seconds(lambda ids=ids: mux.run(minilm.OP, ids, ids, ids)) for _ in range(4)
+            )  # type: ignore[misc]
+            extra.append(first - statistics.median(later))
+        planning = f"median {show(statistics.median(extra))}, most {show(max(extra))}"
+        yield "The first call at a new length, beyond a later one", planning
+        yield "The weights", f"{mux.ops(minilm.OP)[0].weight_bytes / 2**20:.0f} MiB"
+        yield "The daemon's resident memory afterwards", f"{_resident_mib(daemon):.0f} MiB"
+
+
+def loading_section() -> None:
+    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    with torch.inference_mode(False):
+        comparison("Loading models, from Python", [*_registering(path), *_updating()])
+    table("MiniLM at 100 lengths", "What | Measured", _at_many_lengths(path))
