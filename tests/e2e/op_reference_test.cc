@@ -1,9 +1,11 @@
-// Generates docs/op-reference.md from a daemon's registry.
+// Generates docs/op-reference.md from a daemon's registry, and docs/onnx.md from the importer.
 #include <algorithm>
 #include <map>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "client/cli/report.h"
+#include "server/models/onnx/operators.h"
 #include "tests/e2e/generated_doc.h"
 #include "tests/support/process.h"
 
@@ -49,6 +51,23 @@ TEST(Docs, TheOpReferenceMatchesTheRegistry) {
                     "\n\n| Op | Version | Dtypes | Result |\n|---|---|---|---|\n", rows);
   }
   ExpectFileIsCurrent("docs/op-reference.md", page);
+}
+
+TEST(Docs, TheListOfOnnxOperatorsMatchesTheImporter) {
+  std::map<char, std::vector<absl::string_view>> by_letter = {{'C', {"Constant"}}, {'I', {"If"}}};
+  for (const absl::string_view type : onnx::AllOperators().Types()) {
+    by_letter[type[0]].push_back(type);
+  }
+  std::string page =
+      "# ONNX operators\n\n"
+      "Generated from the importer by `./dev docs`. A [model](models.md) may use these operators.\n"
+      "A form of one that opmux lacks is refused by name.\n\n| Letter | Operators |\n|---|---|\n";
+  for (auto& [letter, types] : by_letter) {
+    std::ranges::sort(types);
+    absl::StrAppend(&page, "| ", std::string(1, letter), " | `", absl::StrJoin(types, "`, `"),
+                    "` |\n");
+  }
+  ExpectFileIsCurrent("docs/onnx.md", page);
 }
 
 }  // namespace

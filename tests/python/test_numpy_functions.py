@@ -391,3 +391,13 @@ def test_the_tracer_needs_no_pytorch(python):
         print("torch" in sys.modules)
     """
     assert python(script) == "False\n"
+
+
+def test_bincount_has_the_length_that_it_is_given(run):
+    x, weights = np.array([2, 0, 2, 3]), np.float32([1, 2, 4, 8])
+    counts, sums = run(
+        lambda x, w: (opmux.ops.bincount(x, 5), opmux.ops.bincount(x, 4, w)), x, weights
+    )
+    assert (counts.tolist(), sums.tolist()) == ([1, 0, 2, 1, 0], [2, 0, 5, 8])
+    with pytest.raises(opmux.InvalidArgument, match="3"):
+        run(lambda x: opmux.ops.bincount(x, 3), x)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from opmux._core.dtypes import FLOATS
 from opmux._graph.symbol import Symbol, cast, clone, emit, is_number, lift, number_dtype
 from opmux._ops import layout
 from opmux._ops.elementwise import add, lt, ones_like, sub, where
@@ -12,7 +13,7 @@ from opmux._ops.reductions import cumsum
 from opmux._ops.reductions import sum as total
 from opmux.errors import InvalidArgument, TraceError
 
-__all__ = ["index", "scatter"]
+__all__ = ["bincount", "index", "scatter"]
 
 
 def is_integer(item: Any) -> bool:
@@ -49,6 +50,16 @@ def scatter(input: Operand, *operands: Any, dim: int = 0, reduce: str = "replace
     return emit(
         "scatter", dtype_of(x), x, lift(index), cast(src, dtype_of(x)), dim=dim, reduce=reduce
     )
+
+
+def bincount(input: Operand, length: int, weights: Operand = None) -> Symbol:
+    """How often each number below the length occurs, or the sum of its weights."""
+    x = lift(input)
+    if x.ndim != 1 or dtype_of(x) in (*FLOATS, "bool"):
+        raise InvalidArgument("bincount takes a vector of integers")
+    each = ones_like(x, dtype="i64") if weights is None else lift(weights)
+    zeros = layout.expand(cast(0, dtype_of(each)), [length])
+    return scatter(zeros, cast(x, "i64"), each, reduce="sum")
 
 
 def _slice(x: Symbol, dim: int, item: slice) -> Symbol:
