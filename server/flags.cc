@@ -23,7 +23,8 @@ ABSL_FLAG(std::string, metrics, "127.0.0.1:7471", "Where to serve /metrics; empt
 ABSL_FLAG(std::string, memory_socket, "", "The Unix socket that takes clients' shared memory.");
 ABSL_FLAG(int64_t, max_regions, 4096, "The most regions of shared memory, of all clients.");
 ABSL_FLAG(ByteSize, max_shared_memory, {}, "Their most bytes; 0 is the machine's RAM.");
-ABSL_FLAG(std::string, ops_dir, "", "A folder of composite ops, as JSON or text proto.");
+ABSL_FLAG(std::string, ops_dir, "",
+          "A folder of ONNX models, and of composite ops as JSON or text proto.");
 ABSL_FLAG(std::vector<std::string>, plugins, {},
           "A list of shared libraries with ops and kernels.");
 ABSL_FLAG(absl::Duration, keepalive, absl::Minutes(1),

@@ -102,7 +102,8 @@ std::string FormatOpDetails(const v1::ListOpsResponse& list) {
       }
     }
     if (op.weight_bytes() > 0)
-      absl::StrAppendFormat(&out, "  weights: %.1f MiB\n", Ratio(op.weight_bytes(), 1 << 20));
+      absl::StrAppendFormat(&out, "  weights: %.1f MiB (%d bytes)\n",
+                            Ratio(op.weight_bytes(), 1 << 20), op.weight_bytes());
     if (!op.deprecation().empty()) absl::StrAppend(&out, "  deprecated: ", op.deprecation(), "\n");
     for (const v1::OpInfo::Attr& attr : op.attrs()) {
       absl::StrAppend(&out, "  ", attr.name(), " (", attr.type(), "): ", attr.doc(), "\n");

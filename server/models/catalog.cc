@@ -115,6 +115,7 @@ absl::StatusOr<SharedOp> Catalog::BaseOfUpdate(absl::string_view name,
 
 absl::StatusOr<Catalog::Published> Catalog::Update(absl::string_view name,
                                                    std::optional<Version> base,
+                                                   uint32_t least_patch,
                                                    absl::Span<const Weight> weights) {
   const std::lock_guard one_at_a_time(update_mutex_);
   OPMUX_ASSIGN_OR_RETURN(const SharedOp old, BaseOfUpdate(name, base));
@@ -133,8 +134,9 @@ absl::StatusOr<Catalog::Published> Catalog::Update(absl::string_view name,
     first = std::min(first, def.replaces_from.value_or(first));
   }
   if (++next.patch == 0) return Invalid(old->def->Id(), " has no next patch number");
+  next.patch = std::max(next.patch, least_patch);
   const SharedOp op = WithWeights(*old, weights, next, first);
-  OPMUX_RETURN_IF_ERROR(rehearsal_.Run(op));
+  OPMUX_RETURN_IF_ERROR(rehearsal_.Run(op, old));
   std::unique_lock lock(mutex_);
   if (const SharedOp known = Find(name, next)) OPMUX_RETURN_IF_ERROR(CheckSame(*known, *op));
   OPMUX_RETURN_IF_ERROR(registrar_.Add(op, replaced));

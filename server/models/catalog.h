@@ -32,7 +32,7 @@ class Catalog {
 
   // Publishes the model with those weights under the next patch number, in place of its base.
   absl::StatusOr<Published> Update(absl::string_view name, std::optional<Version> base,
-                                   absl::Span<const Weight> weights);
+                                   uint32_t least_patch, absl::Span<const Weight> weights);
 
   // That version, or the one that has replaced it. With no version, the highest.
   absl::StatusOr<SharedOp> BaseOfUpdate(absl::string_view name, std::optional<Version> base) const;

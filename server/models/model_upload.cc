@@ -94,9 +94,10 @@ absl::StatusOr<Catalog::Published> ModelUpload::Publish() {
       return catalog_.Register(
           WithWeights(*imported_, header_.weights, definition.version, std::nullopt));
     case ModelHeader::Source::kUpdate:
-      return catalog_.Update(definition.name, definition.version, header_.weights);
+      return catalog_.Update(definition.name, definition.version, header_.least_patch,
+                             header_.weights);
     default:
-      return catalog_.Update(definition.name, std::nullopt, header_.weights);
+      return catalog_.Update(definition.name, std::nullopt, header_.least_patch, header_.weights);
   }
 }
 

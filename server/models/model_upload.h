@@ -24,6 +24,7 @@ struct ModelHeader {
   Source source = Source::kDefinition;
   Definition definition;  // For any other source, only its name, version and descriptions.
   uint64_t onnx_bytes = 0;
+  uint32_t least_patch = 0;          // Of an update's version.
   std::vector<Weight> weights;       // Without buffers.
   std::shared_ptr<const void> text;  // Owns what the others refer to.
 };

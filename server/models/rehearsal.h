@@ -14,12 +14,16 @@ class ModelRehearsal {
                  const MemoryBudget& budget)
       : registry_(registry), planner_(planner), copies_(copies), budget_(budget) {}
 
-  // Takes the model's recent calls, or else makes one up. Fails if no call could succeed.
+  // For a new model, it makes a call up. It fails if no call could succeed.
   absl::Status Run(const SharedOp& model) const;
 
+  // For an update, it takes the recent calls. It fails if one that `old` serves would now fail.
+  absl::Status Run(const SharedOp& model, const SharedOp& old) const;
+
  private:
-  // With `exact`, the model takes no other input types.
-  absl::Status Plan(const SharedOp& model, const Model::Call& call, bool exact) const;
+  // Gives the faults of the call's results. An error means that there is no room for the call.
+  absl::StatusOr<std::vector<absl::Status>> Plan(const SharedOp& model,
+                                                 const Model::Call& call) const;
 
   const Registry& registry_;
   Planner& planner_;

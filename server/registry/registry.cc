@@ -172,7 +172,12 @@ void RegistrySnapshot::Widen(const KernelDef& kernel) {
 }
 
 absl::Status RegistrySnapshot::Remove(absl::string_view name, Version version) {
-  if (Find(name, version) == nullptr) return NotRegistered(name, version);
+  if (Find(name, version) == nullptr) {
+    const absl::StatusOr<const RegisteredOp*> latest = Resolve(name, "");
+    return absl::NotFoundError(
+        absl::StrCat(NotRegistered(name, version).message(),
+                     latest.ok() ? "; the latest is " + (*latest)->def->Id() : ""));
+  }
   Versions& versions = ops_.at(name);
   versions.erase(std::ranges::find(versions, version, VersionOf));
   if (versions.empty()) ops_.erase(name);

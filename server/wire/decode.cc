@@ -152,7 +152,7 @@ absl::StatusOr<DeclaredType> DecodeDeclared(const v1::InputType& wire) {
 
 absl::StatusOr<ModelHeader> DecodeHeader(const v1::ModelHeader& wire, const Regions& regions) {
   using enum ModelHeader::Source;
-  ModelHeader header = {.onnx_bytes = wire.onnx_bytes()};
+  ModelHeader header = {.onnx_bytes = wire.onnx_bytes(), .least_patch = wire.least_patch()};
   OPMUX_ASSIGN_OR_RETURN(header.definition, Decode(wire.definition(), regions));
   if (wire.has_onnx_bytes()) header.source = kOnnx;
   if (wire.update()) header.source = wire.definition().version().empty() ? kUpdateLatest : kUpdate;

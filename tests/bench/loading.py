@@ -3,7 +3,6 @@
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import minilm
 import numpy as np
@@ -19,11 +18,6 @@ def _seconds(action: Callable[[], object]) -> float:
     start = time.perf_counter()
     action()
     return time.perf_counter() - start
-
-
-def _resident_mib(daemon: Daemon) -> float:
-    status = Path(f"/proc/{daemon.process.pid}/status").read_text()
-    return int(status.split("VmRSS:")[1].split()[0]) / 1024
 
 
 def _registering(path: str) -> Iterator[Row]:
@@ -67,7 +61,7 @@ def _at_many_lengths(path: str) -> Iterator[Row]:
         planning = f"median {show(statistics.median(extra))}, most {show(max(extra))}"
         yield "The first call at a new length, beyond a later one", planning
         yield "The weights", f"{mux.ops(minilm.OP)[0].weight_bytes / 2**20:.0f} MiB"
-        yield "The daemon's resident memory afterwards", f"{_resident_mib(daemon):.0f} MiB"
+        yield "The daemon's resident memory afterwards", f"{daemon.resident_mib():.0f} MiB"
 
 
 def loading_section() -> None:

@@ -56,6 +56,10 @@ class Daemon:
     def log(self) -> str:
         return (self.folder / "log").read_text()
 
+    def resident_mib(self) -> float:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.split("VmRSS:")[1].split()[0]) / 1024
+
     def connect(self, **settings: Any) -> opmux.Client:
         return opmux.connect(self.address, **{"memory_socket": self.socket, **settings})
 

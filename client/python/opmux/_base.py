@@ -14,7 +14,7 @@ from opmux._function import BUILT_IN, Named, Python, Runnable, bind
 from opmux._graph.call import Call
 from opmux._memory.arena import ARENA
 from opmux._prepared import Preparation
-from opmux._transport import exchange, publish, registry
+from opmux._transport import exchange, registry
 from opmux._transport.batch import Batch, Flight
 from opmux._transport.connection import Connection, Options, Settings
 from opmux._transport.package import OnnxFiles, Package
@@ -187,7 +187,7 @@ class BaseClient:
         self, op: Model, args: Sequence[Any], kwargs: dict[str, Any], **about: str
     ) -> Steps[str]:
         if not isinstance(op, (str, os.PathLike)):
-            package = Package.of(Python(op).define(args, kwargs))
+            package = Package.of(Python(getattr(op, "_orig_mod", op)).define(args, kwargs))
         elif args or kwargs:
             raise errors.InvalidArgument("an ONNX file says what its inputs are; give no examples")
         else:
@@ -197,7 +197,7 @@ class BaseClient:
         return f"{about['name']}@={about['version']}"
 
     def _update(self, name: str, weights: Any) -> Steps[str]:
-        return publish.update(self._connection, name, weights, self._retry_policy())
+        return registry.update(self._connection, name, weights, self._retry_policy())
 
     def _unregister(self, name: str, version: str) -> Steps[None]:
         return registry.unregister(self._connection, name, version, self._retry_policy())

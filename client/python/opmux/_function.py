@@ -104,17 +104,20 @@ class Python:
         call: Call = self._cache.capturer.bind(self.name, self.body, arguments, copies)
         return call
 
-    def once(self, action: Callable[[], Any], why: str, torch: bool) -> Any:
+    def once(
+        self, action: Callable[[], Any], why: str, torch: bool, own_check: bool = False
+    ) -> Any:
         """Takes an action that runs the function one time for many calls, if that is right.
 
         Other threads may draw from the global generators meanwhile, so those count only where
         nothing else can tell. PyTorch's own draws are in its graph, and are refused there.
+        With `own_check`, the action itself refuses a function that keeps state.
         """
         before, generators = Reach(self.body, thorough=True), global_generators(not torch)
         result = action()
         draws = getattr(result, "draws", None)  # Dynamo knows.
         unsure = draws is None and not before.sees_all_code
-        if draws or not before.unchanged():
+        if draws or not (own_check or before.unchanged()):
             raise TraceError(
                 f"{self.name} draws random numbers or changes Python's state, {why}; "
                 "do that outside and pass the result as an argument, or use mux.run"
@@ -140,7 +143,9 @@ class Python:
         if arguments.torch:
             from opmux._torch.define import define
         once = functools.partial(define, self.name, self.body, arguments)
-        made: Definition = self.once(once, "which a registered op cannot do", arguments.torch)
+        is_module = arguments.torch and isinstance(self.body, sys.modules["torch"].nn.Module)
+        why = "which a registered op cannot do"
+        made: Definition = self.once(once, why, arguments.torch, own_check=is_module)
         # It may have a source of random numbers of its own.
         if not Reach(self.body).complete and not made.same_as(once()):
             raise TraceError(

@@ -6,6 +6,15 @@
 namespace opmux::onnx {
 namespace {
 
+// A file holds 0.2 as an f32 that is a hair larger, and 5 pixels would then reach to 24.9999.
+double IntendedScale(double scale) {
+  for (int below = 1; below <= 1000; ++below) {
+    const double fraction = std::round(scale * below) / below;
+    if (static_cast<float>(fraction) == scale) return fraction;
+  }
+  return scale;
+}
+
 // Keys' cubic filter at a distance of at most 1, and at one from 1 to 2.
 template <class T>
 T CubicNear(const T& x, double a) {
@@ -28,7 +37,7 @@ class AxisResizer {
                       "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"})),
         in_(static_cast<double>(in)),
         out_(out),
-        scale_(scale),
+        scale_(IntendedScale(scale)),
         roi_(std::move(roi)),
         squeeze_(n.Flag("antialias") ? std::min(scale, 1.0) : 1),
         radius_(mode_ == "nearest" ? 0 : std::ceil((mode_ == "cubic" ? 2 : 1) / squeeze_)) {}
@@ -85,7 +94,8 @@ class AxisResizer {
       const absl::string_view rounding =
           n_.Choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
       // A place that is a whole or a half number may have come out a hair beside it.
-      if (const double half = std::round(2 * place) / 2; std::abs(place - half) < 1e-9)
+      if (const double half = std::round(2 * place) / 2;
+          std::abs(place - half) < 1e-9 + 1e-15 * place)
         place = half;
       if (rounding == "floor" || rounding == "ceil")
         return add(rounding == "floor" ? std::floor(place) : std::ceil(place));

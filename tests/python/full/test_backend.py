@@ -55,24 +55,29 @@ def test_the_entry_point_needs_no_import(daemon, shared, tmp_path):
 @torch.no_grad()
 def test_a_transformer_runs_in_the_daemon_at_any_size(compiled, shared):
     model = nn.TransformerEncoderLayer(16, 2, 32, dropout=0)
-    ours, before = compiled(model), executions(shared, "softmax")
+    ours, before = compiled(model), executions(shared, "scaled_dot_product_attention")
     for length, batch in ((5, 2), (7, 3), (9, 4), (1, 1)):
         x = torch.rand(length, batch, 16)
         assert_close(ours(x), model(x))
         model.linear1.weight.mul_(1.1)
-    assert (executions(shared, "softmax"), compiled.warnings()) == (before + 4, [])
+    assert executions(shared, "scaled_dot_product_attention") == before + 4
+    assert not compiled.warnings()
 
 
 @torch.no_grad()
 def test_what_opmux_lacks_stays_in_pytorch_with_one_warning(compiled, shared):
     layers = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Conv2d(4, 4, 3), nn.MaxPool2d(2)
-    model = nn.Sequential(*layers, nn.Flatten(), nn.Linear(16, 2)).eval()
+    first, last = nn.Sequential(*layers, nn.Flatten()).eval(), nn.Linear(16, 2)
+
+    def model(x):
+        return last(first(x).cummax(1).values.add(1).lgamma())
+
     ours, before = compiled(model), executions(shared, "linear")
     for batch in (2, 3, 4):
         x = torch.rand(batch, 3, 8, 8).to(memory_format=torch.channels_last)
         assert_close(ours(x), model(x))
     (warning,) = compiled.warnings()
-    assert "aten.convolution" in warning and "aten.max_pool2d" in warning
+    assert "aten.cummax" in warning and "aten.lgamma" in warning
     assert executions(shared, "linear") == before + 3
 
 

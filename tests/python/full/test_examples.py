@@ -154,4 +154,5 @@ def test_minilm(shared, python):
     with concurrent.futures.ThreadPoolExecutor() as pool:
         runs = [pool.submit(python, EXAMPLES / "minilm.py", *texts[:2]) for _ in range(3)]
     assert len({run.result() for run in runs}) == 1
-    assert shared.stats().devices[0].memory_used_bytes < 1.2 * 91e6  # One copy of the weights.
+    # The weights once, and a packed copy of those in products, which are about half.
+    assert shared.stats().devices[0].memory_used_bytes < 1.6 * 91e6

@@ -37,6 +37,10 @@ READING_SHAPES = [
     lambda x: x.sort(1).values + x[torch.arange(x.shape[0]), x[..., 0].argmax(1)][:, None],
     lambda x: nn.functional.interpolate(x[None], scale_factor=2, mode="bicubic"),
     shifted,
+    lambda x: nn.functional.group_norm(x.mT, 2, torch.arange(4.0), torch.ones(4)),
+    lambda x: x.sum(2).squeeze(),
+    lambda x: nn.functional.interpolate(x[None], x.shape[:2], mode="bilinear", align_corners=True),
+    lambda x: x[:, : x.shape[1] - 2].sum(1) + x[:, x.shape[1] - 1 :].sum(1),
 ]
 
 
@@ -58,9 +62,6 @@ def test_sizes_that_the_capture_does_not_hold_for_are_refused(shared):
     assert shared.run(op, torch.ones(7)).sum() == 7
     with pytest.raises(opmux.InvalidArgument, match=r"only sizes for which x.shape\[0\] < 8"):
         shared.run(op, torch.ones(8))
-    op = shared.register("test.squeezing", Apply(lambda x: x.squeeze(0).sum(0)), torch.ones(4, 2))
-    with pytest.raises(opmux.InvalidArgument, match="only sizes"):
-        shared.run(op, torch.ones(1, 2))
     op = shared.register("test.fixed", nn.Linear(3, 2), torch.ones(1, 3))
     with pytest.raises(
         opmux.InvalidArgument, match=r'"input".* f32\[2,4\], but must be f32\[n0,3\]'
@@ -85,6 +86,60 @@ def test_a_recurrent_layers_plan_does_not_grow_with_the_length(shared, layer):
 def test_a_module_in_training_mode_is_refused(shared, layer):
     with pytest.raises(opmux.TraceError, match=r"eval\(\)"):
         shared.register("test.training", nn.Sequential(nn.Linear(3, 3), layer), torch.rand(4, 3))
+
+
+class Attending(nn.Module):
+    """As a decoder's step: its mask covers the cache and the new tokens."""
+
+    def forward(self, new, mask, cache):
+        keys = torch.cat([cache, new], 1)
+        if keys.shape[1] > mask.shape[1]:
+            mask = nn.functional.pad(mask, (0, keys.shape[1] - mask.shape[1]))
+        scores = new @ keys.mT * mask[:, None]
+        return scores.tril(cache.shape[1]) if new.shape[1] > 1 else scores
+
+
+@pytest.mark.parametrize("length", [1, 3])
+def test_a_step_with_a_cache_serves_one_token_and_many(shared, length):
+    def inputs(rows, new, old):
+        return torch.rand(rows, new, 4), torch.rand(rows, old + new), torch.rand(rows, old, 4)
+
+    op = shared.register(f"test.step{length}", Attending(), *inputs(1, length, 5))
+    for given in (inputs(1, 1, 5), inputs(2, 1, 9), inputs(2, 6, 2)):
+        torch.testing.assert_close(shared.run(op, *given), Attending()(*given))
+
+
+def test_a_policy_may_sample_from_distributions(shared):
+    def act(x):
+        soft = nn.functional.gumbel_softmax(x * 99, hard=False)
+        return torch.distributions.Categorical(logits=x * 99).sample(), soft.argmax(1)
+
+    op = shared.register("test.sampling", Apply(act), torch.eye(3)[:1])
+    assert [each.tolist() for each in shared.run(op, torch.eye(3))] == [[0, 1, 2]] * 2
+
+
+class Remembering(nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        self.kind, self.last, self.count, self.table = kind, None, 0, None
+
+    def forward(self, x):
+        if self.table is None:
+            self.table = torch.arange(3.0)
+        self.count += self.kind == "count"
+        y = x * self.table + self.count
+        self.last = y + self.last if self.kind == "last" and self.last is not None else y
+        return self.last
+
+
+def test_a_module_may_keep_a_cache_or_a_record_but_no_state(shared):
+    x = torch.rand(2, 3)
+    for kind in ("last", "count"):
+        with pytest.raises(opmux.TraceError, match=f"keeps state in {kind}"):
+            shared.register("test.state", module := Remembering(kind), x)
+        assert (module.last, module.count) == (None, 0)
+    op = shared.register("test.state", module := Remembering(""), x)
+    torch.testing.assert_close(shared.run(op, x), module(x))
 
 
 class Tied(nn.Module):
@@ -130,6 +185,25 @@ def test_an_update_replaces_every_weight_and_what_was_derived(mux):
     mux.unregister("test.tied")
     with pytest.raises(opmux.NotFound):
         mux.options(timeout=0.5).ops("test.tied")
+
+
+class Viewing(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(4, 4)
+        weight = self.layer.weight.detach()
+        self.turned, self.row, self.column = weight.t(), weight[2], weight[:, 1]
+
+    def forward(self, x):
+        return self.layer(x) @ self.turned * self.row + self.column
+
+
+def test_an_update_reaches_the_views_that_a_module_holds(shared, daemon):
+    module, x = Viewing(), torch.rand(3, 4)
+    shared.register("test.viewing", module, x)
+    module.layer.weight.detach().uniform_()
+    daemon.connect().update("test.viewing", module.state_dict())
+    torch.testing.assert_close(shared.run("test.viewing", x), module(x))
 
 
 def constant_layers(value):
@@ -180,6 +254,17 @@ def test_the_owner_brings_back_what_it_last_published(own_daemon):
     assert caller.run("test.kept", x)[0, 0] == 3 * 4096
     own_daemon.restart()
     assert learner.update("test.kept", constant_layers(2)) == "test.kept@=1.0.2"
+
+
+def test_another_clients_update_comes_back_too(own_daemon):
+    owner, learner, x = own_daemon.connect(), own_daemon.connect(), torch.ones(1, 64).double()
+    owner.register("test.handed", constant_layers(1), x)
+    for value in (2, 3):
+        learner.update("test.handed", torch.compile(constant_layers(value)))
+    own_daemon.restart()
+    answer = learner.explain("test.handed", x)
+    assert (answer.result[0, 0], answer.version) == (64 * 64 * 9, "1.0.2")
+    assert learner.update("test.handed", constant_layers(4)) == "test.handed@=1.0.3"
 
 
 def test_a_restarted_learner_is_told_and_counts_on(own_daemon):

@@ -239,3 +239,47 @@ def test_a_model_far_above_the_message_size_is_held_once(tmp_path, full):
         deadline = time.monotonic() + 5
         while mux.stats().devices[0].memory_used_bytes:
             assert time.monotonic() < deadline
+
+
+@pytest.mark.parametrize("scale", [0.1, 0.2, 1 / 3, 0.4, 0.6, 1.2])
+def test_resizing_takes_the_scale_that_was_meant(mux, tmp_path, scale):
+    text = """g (float[30] x) => (float[N] y) {
+        y = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(x, "", s) }"""
+    op = mux.register(
+        "test.scale", save(model_of(text, s=np.float32([scale])), tmp_path / "m.onnx")
+    )
+    got = mux.run(op, np.arange(30, dtype=np.float32))
+    mux.unregister("test.scale")
+    assert got.tolist() == [int(i / scale + 1e-9) for i in range(round(30 * scale))]
+
+
+def test_an_update_that_would_fail_the_recent_calls_is_refused(shared, tmp_path):
+    model = model_of("g (float[6] x) => (float[A, B] y) { y = Reshape(x, s) }", s=np.array([2, 3]))
+    shared.register("test.unfit", save(model, tmp_path / "m.onnx"))
+    with pytest.raises(opmux.InvalidArgument, match="with the new weights"):
+        shared.update("test.unfit", {"s": np.array([2, 4])})
+    assert shared.run("test.unfit", np.ones(6, np.float32)).shape == (2, 3)
+
+
+def test_an_update_is_refused_if_there_is_no_room_for_what_it_folds(tmp_path):
+    w = np.ones(7 << 20, np.float32)
+    model = model_of("g (int64[1] i) => (float[1] y) { t = Neg(w) y = Gather(t, i) }", w=w)
+    with Daemon("--memory_budget=128MiB") as daemon, daemon.connect() as mux:
+        mux.register("test.tight", save(model, tmp_path / "m.onnx", "m.data"))
+        with pytest.raises(opmux.ResourceExhausted, match="with the new weights"):
+            mux.update("test.tight", {"w": 2 * w})
+        assert mux.run("test.tight", np.array([0])) == -1
+
+
+def test_slices_of_one_folded_value_share_its_memory(own_daemon, tmp_path):
+    slices = " ".join(
+        f"s{i} = Slice(t, b{i}, b{i + 1}) x{i + 1} = Add(x{i}, s{i})" for i in range(300)
+    )
+    bounds = {f"b{i}": np.array([i]) for i in range(301)}
+    text = f"g (float[1] x0) => (float[1] x300) {{ t = Neg(w) {slices} }}"
+    model = model_of(text, w=np.ones(1 << 18, np.float32), **bounds)
+    mux = own_daemon.connect()
+    mux.register("test.slices", save(model, tmp_path / "m.onnx"))
+    assert mux.run("test.slices", np.float32([0])) == -300
+    assert 2 << 20 < mux.stats().devices[0].memory_used_bytes < 4 << 20
+    assert own_daemon.resident_mib() < 150

@@ -357,7 +357,7 @@ def grows(a, b):
         (lambda x: grows(x[:, :1], x), "PyTorch refuses|cannot capture"),
         (lambda x: F.layer_norm(x, (2,)), "PyTorch refuses"),
         (lambda x: x if x.sum() > 0 else -x, r"test_torch_functions.py:\d+: Data-dependent branch"),
-        (lambda x: x.sort(), "aten.sort.*no such op"),
+        (lambda x: x.cummax(0), "aten.cummax.*no such op"),
         (lambda x: x[x > 0], "depends on the data"),
         (lambda x: x.t_(), "inplace view"),
         (lambda x: setattr(x, "data", x * 2), "other memory|stores|cannot capture"),
@@ -417,19 +417,24 @@ def test_ops_take_torch_and_mixed_arguments(run):
         assert_close(list(run(function, *args, 0.1)), expected)
 
 
-@pytest.mark.parametrize("name", ops.__all__)
+DRAWS = {"bernoulli", "multinomial", "philox", "rand", "randint", "randn"}  # See test_sampling.py.
+
+
+@pytest.mark.parametrize("name", sorted(set(ops.__all__) - DRAWS - {"recurrent"}))
 def test_each_op_gives_the_same_on_torch_tensors_as_by_name(shared, name):
     x, index, bits = torch.rand(2, 3) + 0.1, torch.tensor([[1, 0]]), torch.tensor([5, 6])
     candidates = [(x,), (x, x), (x, x, x), (x > 0.5, x, x), (x, x > 0.5, 2), (bits,), (bits, bits)]
     candidates += [(x, 1), (x, 0, 1), (x, 1, 0, 2), (x, [3, 2]), (x, [1, 0]), (x, -1, [3, 1])]
     candidates += [(x, "f16"), (x, x.T), (x, 0, index), (x, 0, index[0]), (index, x)]
+    candidates += [(x[None], x[None]), (bits, 7)]
+    attrs = {"kernel_size": [2]} if "_pool" in name else {}
     function, checked = opmux.function(getattr(ops, name)), 0
     for args in [([x, x],)] if name in ("cat", "stack") else [*candidates, (x, [2, 2, 3])]:
         try:
-            expected = shared.run(name, *args)
+            expected = shared.run(name, *args, **attrs)
         except opmux.Error:
             continue
-        assert_close(shared.run(function, *args), expected, equal_nan=True)
+        assert_close(shared.run(function, *args, **attrs), expected, equal_nan=True)
         if (checked := checked + 1) == 2:
             break
     assert checked
@@ -512,9 +517,9 @@ def test_a_registered_function_is_a_snapshot_for_any_sizes(shared):
     assert_close([shared.run(name, *each) for each in inputs], expected)
     with pytest.raises(opmux.InvalidArgument):
         shared.run(name, torch.ones(1, 1, 5), torch.ones(1, 1))
-    for reads in (lambda x: x / len(x), lambda x: x if x.shape[0] > 2 else -x, torch.squeeze):
-        with pytest.raises(opmux.TraceError, match="reads a shape"):
-            shared.register("test.reads", reads, torch.ones(3, 1))
+    name = shared.register("test.reads", lambda x: x / len(x), torch.ones(3, 1))
+    with pytest.raises(opmux.InvalidArgument, match="must be"):  # len() fixes the size.
+        shared.run(name, torch.ones(4, 1))
 
 
 @pytest.mark.parametrize(

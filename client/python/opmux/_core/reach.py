@@ -16,6 +16,7 @@ import dis
 import enum
 import functools
 import itertools
+import logging
 import math
 import operator
 import pickle
@@ -295,6 +296,8 @@ class Reach:
             self.sees_all_code = False
             if self._thorough and kind is not random.SystemRandom:
                 self._tokens.append(pickle.dumps(item))
+        elif issubclass(kind, logging.Logger):  # It leads to all others, which come and go.
+            self.sees_all_code = False
         elif issubclass(kind, type):
             self._visit_class(item)
         elif kind is types.FunctionType or kind is types.BuiltinFunctionType:

@@ -6,11 +6,13 @@ the tape notes that, and the daemon refuses a call for which it would differ.
 """
 
 import dataclasses
+import hashlib
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from opmux._core.dtypes import Shape, Type
+from opmux._core.tensors import Tensor, adapt
 from opmux._graph.graph import Graph, Node, plain
 from opmux._graph.number import Number
 from opmux._graph.shapes import result_shapes
@@ -43,6 +45,10 @@ class _Computed(NamedTuple):
     """An attribute whose value is that tensor's."""
 
     tensor: int
+
+
+def content_of(tensor: Tensor) -> Any:
+    return tensor.dtype, tensor.shape, hashlib.sha256(tensor.tobytes()).digest()
 
 
 class ModelGraph(Graph):
@@ -85,6 +91,12 @@ class ModelGraph(Graph):
             self.producers.update(dict.fromkeys(outputs, node))
             self._known[key], self._labels[outputs[0]] = outputs[0], self.label
         return self.producers[self._known[key]].outputs
+
+    def capture(self, source: Any) -> int | None:
+        """Equal tensors become one, so that the graph does not depend on where they happen to lie."""
+        if (tensor := adapt(source)) is None:
+            return None
+        return self._hold(content_of(tensor), lambda: Tensor(tensor.array.copy(), tensor.dtype))
 
     def scalar(self, number: Any, dtype: str) -> int:
         if not isinstance(number, Number):

@@ -51,7 +51,7 @@ def rand(size: Size, *, dtype: Any = None) -> Symbol:
     return mul(cast(_bits(size, _DIGITS[name]), name), 2.0 ** -_DIGITS[name])
 
 
-def _exponential(size: Size, dtype: str) -> Symbol:
+def exponential(size: Size, dtype: str) -> Symbol:
     """Above 0, and finite."""
     digits = _DIGITS[dtype] - 1
     return plain.neg(plain.log(mul(add(cast(_bits(size, digits), dtype), 0.5), 2.0**-digits)))
@@ -61,7 +61,7 @@ def randn(size: Size, *, dtype: Any = None) -> Symbol:
     """Normal, by the method of Box and Muller."""
     name = _float_dtype(dtype)
     wide = "f64" if name == "f64" else "f32"
-    radius = plain.sqrt(mul(_exponential(size, wide), 2))
+    radius = plain.sqrt(mul(exponential(size, wide), 2))
     return cast(mul(radius, plain.cos(mul(rand(size, dtype=wide), 2 * math.pi))), name)
 
 
@@ -91,11 +91,11 @@ def multinomial(input: Operand, num_samples: int, replacement: bool = False) -> 
     # Each class waits for an exponential time at its weight's rate, and the first ones win.
     if replacement:
         speeds = div(
-            layout.unsqueeze(weights, -2), _exponential([*rows, num_samples, classes], wide)
+            layout.unsqueeze(weights, -2), exponential([*rows, num_samples, classes], wide)
         )
         drawn = argmax(speeds, -1)
     else:
-        drawn = topk(div(weights, _exponential(weights.shape, wide)), num_samples)[1]
+        drawn = topk(div(weights, exponential(weights.shape, wide)), num_samples)[1]
     usable = every(logical_and(ge(weights, 0), lt(weights, math.inf)), -1, True)
     enough = ge(total(gt(weights, 0), -1, True), 1 if replacement else num_samples)
     return checked(where(logical_and(usable, enough), drawn, -1), classes)

@@ -20,9 +20,10 @@ from opmux._core.dtypes import CODES, Shape, Type, name_of
 from opmux._core.tensors import Tensor, adapt
 from opmux._graph.definition import Definition
 from opmux._graph.graph import KEY_INPUT, KEY_TYPE
-from opmux._graph.model_graph import ModelGraph
+from opmux._graph.model_graph import ModelGraph, content_of
 from opmux._graph.number import Number
 from opmux._graph.symbol import Symbol, lift
+from opmux._torch import views
 from opmux._torch.conditions import conditions_of, sources
 from opmux._torch.general import Body, General, capture
 from opmux._torch.lowering import Program, exact
@@ -32,6 +33,32 @@ from opmux.v1 import opmux_pb2 as pb
 _ORDINARY_SIZE = 61
 _MOST_TRIALS = 12
 _MOST_GRAPHS = 4
+
+
+def _with_sums(old: Sequence[Shape], new: Sequence[Shape]) -> tuple[Shape, ...]:
+    """A size that was the sum of two other inputs' stays so, as a mask for a cache and a text is."""
+    sizes = [
+        (i, before, after)
+        for i, pair in enumerate(zip(old, new, strict=True))
+        for before, after in list(zip(*pair, strict=True))[1:]
+    ]
+
+    def follow(own: int, dim: int) -> int:
+        for (i, a, new_a), (j, b, new_b) in itertools.combinations(sizes, 2):
+            if len({i, j, own}) == 3 and a + b == old[own][dim] and (a, b) != (new_a, new_b):
+                return new_a + new_b
+        return new[own][dim]
+
+    # Only a matrix is taken for a mask, since small sizes are often sums by chance.
+    return tuple((each[0], follow(i, 1)) if len(each) == 2 else each for i, each in enumerate(new))
+
+
+def _holds(general: General, shapes: Sequence[Shape]) -> bool:
+    known = {symbol: shapes[i][dim] for symbol, (i, dim) in sources(general).items()}
+    sizes = zip(itertools.chain(*general.sizes), itertools.chain(*shapes), strict=True)
+    return all(size == given for size, given in sizes if type(size) is int) and all(
+        each.subs(known) for each in general.conditions if each.free_symbols <= known.keys()
+    )
 
 
 def _trial_shapes(examples: list[Shape]) -> Iterator[tuple[Shape, ...]]:
@@ -50,7 +77,7 @@ def _trial_shapes(examples: list[Shape]) -> Iterator[tuple[Shape, ...]]:
 
 def _most_general(name: str, body: Body, arguments: Arguments, exports: bool) -> General:
     examples = [each.shape for each in arguments.tensors]
-    for shapes in dict.fromkeys(_trial_shapes(examples)):
+    for shapes in dict.fromkeys(_with_sums(examples, each) for each in _trial_shapes(examples)):
         if list(shapes) != examples:
             with contextlib.suppress(TraceError):
                 found = capture(name, body, arguments, shapes, set(), exports)
@@ -89,8 +116,13 @@ def _captures(name: str, body: Body, arguments: Arguments, exports: bool) -> lis
             for i, each in enumerate(first.shapes)
         ]
         with contextlib.suppress(TraceError):
-            other = capture(name, body, arguments, shapes, ones, exports)
+            other = capture(name, body, arguments, _with_sums(first.shapes, shapes), ones, exports)
             found += [other] if other.outputs == first.outputs else []
+    given = [each.shape for each in arguments.tensors]
+    if not any(_holds(each, given) for each in found):  # The trials' sizes took another branch.
+        ones = {(i, dim) for i, shape in enumerate(given) for dim, n in enumerate(shape) if n == 1}
+        own = capture(name, body, arguments, given, ones, exports)
+        return [*found, own] if own.outputs == first.outputs else [own]
     return found
 
 
@@ -123,7 +155,6 @@ class _Assembler:
         self._name, self._inputs, self._dtypes = name, inputs, dtypes
         self.made = Definition(pb.OpDefinition(inputs=inputs))
         self._held: dict[Any, str] = {}  # The name of each tensor that the definition has.
-        self._keep: list[Tensor] = []  # So that their identities stay their own.
 
     def add(self, number: int, general: General, first: General) -> tuple[str, list[str]]:
         """Gives the names of the condition under which it holds, and of its results."""
@@ -139,7 +170,15 @@ class _Assembler:
             holds = graph.scalar(True, "bool")
             for condition, _ in conditions:
                 holds = graph.apply("logical_and", (holds, condition), ["bool"], {})[0]
-            weights = [self._weight(graph, names, *each) for each in general.weights]
+            state = [each for each in general.weights if each.in_state]
+            held = {each.name: self._weight(graph, names, *each[:2]) for each in state}
+            for each in general.weights:
+                if base := None if each.in_state else views.base_among(state, each.tensor):
+                    whole = Symbol(graph, held[base.name])
+                    held[each.name] = views.derive(whole, base.tensor, each.tensor).id
+                elif not each.in_state:
+                    held[each.name] = self._weight(graph, names, *each[:2])
+            weights = [held[each.name] for each in general.weights]
             inputs = [self._checked(graph, conditions, i) for i in range(len(self._inputs))]
             for tensor, sizes in zip(inputs, general.sizes, strict=True):
                 graph.note_constant_sizes(
@@ -156,7 +195,8 @@ class _Assembler:
         if graph.random_key is not None:
             names[graph.random_key] = KEY_INPUT
         for tensor, held in graph.held.items():
-            names.setdefault(tensor, self._held.get(id(held.array), ""))
+            if tensor not in names:
+                names[tensor] = self._held.get(content_of(held), "")
 
         def name(tensor: int) -> str:
             return names.get(tensor) or f"%{number}.{tensor}"
@@ -211,8 +251,7 @@ class _Assembler:
         return number
 
     def _hold(self, name: str, tensor: Tensor) -> None:
-        self._held[id(tensor.array)] = name
-        self._keep.append(tensor)
+        self._held[content_of(tensor)] = name
         self.made.hold(name, tensor)
 
 

@@ -8,12 +8,11 @@ import dataclasses
 import logging
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import sympy
 import torch
 import torch.fx.experimental._config as shape_config
-from torch._dynamo.convert_frame import compile_lock
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
@@ -26,11 +25,18 @@ from opmux._core.reach import Reach
 from opmux._graph.graph import plain
 from opmux._torch.aten import export_decompositions, to_aten
 from opmux._torch.lowering import exact
-from opmux._torch.observer import TRACED, Observer
+from opmux._torch.observer import TRACED, Observer, TangledSizes
+from opmux._torch.stateless import call_checked
 from opmux.errors import Error, TraceError
 
 Body = Callable[..., Any]
 Dim = tuple[int, int]  # An input, and one of its axes.
+
+
+class Weight(NamedTuple):
+    name: str
+    tensor: torch.Tensor
+    in_state: bool  # Whether the module's state dict has it.
 
 
 @dataclasses.dataclass
@@ -38,7 +44,7 @@ class General:
     """The module's inputs are the weights, and then the function's."""
 
     module: torch.fx.GraphModule
-    weights: list[tuple[str, torch.Tensor]]
+    weights: list[Weight]
     shapes: Sequence[Shape]  # Of the examples.
     sizes: list[list[Any]]  # For each input, an int or a SymPy expression for each dimension.
     conditions: list[Any]  # What must be true of the expressions' symbols.
@@ -89,21 +95,28 @@ class _Flat(torch.nn.Module):
         self._rebuild = lambda tensors: arguments.rebuild(
             tensors, list(map(plain, arguments.numbers))
         )
-        self._watching = observer.watching
+        self._observer = lambda: observer
         names: list[str] = []  # Export undoes changes to the module's attributes.
         self.names = lambda: names
 
     def forward(self, *tensors: Any) -> list[Any]:
-        args, kwargs = self._rebuild(tensors)
-        with self._watching():
-            leaves = list(_leaves(self.body(*args, **kwargs)))
+        def call() -> Any:
+            args, kwargs = self._rebuild(tensors)
+            return self.body(*args, **kwargs)
+
+        observer = self._observer()
+        observer.inputs[:] = tensors
+        observer.note_inputs(tensors)
+        with observer.watching():
+            is_module = isinstance(self.body, torch.nn.Module)
+            leaves = list(_leaves(call_checked(self.body, call, observer) if is_module else call()))
         self.names()[:] = [name for name, _ in leaves]
         return [each for _, each in leaves]
 
 
-def _export(name: str, flat: _Flat, examples: list[Any], ones: set[Dim]) -> tuple[Any, Any, Any]:
+def _export(name: str, flat: _Flat, examples: list[Any], fixed: set[Dim]) -> tuple[Any, Any, Any]:
     dims = [
-        {dim: torch.export.Dim.AUTO for dim in range(each.ndim) if (i, dim) not in ones}
+        {dim: torch.export.Dim.AUTO for dim in range(each.ndim) if (i, dim) not in fixed}
         for i, each in enumerate(examples)
     ]
     with torch.no_grad(), _quietly():
@@ -120,7 +133,9 @@ def _export(name: str, flat: _Flat, examples: list[Any], ones: set[Dim]) -> tupl
             raise TraceError(f"{name} changes its {changed}; if it is training, call eval() on it")
     held = {**program.constants, **program.state_dict}
     weights = [
-        (spec.target.removeprefix("body."), held[spec.target])
+        Weight(
+            spec.target.removeprefix("body."), held[spec.target], spec.target in program.state_dict
+        )
         for spec in signature.input_specs
         if spec.kind is not InputKind.USER_INPUT
     ]
@@ -128,12 +143,12 @@ def _export(name: str, flat: _Flat, examples: list[Any], ones: set[Dim]) -> tupl
     return program.graph_module, weights, [each.meta["val"] for each in inputs]
 
 
-def _trace(name: str, flat: _Flat, examples: list[Any], ones: set[Dim]) -> tuple[Any, Any, Any]:
+def _trace(name: str, flat: _Flat, examples: list[Any], fixed: set[Dim]) -> tuple[Any, Any, Any]:
     mode = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True)
     fakes = []
     for i, each in enumerate(examples):
         kinds = [
-            DimDynamic.STATIC if (i, dim) in ones else DimDynamic.DYNAMIC
+            DimDynamic.STATIC if (i, dim) in fixed else DimDynamic.DYNAMIC
             for dim in range(each.ndim)
         ]
         fakes.append(mode.from_tensor(each, symbolic_context=StatelessSymbolicContext(kinds)))
@@ -159,20 +174,32 @@ def _quietly() -> Iterator[None]:
         log.disabled = before
 
 
+@contextlib.contextmanager
+def _without_validation() -> Iterator[None]:
+    """A distribution checks its arguments by branching on their elements."""
+    base = torch.distributions.Distribution
+    before, base._validate_args = base._validate_args, False
+    try:
+        yield
+    finally:
+        base._validate_args = before
+
+
 def capture(
     name: str,
     body: Body,
     arguments: Arguments,
     shapes: Sequence[Shape],
-    ones: set[Dim],
+    fixed: set[Dim],
     exports: bool,
 ) -> General:
-    """The dimensions in `ones` have the size 1, and do not vary."""
+    """The dimensions in `fixed` do not vary, and nor do those that PyTorch cannot keep up with."""
     observer = Observer(name, settles=not exports)
     flat = _Flat(body, arguments, observer)
     try:
         with (
-            compile_lock,
+            observer.noting_branches(),
+            _without_validation(),
             shape_config.patch(backed_size_oblivious=True),
             torch.inference_mode(False),
         ):
@@ -180,7 +207,9 @@ def capture(
             examples = [
                 torch.empty(shape, dtype=dtype) for shape, dtype in zip(shapes, dtypes, strict=True)
             ]
-            module, weights, fakes = (_export if exports else _trace)(name, flat, examples, ones)
+            module, weights, fakes = (_export if exports else _trace)(name, flat, examples, fixed)
+    except TangledSizes as tangled:
+        return capture(name, body, arguments, shapes, fixed | tangled.dims, exports)
     except Error:
         raise
     except Exception as error:

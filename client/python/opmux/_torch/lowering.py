@@ -15,6 +15,7 @@ from opmux._graph.graph import Graph, current
 from opmux._graph.number import Number, value_of
 from opmux._graph.symbol import Symbol, cast, lift
 from opmux._graph.trace import Trace, Traces
+from opmux._ops import ops
 from opmux._torch import rules
 from opmux._torch.random_rules import RANDOM_RULES
 from opmux.errors import Error, TraceError
@@ -77,6 +78,19 @@ def _only_restrides(node: Node) -> bool:
         return False
     strides = zip(_sizes(old), old.stride(), new.stride(), strict=True)
     return all(size == 1 or exact(a) == exact(b) for size, a, b in strides)
+
+
+def _only_reshapes(node: Node) -> bool:
+    """Group norm's decomposition spells a reshape as as_strided."""
+    if node.target is not torch.ops.aten.as_strided.default or node.args[3:] not in ((), (None,)):
+        return False
+    old, new = node.all_input_nodes[0].meta["val"], node.meta["val"]
+    for each in (old, new):
+        sizes = _sizes(each)
+        for dim, stride in enumerate(each.stride()):
+            if sizes[dim] != 1 and exact(stride) != math.prod(sizes[dim + 1 :]):
+                return False
+    return bool(math.prod(_sizes(old)) == math.prod(_sizes(new)))
 
 
 def hint(size: Any) -> Any:
@@ -182,6 +196,8 @@ class Lowering:
             return self.value(node.all_input_nodes[0])[node.args[1]]
         if _only_restrides(node):
             return self.value(node.all_input_nodes[0])
+        if _only_reshapes(node):
+            return ops.reshape(*map_arg(node.args[:2], self.value))
         try:
             rule = self._rule(node)
             if rule is None or _is_random(node) and not self._may_draw(node):
@@ -189,7 +205,8 @@ class Lowering:
                 raise TraceError(advice or _LACKING)
             return self._apply(rule, node)
         except (Error, TypeError) as error:
-            raise TraceError(f"opmux cannot run {node.target}: {error}") from None
+            where = f" in {label}" if (label := _label(node)) else ""
+            raise TraceError(f"opmux cannot run {node.target}{where}: {error}") from None
 
     def _may_draw(self, node: Node) -> bool:
         ruled = rules.find(RANDOM_RULES, node.target) is not None

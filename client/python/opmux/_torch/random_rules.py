@@ -11,6 +11,7 @@ from typing import Any
 from opmux._graph.symbol import Symbol
 from opmux._ops import ops
 from opmux._ops.promotion import common_dtype, dtype_of
+from opmux._ops.sampling import exponential
 
 Rule = Callable[..., Any]
 
@@ -50,4 +51,5 @@ RANDOM_RULES: dict[str, Rule] = {
         ops.mul(_like(ops.randn, x), std), mean
     ),
     "uniform.default": _uniform,
+    "exponential.default": lambda x, lambd=1: ops.div(exponential(x.shape, dtype_of(x)), lambd),
 }

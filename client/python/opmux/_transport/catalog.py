@@ -6,9 +6,10 @@ that a caller never gets an older version meanwhile, it asks for at least the hi
 
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from opmux._core.tensors import Tensor
 from opmux._graph.graph import KEY_INPUT
 from opmux._transport.package import Package
 
@@ -21,6 +22,15 @@ class Snapshot(NamedTuple):
     package: Package
     inline: bytes  # For replicas: a serialised OpDefinition, which has the weights instead.
     since: float  # When it was published.
+
+
+class Patch(NamedTuple):
+    """The weights that this client has published for a model that another has registered."""
+
+    base: str  # The version that has all its other weights.
+    version: str
+    weights: Mapping[str, Tensor]
+    since: float
 
 
 class Outline(NamedTuple):
@@ -56,6 +66,7 @@ class Catalog:
 
     def __init__(self, sightings: dict[str, dict[int, Sighting]] | None = None) -> None:
         self.snapshots: dict[tuple[str, str], Snapshot] = {}  # By name and first version.
+        self.patches: dict[str, Patch] = {}  # By name.
         self.publishing = threading.Lock()  # Held while a snapshot is sent or replaced.
         self.outlines: dict[str, Outline] = {}  # Of each "name@request".
         self._sightings = sightings or {}  # By name, the highest of each major version.

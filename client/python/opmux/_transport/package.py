@@ -25,6 +25,7 @@ class Package:
     weights: Mapping[str, Tensor] = dataclasses.field(default_factory=dict)  # Dense copies.
     aliases: Mapping[str, str] = dataclasses.field(default_factory=dict)
     onnx: "OnnxFiles | None" = None
+    least_patch: int = 0  # For an update.
 
     @classmethod
     def of(cls, made: Definition) -> "Package":
@@ -36,7 +37,7 @@ class Package:
         for name, tensor in self.weights.items():
             header.weights.add(name=name, dtype=CODES[tensor.dtype], shape=tensor.shape)
         if update:
-            header.update = True
+            header.update, header.least_patch = True, self.least_patch
         elif self.onnx is not None:
             header.onnx_bytes = len(self.onnx.model)
         return header
@@ -61,6 +62,7 @@ def copy_weights(source: Any, own: Package | None) -> dict[str, Tensor]:
     """Those of a module or a mapping, under the names that the daemon has for them."""
     given = source
     if hasattr(source, "state_dict"):
+        source = getattr(source, "_orig_mod", source)  # What torch.compile has wrapped.
         given = dict(source.state_dict())
         # A module may also hold tensors that are no part of its state.
         for name in own.weights.keys() - given.keys() if own and not own.onnx else ():

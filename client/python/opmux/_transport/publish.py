@@ -9,7 +9,7 @@ from typing import Any
 
 from opmux import errors
 from opmux._transport import wire
-from opmux._transport.catalog import Snapshot, parse
+from opmux._transport.catalog import Patch, Snapshot, parse
 from opmux._transport.connection import Connection
 from opmux._transport.package import Package, copy_weights
 from opmux._transport.steps import RetryPolicy, Steps, ask
@@ -50,6 +50,7 @@ def register(connection: Connection, package: Package, retry: RetryPolicy) -> St
         inline, kept = package.inline(), Package(package.definition)
         yield from _send_inline(connection, inline, retry)
     catalog.snapshots[name, version] = Snapshot(name, version, kept, inline, time.time())
+    catalog.patches.pop(name, None)
     catalog.saw(name, [parse(version)])
     catalog.outlines = {}
 
@@ -69,6 +70,22 @@ def restore(connection: Connection, key: tuple[str, str], retry: RetryPolicy) ->
         yield from _send_inline(connection, snapshot.inline, retry)
 
 
+def restore_patch(connection: Connection, name: str, live: list[str], retry: RetryPolicy) -> bool:
+    """`live` has the daemon's versions of that op. Gives False while its owner has yet to return."""
+    with connection.catalog.publishing:
+        if (patch := connection.catalog.patches.get(name)) is None:
+            return True
+        mine = parse(patch.version)
+        if any(parse(each)[:2] == mine[:2] and parse(each) >= mine for each in live):
+            return True
+        if patch.base in live:
+            heading = pb.OpDefinition(name=name, version=patch.base)
+            upload(
+                connection, Package(heading, patch.weights, least_patch=mine[2]), retry.left(), True
+            )
+        return patch.base in live
+
+
 def update(connection: Connection, op: str, source: Any, retry: RetryPolicy) -> Steps[str]:
     if connection.settings.balance:
         raise errors.InvalidArgument(f"an update {_ONE_REPLICA}")
@@ -82,7 +99,14 @@ def update(connection: Connection, op: str, source: Any, retry: RetryPolicy) -> 
         with catalog.publishing:
             own = catalog.snapshots.get(key) if key else None
             heading = pb.OpDefinition(name=name, version=own.version if own else version)
-            send = functools.partial(upload, connection, Package(heading, weights), update=True)
+            seen = catalog.highest(name, heading.version)
+            same_line = seen and (
+                not heading.version or seen.version[:2] == parse(heading.version)[:2]
+            )
+            package = Package(
+                heading, weights, least_patch=seen.version[2] + 1 if seen and same_line else 0
+            )
+            send = functools.partial(upload, connection, package, update=True)
             answer = None
             with contextlib.suppress(*[errors.NotFound] if own else []):
                 answer = send(retry.left())
@@ -96,6 +120,14 @@ def update(connection: Connection, op: str, source: Any, retry: RetryPolicy) -> 
                 whole = not package.onnx and weights.keys() >= package.weights.keys()
                 if answer.replaced_version != own.version and not whole:
                     del catalog.snapshots[key]  # Another client's weights are part of it.
+            if not key or key not in catalog.snapshots:
+                last = catalog.patches.get(name)
+                if last is None or last.version != answer.replaced_version:
+                    last = Patch(answer.replaced_version, "", {}, 0)
+                merged = {**last.weights, **weights}
+                catalog.patches[name] = Patch(last.base, answer.version, merged, time.time())
+            else:
+                catalog.patches.pop(name, None)
             catalog.saw(name, [parse(answer.version)])
             return f"{name}@={answer.version}"
 

@@ -48,11 +48,18 @@ def register(connection: Connection, package: Package, retry: RetryPolicy) -> St
     keep_registered(connection)
 
 
+def update(connection: Connection, name: str, weights: Any, retry: RetryPolicy) -> Steps[str]:
+    version = yield from publish.update(connection, name, weights, retry)
+    keep_registered(connection)
+    return version
+
+
 def unregister(connection: Connection, name: str, version: str, retry: RetryPolicy) -> Steps[None]:
     catalog = connection.catalog
     key = catalog.key_of(name, version or "1.0.0")
     if key and (own := catalog.snapshots.pop(key, None)):
         version = own.version
+    catalog.patches.pop(name, None)
     catalog.saw(name, [], replace=True)
     catalog.outlines = {}
     request = pb.UnregisterOpRequest(name=name, version=version).SerializeToString()
@@ -221,6 +228,21 @@ class _Keeper:
                 # If one is refused, the others must still go. A call of it then tells why.
                 with contextlib.suppress(*_REFUSALS):
                     yield from publish.restore(connection, key, retry)
+        stale = self._restored < started
+        names = [
+            name
+            for name, each in list(connection.catalog.patches.items())
+            if stale and each.since < started
+        ]
+        while names and not self._stopped and time.time() < now + connection.settings.retry_for:
+            listed = yield from list_ops(connection, "", retry)
+            for name in names.copy():
+                live, done = [each.version for each in listed if each.name == name], True
+                with contextlib.suppress(*_REFUSALS):
+                    done = publish.restore_patch(connection, name, live, retry)
+                if done:
+                    names.remove(name)
+            yield Pause(0.02)
         self._restored = now
 
 
@@ -229,7 +251,8 @@ _keepers: "weakref.WeakKeyDictionary[Connection, _Keeper]" = weakref.WeakKeyDict
 
 def keep_registered(connection: Connection) -> None:
     """Replicas get the definitions with the calls instead."""
-    wanted = connection.catalog.snapshots and not connection.settings.balance
+    catalog = connection.catalog
+    wanted = (catalog.snapshots or catalog.patches) and not connection.settings.balance
     if wanted and connection not in _keepers:
         _keepers[connection] = _Keeper(connection)
 

@@ -291,16 +291,18 @@ class LoadModelResponse(_message.Message):
     def __init__(self, external_data: _Optional[_Iterable[_Union[LoadModelResponse.FileRange, _Mapping]]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., piece_bytes: _Optional[int] = ..., version: _Optional[str] = ..., highest_version: _Optional[str] = ..., replaced_version: _Optional[str] = ...) -> None: ...
 
 class ModelHeader(_message.Message):
-    __slots__ = ["definition", "onnx_bytes", "update", "weights"]
+    __slots__ = ["definition", "least_patch", "onnx_bytes", "update", "weights"]
     DEFINITION_FIELD_NUMBER: _ClassVar[int]
+    LEAST_PATCH_FIELD_NUMBER: _ClassVar[int]
     ONNX_BYTES_FIELD_NUMBER: _ClassVar[int]
     UPDATE_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     definition: OpDefinition
+    least_patch: int
     onnx_bytes: int
     update: bool
     weights: _containers.RepeatedCompositeFieldContainer[Tensor]
-    def __init__(self, definition: _Optional[_Union[OpDefinition, _Mapping]] = ..., weights: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., onnx_bytes: _Optional[int] = ..., update: bool = ...) -> None: ...
+    def __init__(self, definition: _Optional[_Union[OpDefinition, _Mapping]] = ..., weights: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., onnx_bytes: _Optional[int] = ..., update: bool = ..., least_patch: _Optional[int] = ...) -> None: ...
 
 class MovedSpan(_message.Message):
     __slots__ = ["index", "span"]
