@@ -67,18 +67,25 @@ opmux_library(opmux_wire
   PUBLIC opmux_engine opmux_proto absl::cord
   PRIVATE opmux_message_file)
 
+opmux_library(opmux_service
+  SOURCES service/connection_cap.cc service/daemon.cc service/exchange.cc service/request_log.cc
+          service/token.cc
+  PUBLIC opmux_wire
+  PRIVATE opmux_host OpenSSL::Crypto)
+
 opmux_library(opmux_local
-  SOURCES local/mapping.cc local/memory_socket.cc
-  PUBLIC opmux_host opmux_memory)
+  SOURCES local/call_loop.cc local/connection.cc local/default_sockets.cc local/door.cc
+          local/frame_reader.cc local/greeter.cc local/mapping.cc local/outbox.cc
+  PUBLIC opmux_host opmux_service)
 
 opmux_library(opmux_rpc
   SOURCES rpc/acceptor.cc rpc/bytes.cc rpc/call.cc rpc/credentials.cc rpc/health.cc
-          rpc/quick_call.cc rpc/request_log.cc rpc/server.cc rpc/dispatch/daemon.cc
-          rpc/dispatch/exchange.cc rpc/dispatch/execute_call.cc rpc/dispatch/service.cc
-          rpc/dispatch/stream_call.cc
-  PUBLIC opmux_local opmux_wire
+          rpc/quick_call.cc rpc/server.cc rpc/dispatch/caller.cc rpc/dispatch/execute_call.cc
+          rpc/dispatch/service.cc rpc/dispatch/stream_call.cc
+  PUBLIC opmux_host opmux_service
   PRIVATE absl::synchronization gRPC::grpc++_reflection OpenSSL::SSL)
 
 add_executable(opmuxd devices.cc flags.cc main.cc)
 target_link_libraries(opmuxd
-  PRIVATE opmux_cpu opmux_gpu opmux_ops opmux_plugin opmux_rpc absl::flags absl::flags_parse)
+  PRIVATE opmux_cpu opmux_gpu opmux_local opmux_ops opmux_plugin opmux_rpc absl::flags
+          absl::flags_parse)

@@ -9,6 +9,7 @@
 #include "absl/flags/usage_config.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/time/time.h"
 #include "kernels/core/status.h"
 #include "server/host/flag_support.h"
@@ -20,7 +21,12 @@ using opmux::host::ByteSize;
 ABSL_FLAG(std::vector<std::string>, listen, {"127.0.0.1:7470"},
           "Where to serve gRPC: a list of host:port and unix:path.");
 ABSL_FLAG(std::string, metrics, "127.0.0.1:7471", "Where to serve /metrics; empty turns it off.");
-ABSL_FLAG(std::string, memory_socket, "", "The Unix socket that takes clients' shared memory.");
+ABSL_FLAG(std::string, memory_socket, "auto",
+          "A Unix socket for local calls and shared memory, besides the one that this user's "
+          "clients find by themselves. auto is only that one; empty is neither.");
+ABSL_FLAG(std::string, local_calls, "auto",
+          "Whether the local sockets take calls: true, false or auto. auto is true unless client "
+          "certificates are the only guard.");
 ABSL_FLAG(int64_t, max_regions, 4096, "The most regions of shared memory, of all clients.");
 ABSL_FLAG(ByteSize, max_shared_memory, {}, "Their most bytes; 0 is the machine's RAM.");
 ABSL_FLAG(std::string, ops_dir, "",
@@ -34,7 +40,7 @@ ABSL_FLAG(std::string, tls_cert, "", "The certificate chain, in PEM, that turns 
 ABSL_FLAG(std::string, tls_key, "", "Its private key.");
 ABSL_FLAG(std::string, tls_client_ca, "", "Clients need a certificate that one of these signed.");
 ABSL_FLAG(std::string, token_file, "", "Calls need the bearer token in this file.");
-ABSL_FLAG(int64_t, max_connections, 4096, "The most gRPC connections.");
+ABSL_FLAG(int64_t, max_connections, 4096, "The most connections for calls.");
 ABSL_FLAG(absl::Duration, max_connection_age, absl::ZeroDuration(),
           "Clients connect afresh after this long, and so find new replicas; 0 is never.");
 ABSL_FLAG(absl::Duration, slow_request, absl::Seconds(1),
@@ -140,40 +146,42 @@ absl::StatusOr<EngineOptions> ReadEngineOptions() {
   return options;
 }
 
-absl::Status ReadSharing(int64_t memory_budget, rpc::ServerOptions& options) {
+absl::StatusOr<local::DoorOptions> ReadDoorOptions(const Flags& flags) {
   const int64_t regions = absl::GetFlag(FLAGS_max_regions);
   const int64_t bytes = absl::GetFlag(FLAGS_max_shared_memory).bytes;
-  OPMUX_RETURN_IF_ERROR(CheckRange("--max_regions", regions, 1, 32768));
+  const int64_t budget = flags.engine.memory_budget;
   const std::string path = absl::GetFlag(FLAGS_memory_socket);
-  if (path.empty()) return absl::OkStatus();
+  OPMUX_RETURN_IF_ERROR(CheckRange("--max_regions", regions, 1, 32768));
+  bool takes_calls = flags.server.tls.client_ca.empty() || !flags.token_file.empty();
+  if (const std::string text = absl::GetFlag(FLAGS_local_calls);
+      text != "auto" && !absl::SimpleAtob(text, &takes_calls)) {
+    return Invalid("--local_calls is ", Quote(text), ", but must be true, false or auto");
+  }
+  local::DoorOptions options = {
+      .default_sockets = !path.empty() && takes_calls,
+      .takes_calls = takes_calls,
+      // Each region keeps a connection open, and calls need descriptors too.
+      .sharing = {std::min(regions, host::RaiseDescriptorLimit() / 2),
+                  bytes > 0 ? bytes : host::Limits::OfMachine().memory_bytes, budget},
+      .arriving_bytes = std::max(flags.service.max_message * 5, budget) / 4};
+  if (path.empty() || path == "auto") return options;
   absl::StatusOr<host::Address> address =
       host::Address::Parse(absl::StartsWith(path, "unix:") ? path : "unix:" + path);
   if (!address.ok()) return WithContext(address.status(), "--memory_socket");
-  options.memory_socket = *std::move(address);
-  // Each region keeps a connection open, and gRPC needs descriptors too.
-  options.sharing = {std::min(regions, host::RaiseDescriptorLimit() / 2),
-                     bytes > 0 ? bytes : host::Limits::OfMachine().memory_bytes, memory_budget};
-  return absl::OkStatus();
+  options.socket = *std::move(address);
+  return options;
 }
 
-absl::StatusOr<rpc::ServerOptions> ReadServerOptions(int threads) {
-  rpc::ServerOptions options = {.max_message = absl::GetFlag(FLAGS_max_message).bytes,
-                                .network_threads = std::clamp(threads / 4, 1, 8)};
+absl::StatusOr<service::Options> ReadServiceOptions(int threads) {
+  service::Options options = {.max_message = absl::GetFlag(FLAGS_max_message).bytes,
+                              .network_threads = std::clamp(threads / 4, 1, 8)};
   OPMUX_RETURN_IF_ERROR(
       CheckRange("--max_message, in bytes,", options.max_message, 1024, INT32_MAX));
   OPMUX_ASSIGN_OR_RETURN(options.keepalive, ReadDuration(FLAGS_keepalive, absl::Seconds(1)));
   OPMUX_ASSIGN_OR_RETURN(options.slow_request, ReadDuration(FLAGS_slow_request));
-  if (absl::GetFlag(FLAGS_max_connection_age) != absl::ZeroDuration()) {
-    OPMUX_ASSIGN_OR_RETURN(options.max_connection_age,
-                           ReadDuration(FLAGS_max_connection_age, absl::Seconds(1)));
-  }
   const int64_t connections = absl::GetFlag(FLAGS_max_connections);
   OPMUX_RETURN_IF_ERROR(CheckRange("--max_connections", connections, 1, 65536));
   options.max_connections = std::min(connections, host::RaiseDescriptorLimit() / 4);
-  options.tls = {absl::GetFlag(FLAGS_tls_cert), absl::GetFlag(FLAGS_tls_key),
-                 absl::GetFlag(FLAGS_tls_client_ca)};
-  options.token_file = absl::GetFlag(FLAGS_token_file);
-  const bool guarded = !options.token_file.empty() || !options.tls.client_ca.empty();
   const std::string mode = absl::GetFlag(FLAGS_socket_mode);
   const char* end = mode.data() + mode.size();
   if (mode.empty() || mode.size() > 4 ||
@@ -181,6 +189,18 @@ absl::StatusOr<rpc::ServerOptions> ReadServerOptions(int threads) {
       (options.socket_mode & ~0777) != 0) {
     return Invalid("--socket_mode: ", Quote(mode), " is not an octal mode such as 0660");
   }
+  return options;
+}
+
+absl::StatusOr<rpc::ServerOptions> ReadServerOptions(bool has_token) {
+  rpc::ServerOptions options;
+  if (absl::GetFlag(FLAGS_max_connection_age) != absl::ZeroDuration()) {
+    OPMUX_ASSIGN_OR_RETURN(options.max_connection_age,
+                           ReadDuration(FLAGS_max_connection_age, absl::Seconds(1)));
+  }
+  options.tls = {absl::GetFlag(FLAGS_tls_cert), absl::GetFlag(FLAGS_tls_key),
+                 absl::GetFlag(FLAGS_tls_client_ca)};
+  const bool guarded = has_token || !options.tls.client_ca.empty();
   for (const std::string& entry : absl::GetFlag(FLAGS_listen)) {
     const absl::string_view text = absl::StripAsciiWhitespace(entry);
     if (text.empty()) continue;
@@ -210,8 +230,10 @@ absl::StatusOr<Flags> Flags::Parse(int argc, char** argv) {
     return Invalid("--gpu_memory_budget must be 1MiB or more");
   }
   OPMUX_ASSIGN_OR_RETURN(flags.engine, ReadEngineOptions());
-  OPMUX_ASSIGN_OR_RETURN(flags.server, ReadServerOptions(flags.engine.threads));
-  OPMUX_RETURN_IF_ERROR(ReadSharing(flags.engine.memory_budget, flags.server));
+  OPMUX_ASSIGN_OR_RETURN(flags.service, ReadServiceOptions(flags.engine.threads));
+  flags.token_file = absl::GetFlag(FLAGS_token_file);
+  OPMUX_ASSIGN_OR_RETURN(flags.server, ReadServerOptions(!flags.token_file.empty()));
+  OPMUX_ASSIGN_OR_RETURN(flags.local, ReadDoorOptions(flags));
   flags.ops_dir = absl::GetFlag(FLAGS_ops_dir);
   for (const std::string& entry : absl::GetFlag(FLAGS_plugins)) {
     const absl::string_view path = absl::StripAsciiWhitespace(entry);

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "server/devices.h"
+#include "server/local/door.h"
 #include "server/rpc/server.h"
 
 namespace opmux {
@@ -12,7 +13,10 @@ struct Flags {
   // Exits after --help, --version or a flag that cannot be parsed. Sets up logging.
   static absl::StatusOr<Flags> Parse(int argc, char** argv);
 
+  service::Options service;
+  std::string token_file;
   rpc::ServerOptions server;
+  local::DoorOptions local;
   EngineOptions engine;
   std::optional<host::Address> metrics;
   DeviceOptions devices;

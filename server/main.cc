@@ -55,25 +55,39 @@ absl::Status AddOwnOps(const Flags& flags, Registry& registry, Engine& engine) {
 }
 
 absl::StatusOr<std::unique_ptr<metrics::Exporter>> StartExporter(const Flags& flags,
-                                                                 const metrics::Counters& counters,
-                                                                 const Engine& engine,
-                                                                 rpc::Server& server) {
+                                                                 service::Daemon& daemon) {
   if (!flags.metrics) return nullptr;
   // The exporter would hide why it cannot bind.
   if (const absl::Status free = flags.metrics->Listen().status(); !free.ok()) {
     return WithContext(free, "--metrics");
   }
-  return metrics::Exporter::Start(flags.metrics->ToNumericString(), counters, [&] {
-    metrics::Gauges gauges = engine.ReadGauges();
-    gauges.connections = server.connections();
+  return metrics::Exporter::Start(flags.metrics->ToNumericString(), daemon.counters, [&] {
+    metrics::Gauges gauges = daemon.engine.ReadGauges();
+    gauges.connections = daemon.connections.open();
     return gauges;
   });
 }
 
-void Stop(rpc::Server& server, Duration timeout) {
+// Returns whether all accepted work was answered, and the answers sent, by the deadline.
+bool Drain(Engine& engine, rpc::Server& server, local::Door& door, Time deadline) {
+  door.StopServing();
+  server.StopServing();
+  const bool answered = engine.Drain(deadline);
+  while (answered && !(server.quiet() && door.quiet())) {
+    if (Clock::now() >= deadline) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return answered;
+}
+
+void Stop(Engine& engine, rpc::Server& server, local::Door& door, Duration timeout) {
   Log(Severity::kInfo, "draining");
   const Time deadline = Clock::now() + timeout;
-  if (!server.Drain(deadline)) {
+  const bool drained = Drain(engine, server, door, deadline);
+  // A client that finds the port open and no local socket turns to gRPC, so the port goes first.
+  server.StopListening();
+  door.RemoveFiles();
+  if (!drained) {
     Log(Severity::kWarning, "--drain_timeout passed with calls unanswered or replies unread");
     host::FlushLog();
     std::_Exit(0);
@@ -97,9 +111,12 @@ absl::Status Serve(int argc, char** argv) {
                          Hardware::Start(flags.devices, flags.engine.threads, registry));
   Engine engine(registry, hardware.devices(), counters, flags.engine);
   OPMUX_RETURN_IF_ERROR(AddOwnOps(flags, registry, engine));
-  OPMUX_ASSIGN_OR_RETURN(const auto server,
-                         rpc::Server::Start(flags.server, registry, engine, counters));
-  OPMUX_ASSIGN_OR_RETURN(const auto exporter, StartExporter(flags, counters, engine, *server));
+  OPMUX_ASSIGN_OR_RETURN(service::Token token, service::Token::Load(flags.token_file));
+  service::Daemon daemon = {flags.service, std::move(token), registry, engine, counters};
+  OPMUX_ASSIGN_OR_RETURN(const auto server, rpc::Server::Listen(flags.server, daemon));
+  OPMUX_ASSIGN_OR_RETURN(const auto door, local::Door::Open(flags.local, server->reach(), daemon));
+  server->Serve();
+  OPMUX_ASSIGN_OR_RETURN(const auto exporter, StartExporter(flags, daemon));
 
   Log(Severity::kInfo,
       absl::StrCat("opmuxd " OPMUX_VERSION ": ", registry.snapshot()->List().size(),
@@ -113,8 +130,9 @@ absl::Status Serve(int argc, char** argv) {
       !std::ranges::all_of(flags.server.listen, &host::Address::is_local)) {
     Log(Severity::kWarning, "tensors and tokens cross the network in the clear; see --tls_cert");
   }
-  if (flags.server.memory_socket) {
-    Log(Severity::kInfo, "shared memory through " + flags.server.memory_socket->path());
+  for (const std::string& path : door->paths()) {
+    Log(Severity::kInfo, absl::StrCat(flags.local.takes_calls ? "local calls and " : "",
+                                      "shared memory through ", path));
   }
   Log(Severity::kInfo,
       absl::StrCat("listening on ", server->addresses().empty()
@@ -123,7 +141,7 @@ absl::Status Serve(int argc, char** argv) {
 
   int received = 0;
   sigwait(&stop_signals, &received);
-  Stop(*server, flags.drain_timeout);
+  Stop(engine, *server, *door, flags.drain_timeout);
   return absl::OkStatus();
 }
 

@@ -54,14 +54,15 @@ opmux_library(opmux_test_process SOURCES support/process.cc PUBLIC opmux_client)
 add_dependencies(opmux_test_process opmux opmuxd)
 
 opmux_library(opmux_fuzz_targets
-  SOURCES fuzz/npy_target.cc fuzz/onnx_target.cc fuzz/request_mutator.cc fuzz/request_target.cc
-  PRIVATE opmux_cli opmux_onnx_proto opmux_wire opmux_test_support)
+  SOURCES fuzz/local_target.cc fuzz/npy_target.cc fuzz/onnx_target.cc fuzz/request_mutator.cc
+          fuzz/request_target.cc
+  PRIVATE opmux_cli opmux_local opmux_onnx_proto opmux_test_support)
 target_compile_options(opmux_fuzz_targets PRIVATE -O1)
 
 opmux_test(e2e_tests
   SOURCES e2e/calls.cc e2e/cli_test.cc e2e/composite_test.cc e2e/execute_test.cc e2e/gpu_test.cc
-          e2e/library_test.cc e2e/lifecycle_test.cc e2e/load_test.cc e2e/manual_test.cc
-          e2e/observe_test.cc e2e/op_reference_test.cc e2e/own_ops_test.cc
+          e2e/library_test.cc e2e/lifecycle_test.cc e2e/load_test.cc e2e/local_test.cc
+          e2e/manual_test.cc e2e/observe_test.cc e2e/op_reference_test.cc e2e/own_ops_test.cc
           e2e/plain_ops_test.cc e2e/prepared_test.cc e2e/shared_test.cc e2e/stream_test.cc
           fuzz/fuzz_test.cc server/wire/wire_test.cc
   LIBRARIES opmux_cli opmux_fuzz_targets opmux_rpc opmux_test_process opmux_test_support)
@@ -69,6 +70,10 @@ target_compile_definitions(e2e_tests PRIVATE OPMUX_SOURCE_DIR="${PROJECT_SOURCE_
   OPMUX_BINARY_DIR="${PROJECT_BINARY_DIR}" OPMUX_CMAKE="${CMAKE_COMMAND}"
   OPMUX_GENERATOR="${CMAKE_GENERATOR}" OPMUX_CXX="${CMAKE_CXX_COMPILER}"
   OPMUX_SANITIZE="${OPMUX_SANITIZE}")
+# The same again, with daemons that take calls only over gRPC.
+gtest_discover_tests(e2e_tests TEST_PREFIX "grpc/" TEST_FILTER "-Fuzz.*:Docs.*:Manual.*:Local*:Wire*"
+                     NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+                     PROPERTIES TIMEOUT 1200 ENVIRONMENT OPMUX_TEST_DOOR=grpc)
 add_executable(holding_client e2e/holding_client.cc)
 target_link_libraries(holding_client PRIVATE opmux_client)
 add_dependencies(e2e_tests example_batch example_plugin holding_client)
@@ -85,6 +90,8 @@ add_executable(echo_server EXCLUDE_FROM_ALL bench/echo_server.cc)
 target_link_libraries(echo_server PRIVATE opmux_host opmux_proto absl::synchronization)
 add_executable(call_bench EXCLUDE_FROM_ALL bench/call_bench.cc)
 target_link_libraries(call_bench PRIVATE opmux_test_process)
+add_executable(local_bench EXCLUDE_FROM_ALL bench/local_bench.cc)
+target_link_libraries(local_bench PRIVATE opmux_client)
 add_executable(kernel_bench EXCLUDE_FROM_ALL bench/kernel_bench.cc)
 target_link_libraries(kernel_bench PRIVATE opmux_cli opmux_wire opmux_test_support)
 add_executable(gpu_bench EXCLUDE_FROM_ALL bench/gpu_bench.cc)
@@ -94,4 +101,4 @@ target_link_libraries(data_bench PRIVATE opmux_cli opmux_test_process)
 add_executable(wire_bench EXCLUDE_FROM_ALL bench/wire_bench.cc)
 target_link_libraries(wire_bench PRIVATE opmux_host opmux_test_process opmux_test_support opmux_wire)
 add_custom_target(benchmarks
-  DEPENDS call_bench data_bench echo_server gpu_bench kernel_bench wire_bench)
+  DEPENDS call_bench data_bench echo_server gpu_bench kernel_bench local_bench wire_bench)

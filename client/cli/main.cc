@@ -85,6 +85,8 @@ class CommandLine {
 
   void AddCommonOptions(CLI::App& command) {
     command.add_option("--address", settings_.address, "host:port or unix:path; or OPMUX_ADDRESS");
+    command.add_option("--memory_socket", settings_.memory_socket,
+                       "For calls without gRPC; or OPMUX_MEMORY_SOCKET. \"\" is none");
     command.add_option("--token_file", settings_.token_file, "Or OPMUX_TOKEN_FILE");
     command.add_option("--tls_ca", settings_.tls_ca, "Turns TLS on; or OPMUX_TLS_CA");
     command.add_option("--client_cert", settings_.client_cert, "Or OPMUX_CLIENT_CERT");

@@ -1,106 +1,68 @@
 #include "client/cpp/async_calls.h"
 
-#include <unordered_set>
-
 namespace opmux::internal {
+namespace {
 
-class AsyncCalls::Queue {
- public:
-  explicit Queue(Endpoint endpoint) : endpoint_(std::move(endpoint)) {}
+thread_local const AsyncCalls* calling_back = nullptr;  // Whose queue this thread serves.
 
-  // `request` is a plain batch's.
-  void Start(BatchCallback done, Endpoint::Deadline deadline, std::unique_ptr<PreparedRun> run,
-             const grpc::ByteBuffer& request = {}) {
-    std::unique_lock lock(mutex_);
-    if (closed_) {
-      lock.unlock();
-      return done(absl::CancelledError("the client is being destroyed"));
-    }
-    auto* call = new Call{std::move(done), deadline, std::move(run)};  // Serve takes it back.
-    calls_.insert(call);
-    endpoint_.Apply(deadline, call->context);
-    if (call->run == nullptr) {
-      endpoint_.Start(kExecuteBatch, call->context, request, call->response, call->status, queue_,
-                      call);
-    } else {
-      endpoint_.Start(call->run->method(), call->context, call->run->Request(), call->run->reply(),
-                      call->status, queue_, call);
-    }
+}  // namespace
+
+void AsyncCalls::Start(Bytes batch, BatchCallback done, Deadline deadline) {
+  const auto response = std::make_shared<v1::ExecuteBatchResponse>();
+  Send({Method::kExecuteBatch, std::move(batch), deadline, response.get(),
+        [response, done = std::move(done)](absl::Status status) {
+          status.ok() ? done(std::move(*response)) : done(std::move(status));
+        }},
+       endpoint_->local());
+}
+
+// A prepared run may take a second request.
+void AsyncCalls::Start(std::shared_ptr<PreparedRun> run, BatchCallback done, Deadline deadline) {
+  Send({run->method(), run->Request(), deadline, &run->reply(),
+        [this, run, deadline, done = std::move(done)](absl::Status status) {
+          if (!status.ok()) return done(std::move(status));
+          if (!run->Finish()) return Start(run, done, deadline);
+          v1::ExecuteBatchResponse response;
+          run->MoveResponseTo(response);
+          done(std::move(response));
+        }},
+       endpoint_->local());
+}
+
+void AsyncCalls::Send(const AsyncCall& call, LocalChannel* local) {
+  AsyncCall wrapped = {call.method, call.request, call.deadline, call.reply,
+                       [this, call](absl::Status status) {
+                         if (endpoint_->TurnsToGrpc(status)) return Send(call, nullptr);
+                         const std::lock_guard lock(one_callback_);
+                         call.done(std::move(status));
+                       }};
+  std::unique_lock lock(mutex_);
+  Way& way = local != nullptr ? local_ : grpc_;
+  if (way.queue == nullptr && !closed_) {
+    way.queue = local != nullptr ? local->NewQueue() : endpoint_->grpc().NewQueue();
+    // The thread keeps this alive, since a callback may destroy the client.
+    way.thread = std::thread([self = shared_from_this(), queue = way.queue] {
+      calling_back = self.get();
+      queue->Serve();
+    });
   }
-
-  // Returns once the queue is closed, and every callback has run.
-  void Serve() {
-    void* tag = nullptr;
-    for (bool ok = false; queue_.Next(&tag, &ok);) {
-      const std::unique_ptr<Call> call(static_cast<Call*>(tag));
-      {
-        const std::lock_guard lock(mutex_);
-        calls_.erase(call.get());
-      }
-      if (!call->status.ok()) {
-        call->done(endpoint_.Translate(call->status));
-      } else if (call->run != nullptr && !call->run->Finish()) {
-        Start(std::move(call->done), call->deadline, std::move(call->run));
-      } else {
-        if (call->run != nullptr) call->run->MoveResponseTo(call->response);
-        call->done(std::move(call->response));
-      }
-    }
+  const std::shared_ptr<CallQueue> queue = way.queue;
+  lock.unlock();
+  if (queue == nullptr || !queue->Start(wrapped)) {
+    call.done(absl::CancelledError("the client is being destroyed"));
   }
+}
 
-  void Close() {
+void AsyncCalls::Close() {
+  {
     const std::lock_guard lock(mutex_);
     closed_ = true;
-    for (Call* call : calls_) call->context.TryCancel();
-    queue_.Shutdown();
   }
-
- private:
-  // One request on the wire. A prepared run may take a second.
-  struct Call {
-    BatchCallback done;
-    Endpoint::Deadline deadline;
-    std::unique_ptr<PreparedRun> run;  // Null for a plain batch.
-    grpc::ClientContext context{};
-    v1::ExecuteBatchResponse response;
-    grpc::Status status;
-  };
-
-  const Endpoint endpoint_;
-  grpc::CompletionQueue queue_;
-
-  std::mutex mutex_;
-  std::unordered_set<Call*> calls_;  // Guarded by mutex_.
-  bool closed_ = false;              // Guarded by mutex_.
-};
-
-AsyncCalls::~AsyncCalls() {
-  if (!thread_.joinable()) return;
-  queue_->Close();
-  if (thread_.get_id() == std::this_thread::get_id()) {
-    thread_.detach();
-  } else {
-    thread_.join();
+  for (Way* way : {&local_, &grpc_}) {
+    if (way->queue == nullptr) continue;
+    way->queue->Close();
+    calling_back == this ? way->thread.detach() : way->thread.join();
   }
-}
-
-AsyncCalls::Queue& AsyncCalls::queue() {
-  std::call_once(started_, [this] {
-    queue_ = std::make_shared<Queue>(endpoint_);
-    thread_ = std::thread(&Queue::Serve, queue_);
-  });
-  return *queue_;
-}
-
-void AsyncCalls::Start(const grpc::ByteBuffer& request, BatchCallback done,
-                       const CallOptions& options) {
-  queue().Start(std::move(done), Endpoint::DeadlineOf(options), nullptr, request);
-}
-
-void AsyncCalls::Start(std::shared_ptr<PreparedState> batch, BatchCallback done,
-                       const CallOptions& options) {
-  queue().Start(std::move(done), Endpoint::DeadlineOf(options),
-                std::make_unique<PreparedRun>(std::move(batch), endpoint_));
 }
 
 }  // namespace opmux::internal

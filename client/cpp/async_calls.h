@@ -1,35 +1,44 @@
-// A client's calls in flight, and the thread that runs their callbacks. Thread-safe. It polls a
-// completion queue, because gRPC 1.51's callback API can leave a reply waiting for tens of
-// milliseconds in an idle process. The thread starts with the first call.
+// A client's calls in flight in one process, and the threads that run their callbacks, one at a
+// time. A thread starts with the first call that goes its way. Thread-safe, and owned by a
+// shared_ptr.
 #pragma once
 
-#include <memory>
-#include <mutex>
 #include <thread>
 
+#include "client/cpp/endpoint.h"
 #include "client/cpp/prepared_state.h"
 
 namespace opmux::internal {
 
-class AsyncCalls {
+class AsyncCalls : public std::enable_shared_from_this<AsyncCalls> {
  public:
-  explicit AsyncCalls(const Endpoint& endpoint) : endpoint_(endpoint) {}
+  explicit AsyncCalls(std::shared_ptr<Endpoint> endpoint) : endpoint_(std::move(endpoint)) {}
+
+  void Start(Bytes batch, BatchCallback done, Deadline deadline);
+  void Start(std::shared_ptr<PreparedRun> run, BatchCallback done, Deadline deadline);
 
   // Cancels the calls, and waits for their callbacks unless it is called from one.
-  ~AsyncCalls();
+  void Close();
 
-  void Start(const grpc::ByteBuffer& request, BatchCallback done, const CallOptions& options);
-  void Start(std::shared_ptr<PreparedState> batch, BatchCallback done, const CallOptions& options);
+  // Whether a fork has left its threads behind.
+  bool inherited() const { return depth_ != ForkDepth(); }
 
  private:
-  class Queue;
+  struct Way {
+    std::shared_ptr<CallQueue> queue;
+    std::thread thread;
+  };
 
-  Queue& queue();
+  void Send(const AsyncCall& call, LocalChannel* local);
 
-  const Endpoint& endpoint_;
-  std::once_flag started_;
-  std::shared_ptr<Queue> queue_;  // The thread shares it, since a callback may destroy this.
-  std::thread thread_;
+  const std::shared_ptr<Endpoint> endpoint_;
+  const uint64_t depth_ = ForkDepth();
+  std::mutex one_callback_;
+
+  std::mutex mutex_;  // Guards the rest.
+  Way local_;
+  Way grpc_;
+  bool closed_ = false;
 };
 
 }  // namespace opmux::internal

@@ -6,14 +6,15 @@
 #include "client/cpp/async_calls.h"
 #include "client/cpp/endpoint.h"
 #include "client/cpp/model_loader.h"
-#include "grpc/health/v1/health.grpc.pb.h"
-#include "opmux/v1/opmux.grpc.pb.h"
+#include "grpc/health/v1/health.pb.h"
 
 namespace opmux {
 namespace {
 
 namespace health = grpc::health::v1;
-using Stub = v1::DispatchService::Stub;
+using internal::Bytes;
+using internal::DeadlineOf;
+using internal::Method;
 
 bool WritesShared(const v1::ExecuteBatchRequest& request) {
   return std::any_of(request.outputs().begin(), request.outputs().end(),
@@ -41,43 +42,44 @@ std::future<BatchReply> Promise(const Client& client, const Batch& batch,
 
 struct Client::Connection {
   explicit Connection(const ClientSettings& settings)
-      : endpoint(settings),
-        dispatch(endpoint.channel()),
-        health(endpoint.channel()),
-        async(endpoint) {}
+      : endpoint(std::make_shared<internal::Endpoint>(settings)) {}
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
 
-  template <class S, class Request, class Response>
-  absl::StatusOr<Response> Call(S& stub,
-                                grpc::Status (S::*method)(grpc::ClientContext*, const Request&,
-                                                          Response*),
-                                const Request& request, const CallOptions& options) {
-    grpc::ClientContext context;
-    endpoint.Apply(internal::Endpoint::DeadlineOf(options), context);
+  ~Connection() {
+    if (async != nullptr && !async->inherited()) async->Close();
+  }
+
+  template <class Response>
+  absl::StatusOr<Response> Call(Method method, const internal::MessageLite& request,
+                                const CallOptions& options) const {
     Response response;
-    const grpc::Status status = (stub.*method)(&context, request, &response);
+    absl::Status status = endpoint->Call(method, Bytes::Of(request), response, DeadlineOf(options));
     if (status.ok()) return response;
-    return endpoint.Translate(status);
+    return status;
   }
 
   absl::Status Finish(internal::PreparedRun& run, const CallOptions& options) const {
-    const internal::Endpoint::Deadline deadline = internal::Endpoint::DeadlineOf(options);
-    grpc::CompletionQueue queue;
-    grpc::Status status;
+    const internal::Deadline deadline = DeadlineOf(options);
+    absl::Status status;
     do {
-      grpc::ClientContext context;
-      endpoint.Apply(deadline, context);
-      endpoint.Start(run.method(), context, run.Request(), run.reply(), status, queue, nullptr);
-      void* tag = nullptr;
-      bool ok = false;
-      queue.Next(&tag, &ok);
+      status = endpoint->Call(run.method(), run.Request(), run.reply(), deadline);
     } while (status.ok() && !run.Finish());
-    return endpoint.Translate(status);
+    return status;
   }
 
-  const internal::Endpoint endpoint;
-  Stub dispatch;
-  health::Health::Stub health;
-  internal::AsyncCalls async;  // Last, so that the callbacks which it waits for can use the rest.
+  // A forked child gets its own. Its parent's stay as they are, since their threads hold them.
+  std::shared_ptr<internal::AsyncCalls> Async() {
+    std::shared_ptr<internal::AsyncCalls> inherited;
+    const std::lock_guard lock(internal::ForkMutex());
+    if (async == nullptr || async->inherited()) {
+      inherited = std::exchange(async, std::make_shared<internal::AsyncCalls>(endpoint));
+    }
+    return async;
+  }
+
+  const std::shared_ptr<internal::Endpoint> endpoint;
+  std::shared_ptr<internal::AsyncCalls> async;  // Guarded by ForkMutex.
 };
 
 Client::Client(const std::string& address) : Client(At(address)) {}
@@ -86,20 +88,22 @@ Client::Client(const ClientSettings& settings)
     : connection_(std::make_shared<Connection>(settings)) {}
 
 const std::shared_ptr<grpc::Channel>& Client::channel() const {
-  return connection_->endpoint.channel();
+  return connection_->endpoint->grpc().channel();
 }
+
+const std::string& Client::memory_socket() const { return connection_->endpoint->memory_socket(); }
 
 absl::StatusOr<v1::ExecuteBatchResponse> Client::Execute(const v1::ExecuteBatchRequest& request,
                                                          const CallOptions& options) const {
-  if (absl::Status allowed = connection_->endpoint.Check(WritesShared(request)); !allowed.ok())
+  if (absl::Status allowed = connection_->endpoint->Check(WritesShared(request)); !allowed.ok())
     return allowed;
-  return connection_->Call(connection_->dispatch, &Stub::ExecuteBatch, request, options);
+  return connection_->Call<v1::ExecuteBatchResponse>(Method::kExecuteBatch, request, options);
 }
 
 absl::Status Client::Execute(const PreparedBatch& batch, v1::ExecuteBatchResponse& response,
                              const CallOptions& options) const {
-  internal::PreparedRun run(batch.state_, connection_->endpoint);
-  absl::Status status = connection_->endpoint.Check(batch.state_->writes_shared());
+  internal::PreparedRun run(batch.state_, connection_->endpoint->balances());
+  absl::Status status = connection_->endpoint->Check(batch.state_->writes_shared());
   if (status.ok()) status = connection_->Finish(run, options);
   if (status.ok()) run.MoveResponseTo(response);
   return status;
@@ -110,30 +114,27 @@ absl::Status Client::Execute(const PreparedBatch& batch, const CallOptions& opti
     return absl::InvalidArgumentError(
         "the batch has results that do not go to shared memory; pass a response for them");
   }
-  internal::PreparedRun run(batch.state_, connection_->endpoint);
-  absl::Status status = connection_->endpoint.Check(/*writes_shared=*/true);
+  internal::PreparedRun run(batch.state_, connection_->endpoint->balances());
+  absl::Status status = connection_->endpoint->Check(/*writes_shared=*/true);
   if (status.ok()) status = connection_->Finish(run, options);
   return status.ok() ? run.FirstError() : status;
 }
 
 void Client::ExecuteAsync(const v1::ExecuteBatchRequest& request, BatchCallback done,
                           const CallOptions& options) const {
-  if (absl::Status allowed = connection_->endpoint.Check(WritesShared(request)); !allowed.ok())
+  if (absl::Status allowed = connection_->endpoint->Check(WritesShared(request)); !allowed.ok())
     return done(allowed);
-  grpc::ByteBuffer bytes;
-  bool owned = false;
-  const grpc::Status written =
-      grpc::SerializationTraits<v1::ExecuteBatchRequest>::Serialize(request, &bytes, &owned);
-  if (!written.ok()) return done(connection_->endpoint.Translate(written));
-  connection_->async.Start(bytes, std::move(done), options);
+  connection_->Async()->Start(Bytes::Of(request), std::move(done), DeadlineOf(options));
 }
 
 void Client::ExecuteAsync(const PreparedBatch& batch, BatchCallback done,
                           const CallOptions& options) const {
-  if (absl::Status allowed = connection_->endpoint.Check(batch.state_->writes_shared());
+  if (absl::Status allowed = connection_->endpoint->Check(batch.state_->writes_shared());
       !allowed.ok())
     return done(allowed);
-  connection_->async.Start(batch.state_, std::move(done), options);
+  connection_->Async()->Start(
+      std::make_shared<internal::PreparedRun>(batch.state_, connection_->endpoint->balances()),
+      std::move(done), DeadlineOf(options));
 }
 
 std::future<BatchReply> Client::Submit(const v1::ExecuteBatchRequest& request,
@@ -147,22 +148,20 @@ std::future<BatchReply> Client::Submit(const PreparedBatch& batch,
 }
 
 std::unique_ptr<BatchStream> Client::OpenStream(const CallOptions& options) const {
-  std::unique_ptr<BatchStream> stream(new BatchStream);
-  connection_->endpoint.Apply(internal::Endpoint::DeadlineOf(options), stream->context_);
-  stream->wire_ = connection_->dispatch.ExecuteStream(&stream->context_);
-  return stream;
+  return std::unique_ptr<BatchStream>(
+      new BatchStream(connection_->endpoint->Open(Method::kExecuteStream, DeadlineOf(options))));
 }
 
 absl::Status Client::RegisterOp(v1::OpDefinition definition, const CallOptions& options) const {
   v1::RegisterOpRequest request;
   *request.mutable_definition() = std::move(definition);
-  return connection_->Call(connection_->dispatch, &Stub::RegisterOp, request, options).status();
+  return connection_->Call<v1::RegisterOpResponse>(Method::kRegisterOp, request, options).status();
 }
 
 absl::StatusOr<RegisteredModel> Client::RegisterModel(const std::string& name,
                                                       const std::string& path,
                                                       const ModelOptions& options) const {
-  return internal::LoadOnnx(connection_->endpoint, connection_->dispatch, name, path, options);
+  return internal::LoadOnnx(*connection_->endpoint, name, path, options);
 }
 
 absl::Status Client::UnregisterOp(const std::string& name, const std::string& version,
@@ -170,7 +169,8 @@ absl::Status Client::UnregisterOp(const std::string& name, const std::string& ve
   v1::UnregisterOpRequest request;
   request.set_name(name);
   request.set_version(version);
-  return connection_->Call(connection_->dispatch, &Stub::UnregisterOp, request, options).status();
+  return connection_->Call<v1::UnregisterOpResponse>(Method::kUnregisterOp, request, options)
+      .status();
 }
 
 absl::StatusOr<v1::Tensor> Client::Run(const std::string& op, std::vector<v1::Tensor> inputs,
@@ -186,22 +186,23 @@ absl::StatusOr<v1::ListOpsResponse> Client::ListOps(const std::string& name,
                                                     const CallOptions& options) const {
   v1::ListOpsRequest request;
   request.set_name(name);
-  return connection_->Call(connection_->dispatch, &Stub::ListOps, request, options);
+  return connection_->Call<v1::ListOpsResponse>(Method::kListOps, request, options);
 }
 
 absl::StatusOr<v1::GetStatsResponse> Client::GetStats(const CallOptions& options) const {
-  return connection_->Call(connection_->dispatch, &Stub::GetStats, v1::GetStatsRequest(), options);
+  return connection_->Call<v1::GetStatsResponse>(Method::kGetStats, v1::GetStatsRequest(), options);
 }
 
 absl::Status Client::ResetStats(bool clear_caches, const CallOptions& options) const {
   v1::ResetStatsRequest request;
   request.set_clear_caches(clear_caches);
-  return connection_->Call(connection_->dispatch, &Stub::ResetStats, request, options).status();
+  return connection_->Call<v1::ResetStatsResponse>(Method::kResetStats, request, options).status();
 }
 
 absl::Status Client::CheckHealth(const CallOptions& options) const {
-  const absl::StatusOr<health::HealthCheckResponse> response = connection_->Call(
-      connection_->health, &health::Health::Stub::Check, health::HealthCheckRequest(), options);
+  const absl::StatusOr<health::HealthCheckResponse> response =
+      connection_->Call<health::HealthCheckResponse>(Method::kHealth, health::HealthCheckRequest(),
+                                                     options);
   if (!response.ok()) return response.status();
   if (response->status() == health::HealthCheckResponse::SERVING) return absl::OkStatus();
   return absl::UnavailableError(absl::StrCat(

@@ -1,158 +1,93 @@
 #include "client/cpp/endpoint.h"
 
-#include <grpcpp/create_channel.h>
-#include <grpcpp/generic/generic_stub.h>
-
-#include <algorithm>
-#include <cstring>
-#include <fstream>
-
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "client/cpp/local_address.h"
+#include "client/cpp/process_name.h"
 
 namespace opmux::internal {
 namespace {
 
-constexpr absl::string_view kNothingRanType = "type.googleapis.com/opmux.v1.NothingRan";
-
-constexpr const char* kBalancing = R"({
-  "loadBalancingConfig": [{"round_robin": {}}],
-  "healthCheckConfig": {"serviceName": ""},
-  "methodConfig": [{
-    "name": [{"service": "opmux.v1.DispatchService", "method": "ExecuteBatch"},
-             {"service": "opmux.v1.DispatchService", "method": "ExecutePrepared"}],
-    "retryPolicy": {"maxAttempts": 5, "initialBackoff": "0.05s", "maxBackoff": "1s",
-                    "backoffMultiplier": 3, "retryableStatusCodes": ["UNAVAILABLE"]}}]})";
-
-grpc::ChannelArguments ArgumentsFor(const ClientSettings& settings) {
-  grpc::ChannelArguments arguments;
-  arguments.SetMaxReceiveMessageSize(-1);  // The daemon's --max_message decides.
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 2000);
-  if (settings.balance) {
-    arguments.SetServiceConfigJSON(kBalancing);
-    arguments.SetInt(GRPC_ARG_PER_RPC_RETRY_BUFFER_SIZE, INT32_MAX);
+absl::Status ReadToken(const std::string& path, std::string& token) {
+  std::string text;
+  if (absl::Status read = ReadInto(text, path); !read.ok() || path.empty()) return read;
+  const auto word = absl::StripAsciiWhitespace(absl::StripPrefix(text, "\xEF\xBB\xBF"));
+  if (word.empty() || word.size() > 1024 ||
+      !std::all_of(word.begin(), word.end(), absl::ascii_isgraph)) {
+    return absl::InvalidArgumentError(path + " must hold one word of ASCII");
   }
-  return arguments;
-}
-
-// Nothing, without a path.
-absl::Status ReadInto(std::string& text, const std::string& path, absl::string_view needed = "") {
-  if (path.empty()) return absl::OkStatus();
-  std::ifstream file(path, std::ios::binary);
-  text.resize(1 << 20);
-  file.read(text.data(), static_cast<std::streamsize>(text.size()));
-  text.resize(file.gcount());
-  if (!file.eof()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("cannot read ", path, ": ", file ? "it is too large" : std::strerror(errno)));
-  }
-  if (absl::StrContains(text, needed)) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat(path, " is not PEM with a ", needed));
-}
-
-bool SaysNothingRan(const grpc::Status& status) {
-  v1::StatusDetails parsed;
-  return parsed.ParseFromString(status.error_details()) &&
-         std::any_of(parsed.details().begin(), parsed.details().end(),
-                     [](const google::protobuf::Any& each) { return each.Is<v1::NothingRan>(); });
+  token = std::string(word);
+  return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::Status MakeStatus(int code, const std::string& message, bool nothing_ran) {
-  absl::Status status(static_cast<absl::StatusCode>(code), message);
-  if (nothing_ran) status.SetPayload(kNothingRanType, {});
-  return status;
+Deadline DeadlineOf(const CallOptions& options) {
+  using Clock = std::chrono::system_clock;
+  if (!options.timeout) return std::nullopt;
+  const Clock::time_point now = Clock::now();
+  return now + std::min(*options.timeout, Clock::time_point::max() - now);
 }
 
 Endpoint::Endpoint(const ClientSettings& settings) : settings_(settings) {
-  std::replace_if(settings_.name.begin(), settings_.name.end(), std::not_fn(absl::ascii_isprint),
-                  '?');
-  const auto credentials = LoadCredentials();
-  fault_ = credentials.status();
-  // Without credentials, gRPC gives a channel that sends nothing.
-  channel_ = grpc::CreateCustomChannel(settings.address, credentials.value_or(nullptr),
-                                       ArgumentsFor(settings));
-}
-
-absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> Endpoint::LoadCredentials() {
-  std::string text;
-  if (absl::Status read = ReadInto(text, settings_.token_file); !read.ok()) return read;
-  if (!settings_.token_file.empty()) {
-    const auto token = absl::StripAsciiWhitespace(absl::StripPrefix(text, "\xEF\xBB\xBF"));
-    if (token.empty() || !std::all_of(token.begin(), token.end(), absl::ascii_isgraph)) {
-      return absl::InvalidArgumentError(settings_.token_file + " must hold one word of ASCII");
-    }
-    authorization_ = absl::StrCat("Bearer ", token);
+  settings_.name = Printable(settings.name);
+  fault_ = ReadToken(settings.token_file, token_);
+  const char* variable = std::getenv("OPMUX_MEMORY_SOCKET");
+  std::optional<std::string> named = settings.memory_socket;
+  if (!named && variable != nullptr) named = variable;
+  if (settings.balance || named == "") return;
+  LocalTarget target = {.address = settings.address,
+                        .name = settings_.name == ProcessName() ? "" : settings_.name,
+                        .token = token_,
+                        .tls = UsesTls(settings)};
+  // The environment's socket is that of the environment's address. With another address, it could
+  // be another daemon's.
+  if (named && (settings.memory_socket || settings.address == DefaultAddress())) {
+    target.path = std::string(absl::StripPrefix(*named, "unix:"));
+  } else if (!target.tls) {
+    target.path = DefaultSocketOf(settings.address);
   }
-  const bool plain =
-      settings_.tls_ca.empty() && settings_.client_cert.empty() && settings_.client_key.empty();
-  if (plain || absl::StartsWith(settings_.address, "unix:")) {
-    return grpc::InsecureChannelCredentials();
-  }
-  if (settings_.tls_ca.empty() || settings_.client_cert.empty() != settings_.client_key.empty()) {
-    return absl::InvalidArgumentError("a client certificate needs its key, and the daemon's CA");
-  }
-  grpc::SslCredentialsOptions pem;
-  absl::Status status = ReadInto(pem.pem_root_certs, settings_.tls_ca, "CERTIFICATE");
-  status.Update(ReadInto(pem.pem_cert_chain, settings_.client_cert, "CERTIFICATE"));
-  status.Update(ReadInto(pem.pem_private_key, settings_.client_key, "PRIVATE KEY"));
-  if (!status.ok()) return status;
-  return grpc::SslCredentials(pem);
+  memory_socket_ = target.path.empty() ? named.value_or("") : target.path;
+  if (!target.path.empty()) local_.emplace(std::move(target));
 }
 
 absl::Status Endpoint::Check(bool writes_shared) const {
-  if (!settings_.balance || !writes_shared) return absl::OkStatus();
+  if (!settings_.balance || !writes_shared) return fault_;
   return absl::InvalidArgumentError(
       "a client that balances may repeat a batch, so it cannot write to shared memory");
 }
 
-Endpoint::Deadline Endpoint::DeadlineOf(const CallOptions& options) {
-  if (!options.timeout) return std::nullopt;
-  return std::chrono::system_clock::now() + *options.timeout;
+GrpcChannel& Endpoint::grpc() {
+  std::call_once(grpc_started_,
+                 [this] { grpc_ = std::make_shared<GrpcChannel>(settings_, token_); });
+  return *grpc_;
 }
 
-void Endpoint::Apply(Deadline deadline, grpc::ClientContext& context) const {
-  if (deadline) context.set_deadline(*deadline);
-  if (!settings_.name.empty()) context.AddMetadata("opmux-client", settings_.name);
-  if (!authorization_.empty()) context.AddMetadata("authorization", authorization_);
+bool Endpoint::TurnsToGrpc(const absl::Status& status) {
+  if (!absl::IsUnavailable(status)) return false;
+  // After any other failure, the next daemon may have a local socket.
+  return prefers_grpc_ = NeedsGrpc(status);
 }
 
-void Endpoint::Start(const char* method, grpc::ClientContext& context,
-                     const grpc::ByteBuffer& request, google::protobuf::MessageLite& reply,
-                     grpc::Status& status, grpc::CompletionQueue& queue, void* tag) const {
-  grpc::TemplatedGenericStub<grpc::ByteBuffer, google::protobuf::MessageLite> stub(channel_);
-  const auto reader = stub.PrepareUnaryCall(&context, method, request, &queue);
-  reader->StartCall();
-  reader->Finish(&reply, &status, tag);  // The reader's memory belongs to the context.
-}
-
-absl::Status Endpoint::Translate(const grpc::Status& status) const {
+absl::Status Endpoint::Call(Method method, const Bytes& request, MessageLite& reply,
+                            Deadline deadline) {
   if (!fault_.ok()) return fault_;
-  if (status.ok()) return absl::OkStatus();
-  const bool nothing_ran = SaysNothingRan(status);
-  if (status.error_code() == grpc::UNAVAILABLE && !nothing_ran &&
-      channel_->GetState(false) != GRPC_CHANNEL_READY) {
-    const std::string& why = status.error_message();
-    absl::string_view hint;
-    if (absl::StrContains(why, "Socket closed")) {
-      hint = "; it may have stopped, want TLS or another certificate, or be at --max_connections";
-    } else if (absl::StrContains(why, "empty address list") && !settings_.client_key.empty()) {
-      hint = "; the client key must be that of its certificate, and have no password";
-    }
-    return absl::UnavailableError(
-        absl::StrCat("cannot reach opmuxd at ", settings_.address, ": ", why, hint));
+  if (LocalChannel* channel = local()) {
+    absl::Status status = channel->Call(method, request, reply, deadline);
+    if (!TurnsToGrpc(status)) return status;
   }
-  return MakeStatus(status.error_code(), status.error_message(), nothing_ran);
+  absl::Status status = grpc().Call(method, request, reply, deadline);
+  if (!NothingRan(status)) TurnsToGrpc(status);
+  return status;
+}
+
+absl::StatusOr<std::unique_ptr<Duplex>> Endpoint::Open(Method method, Deadline deadline) {
+  if (!fault_.ok()) return fault_;
+  if (LocalChannel* channel = local()) {
+    absl::StatusOr<std::unique_ptr<Duplex>> call = channel->Open(method, deadline);
+    if (!TurnsToGrpc(call.status())) return call;
+  }
+  return grpc().Open(method, deadline);
 }
 
 }  // namespace opmux::internal
-
-bool opmux::NothingRan(const absl::Status& status) {
-  return status.GetPayload(internal::kNothingRanType).has_value();
-}

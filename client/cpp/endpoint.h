@@ -1,55 +1,45 @@
-// A daemon's address and the channel to it, which copies share. Thread-safe.
+// One daemon, and the choice between its local socket and gRPC. Thread-safe.
 #pragma once
 
-#include <grpcpp/security/credentials.h>
-#include <grpcpp/support/async_unary_call.h>
-#include <grpcpp/support/byte_buffer.h>
+#include <atomic>
 
-#include <memory>
-#include <string>
-
+#include "client/cpp/grpc_channel.h"
+#include "client/cpp/local_channel.h"
 #include "opmux/client.h"
 
 namespace opmux::internal {
 
-inline constexpr const char* kExecuteBatch = "/opmux.v1.DispatchService/ExecuteBatch";
-inline constexpr const char* kExecutePrepared = "/opmux.v1.DispatchService/ExecutePrepared";
-
-// The status of a failed call, or of a stream's batch.
-absl::Status MakeStatus(int code, const std::string& message, bool nothing_ran);
+Deadline DeadlineOf(const CallOptions& options);
 
 class Endpoint {
  public:
-  using Deadline = std::optional<std::chrono::system_clock::time_point>;
-
-  static Deadline DeadlineOf(const CallOptions& options);
-
   explicit Endpoint(const ClientSettings& settings);
 
   bool balances() const { return settings_.balance; }
+  const std::string& memory_socket() const { return memory_socket_; }
 
-  // Whether a batch may be sent.
-  absl::Status Check(bool writes_shared) const;
+  // Whether a request may be sent.
+  absl::Status Check(bool writes_shared = false) const;
 
-  void Apply(Deadline deadline, grpc::ClientContext& context) const;
+  absl::Status Call(Method method, const Bytes& request, MessageLite& reply, Deadline deadline);
+  absl::StatusOr<std::unique_ptr<Duplex>> Open(Method method, Deadline deadline);
 
-  const std::shared_ptr<grpc::Channel>& channel() const { return channel_; }
+  // Null while calls go over gRPC.
+  LocalChannel* local() { return local_ && !prefers_grpc_ ? &*local_ : nullptr; }
+  GrpcChannel& grpc();
 
-  // Starts a call with a serialised request. The queue gives `tag` once the call has ended.
-  void Start(const char* method, grpc::ClientContext& context, const grpc::ByteBuffer& request,
-             google::protobuf::MessageLite& reply, grpc::Status& status,
-             grpc::CompletionQueue& queue, void* tag) const;
-
-  // Names the address when the daemon is out of reach.
-  absl::Status Translate(const grpc::Status& status) const;
+  // Learns from a call's end. Returns true if that call should now be made over gRPC.
+  bool TurnsToGrpc(const absl::Status& status);
 
  private:
-  absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> LoadCredentials();
-
   ClientSettings settings_;
-  std::string authorization_;
+  std::string token_;
   absl::Status fault_;
-  std::shared_ptr<grpc::Channel> channel_;
+  std::string memory_socket_;
+  std::optional<LocalChannel> local_;
+  std::atomic<bool> prefers_grpc_ = false;
+  std::once_flag grpc_started_;
+  std::shared_ptr<GrpcChannel> grpc_;
 };
 
 }  // namespace opmux::internal

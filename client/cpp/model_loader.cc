@@ -7,21 +7,17 @@ namespace {
 
 class ModelLoader {
  public:
-  ModelLoader(const Endpoint& endpoint, v1::DispatchService::Stub& stub,
-              const ModelOptions& options)
-      : endpoint_(endpoint), options_(options) {
-    endpoint.Apply(Endpoint::DeadlineOf(options.call), context_);
-    wire_ = stub.LoadModel(&context_);
-  }
+  ModelLoader(std::unique_ptr<Duplex> call, const ModelOptions& options)
+      : wire_(std::move(call)), options_(options) {}
 
   ModelLoader(const ModelLoader&) = delete;
   ModelLoader& operator=(const ModelLoader&) = delete;
 
   ~ModelLoader() {
     if (ended_) return;
-    if (unanswered_ > 0 || !wire_->WritesDone()) context_.TryCancel();
-    while (wire_->Read(&answer_)) continue;
-    wire_->Finish();
+    unanswered_ > 0 ? wire_->Cancel() : wire_->FinishWriting();
+    while (wire_->Read(answer_)) continue;
+    wire_->End().IgnoreError();
   }
 
   absl::StatusOr<RegisteredModel> Run(const std::string& name, const std::string& path) {
@@ -69,11 +65,10 @@ class ModelLoader {
   // Reads answers until at most so many are outstanding.
   absl::Status Await(int most) {
     for (; unanswered_ > most; --unanswered_) {
-      if (!wire_->Read(&answer_)) {
+      if (!wire_->Read(answer_)) {
         ended_ = true;
-        const grpc::Status status = wire_->Finish();
-        return status.ok() ? absl::UnavailableError("the call has ended")
-                           : endpoint_.Translate(status);
+        const absl::Status status = wire_->End();
+        return status.ok() ? absl::UnavailableError("the call has ended") : status;
       }
       const v1::Error& error = answer_.error();
       if (error.code() != 0) return MakeStatus(error.code(), error.message(), error.nothing_ran());
@@ -81,10 +76,8 @@ class ModelLoader {
     return absl::OkStatus();
   }
 
-  const Endpoint& endpoint_;
+  const std::unique_ptr<Duplex> wire_;
   const ModelOptions& options_;
-  grpc::ClientContext context_;
-  std::unique_ptr<grpc::ClientReaderWriter<v1::LoadModelRequest, v1::LoadModelResponse>> wire_;
   v1::LoadModelResponse answer_;  // The latest.
   int unanswered_ = 0;
   bool ended_ = false;
@@ -94,15 +87,16 @@ class ModelLoader {
 
 }  // namespace
 
-absl::StatusOr<RegisteredModel> LoadOnnx(const Endpoint& endpoint, v1::DispatchService::Stub& stub,
-                                         const std::string& name, const std::string& path,
-                                         const ModelOptions& options) {
+absl::StatusOr<RegisteredModel> LoadOnnx(Endpoint& endpoint, const std::string& name,
+                                         const std::string& path, const ModelOptions& options) {
   if (endpoint.balances()) {
     return absl::InvalidArgumentError(
         "a model would reach only one replica; put it in their --ops_dir, or register it with "
         "each");
   }
-  absl::StatusOr<RegisteredModel> model = ModelLoader(endpoint, stub, options).Run(name, path);
+  auto call = endpoint.Open(Method::kLoadModel, DeadlineOf(options.call));
+  if (!call.ok()) return call.status();
+  absl::StatusOr<RegisteredModel> model = ModelLoader(*std::move(call), options).Run(name, path);
   if (model.ok() || absl::IsUnavailable(model.status())) return model;
   return absl::Status(model.status().code(), absl::StrCat(path, ": ", model.status().message()));
 }

@@ -4,6 +4,7 @@
 #include <array>
 #include <random>
 
+#include "client/cpp/forks.h"
 #include "opmux/prepared_batch.h"
 
 namespace opmux {
@@ -14,21 +15,21 @@ PreparedBatch::PreparedBatch(const v1::ExecuteBatchRequest& request)
 namespace internal {
 
 PreparedState::PreparedState(const v1::ExecuteBatchRequest& request)
-    : batch_(request.SerializeAsString()) {
+    : batch_(Bytes::Of(request).body) {
   v1::ExecutePreparedRequest run;
   run.set_priority(request.priority());
   for (const v1::Tensor& input : request.inputs()) {
     if (!input.data().empty()) run.add_data(input.data());
   }
-  run_ = grpc::Slice(run.SerializeAsString());
+  run_ = Bytes::Of(run).body;
   for (const v1::Output& output : request.outputs()) is_shared_.push_back(output.has_shared());
   shared_outputs_ = std::count(is_shared_.begin(), is_shared_.end(), true);
 }
 
-PreparedRun::PreparedRun(std::shared_ptr<PreparedState> state, const Endpoint& endpoint)
-    : state_(std::move(state)), balanced_(endpoint.balances()) {
+PreparedRun::PreparedRun(std::shared_ptr<PreparedState> state, bool balanced)
+    : state_(std::move(state)), balanced_(balanced) {
   {
-    const std::lock_guard lock(state_->mutex_);
+    const std::lock_guard lock(ForkMutex());
     known_ = state_->known_;
     by_handle_ = known_ != nullptr && state_->whole_runs_ == 0;
     if (state_->whole_runs_ > 0) --state_->whole_runs_;
@@ -47,15 +48,12 @@ void PreparedRun::ChooseHandle() {
   handle_.assign(reinterpret_cast<const char*>(words.data()), sizeof words);
 }
 
-// Serialised messages merge when they are joined.
-grpc::ByteBuffer PreparedRun::Request() const {
+Bytes PreparedRun::Request() const {
   v1::ExecutePreparedRequest run;
   v1::ExecuteBatchRequest batch;
   by_handle_ ? run.set_handle(handle_) : batch.set_prepare(handle_);
-  const std::array slices = {
-      by_handle_ ? state_->run_ : state_->batch_,
-      grpc::Slice(by_handle_ ? run.SerializeAsString() : batch.SerializeAsString())};
-  return {slices.data(), slices.size()};
+  if (by_handle_) return {state_->run_, run.SerializeAsString()};
+  return {state_->batch_, batch.SerializeAsString()};
 }
 
 google::protobuf::MessageLite& PreparedRun::reply() {
@@ -71,7 +69,7 @@ bool PreparedRun::Finish() {
     // The batch now goes to the next replica, not to the one that missed. So it is sent whole for a
     // while, until each replica has had its turn. The number of runs varies, so that no number of
     // replicas stays in step with it.
-    const std::lock_guard lock(state_->mutex_);
+    const std::lock_guard lock(ForkMutex());
     if (balanced_) state_->whole_runs_ = 8 + static_cast<int>(std::random_device()() % 16);
     return false;
   }
@@ -85,7 +83,7 @@ bool PreparedRun::Finish() {
         known->shared_results.push_back(response.results(static_cast<int>(i)));
     }
   }
-  const std::lock_guard lock(state_->mutex_);
+  const std::lock_guard lock(ForkMutex());
   if (known != nullptr || !balanced_) state_->known_ = std::move(known);
   return true;
 }

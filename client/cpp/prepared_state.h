@@ -2,14 +2,12 @@
 // It sends the whole batch if there is none, or if the daemon turns out not to know it.
 #pragma once
 
-#include <grpcpp/support/byte_buffer.h>
-
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
-#include "client/cpp/endpoint.h"
+#include "client/cpp/channel.h"
+#include "opmux/request.h"
 
 namespace opmux::internal {
 
@@ -32,12 +30,12 @@ class PreparedState {
     std::vector<v1::Result> shared_results;
   };
 
-  grpc::Slice batch_;            // The ExecuteBatchRequest, without a handle.
-  grpc::Slice run_;              // The ExecutePreparedRequest, without a handle.
-  std::vector<bool> is_shared_;  // By output.
+  std::shared_ptr<const std::string> batch_;  // The ExecuteBatchRequest, without a handle.
+  std::shared_ptr<const std::string> run_;    // The ExecutePreparedRequest, without a handle.
+  std::vector<bool> is_shared_;               // By output.
   size_t shared_outputs_ = 0;
 
-  std::mutex mutex_;  // Guards the rest.
+  // ForkMutex guards the rest.
   std::shared_ptr<const Known> known_;
   int whole_runs_ = 0;  // How many more runs send the batch, although there is a handle.
 };
@@ -45,11 +43,11 @@ class PreparedState {
 // One thread at a time uses it.
 class PreparedRun {
  public:
-  PreparedRun(std::shared_ptr<PreparedState> state, const Endpoint& endpoint);
+  PreparedRun(std::shared_ptr<PreparedState> state, bool balanced);
 
   // What to send next, and the message that receives its reply.
-  const char* method() const { return by_handle_ ? kExecutePrepared : kExecuteBatch; }
-  grpc::ByteBuffer Request() const;
+  Method method() const { return by_handle_ ? Method::kExecutePrepared : Method::kExecuteBatch; }
+  Bytes Request() const;
   google::protobuf::MessageLite& reply();
 
   // After a reply has come. Returns false if another request must be sent.

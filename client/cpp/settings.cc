@@ -1,13 +1,9 @@
 #include "opmux/settings.h"
 
-#include <unistd.h>
-
-#include <array>
-#include <cerrno>
 #include <cstdlib>
 
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_cat.h"
+#include "client/cpp/process_name.h"
 
 namespace opmux {
 namespace {
@@ -17,20 +13,13 @@ std::string Variable(const char* name, const std::string& otherwise = "") {
   return value != nullptr && *value != '\0' ? value : otherwise;
 }
 
-std::string ProcessName() {
-  std::array<char, 256> host = {};
-  gethostname(host.data(), host.size() - 1);
-  const absl::string_view program = program_invocation_short_name;
-  return absl::StrCat(program.substr(0, 24), "[", getpid(), "]@", host.data());
-}
-
 }  // namespace
 
 std::string DefaultAddress() { return Variable("OPMUX_ADDRESS", "127.0.0.1:7470"); }
 
 ClientSettings::ClientSettings()
     : address(DefaultAddress()),
-      name(Variable("OPMUX_CLIENT_NAME", ProcessName())),
+      name(Variable("OPMUX_CLIENT_NAME", internal::ProcessName())),
       token_file(Variable("OPMUX_TOKEN_FILE")),
       tls_ca(Variable("OPMUX_TLS_CA")),
       client_cert(Variable("OPMUX_CLIENT_CERT")),

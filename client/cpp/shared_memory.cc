@@ -13,6 +13,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "client/cpp/local_address.h"
+#include "opmux/settings.h"
 
 namespace opmux {
 namespace {
@@ -76,18 +78,18 @@ struct SharedMemory::State {
   }
 
   absl::Status Attach(std::chrono::milliseconds timeout) {
-    sockaddr_un name = {.sun_family = AF_UNIX};
-    if (path.empty() || path.size() >= sizeof name.sun_path) {
+    if (path.empty() || path.size() >= sizeof(sockaddr_un::sun_path)) {
       return absl::InvalidArgumentError(
           "name the daemon's --memory_socket, in 1 to 107 bytes, or set OPMUX_MEMORY_SOCKET");
     }
-    path.copy(name.sun_path, path.size());
     connection = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     SetTimeout(connection, timeout);
-    const auto* address = reinterpret_cast<const sockaddr*>(&name);
     std::string line;
-    if (Uninterrupted([&] { return connect(connection, address, sizeof name); }) != 0 ||
-        !SendFile(connection, file) || !ReadLine(connection, line)) {
+    const auto connect = [&] {
+      errno = internal::ConnectTo(connection, path);
+      return -errno;
+    };
+    if (Uninterrupted(connect) != 0 || !SendFile(connection, file) || !ReadLine(connection, line)) {
       return SystemError(absl::StatusCode::kUnavailable, "cannot reach the memory socket " + path);
     }
     absl::string_view answer = absl::StripSuffix(line, "\n");
@@ -109,7 +111,7 @@ struct SharedMemory::State {
 
 std::string DefaultMemorySocket() {
   const char* path = std::getenv("OPMUX_MEMORY_SOCKET");
-  return path == nullptr ? "" : path;
+  return path == nullptr ? internal::DefaultSocketOf(DefaultAddress()) : path;
 }
 
 SharedMemory::SharedMemory() : state_(std::make_unique<State>()) {}

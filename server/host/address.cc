@@ -37,15 +37,32 @@ bool Bind(const Descriptor& socket, const auto& address) {
 
 absl::Status Obstacle(int error) { return absl::UnavailableError(std::strerror(error)); }
 
-absl::StatusOr<Address::Listening> ListenOnPath(const std::string& path, int mode) {
+sockaddr_un UnixAddress(const std::string& path) {
   sockaddr_un address = {.sun_family = AF_UNIX};
-  path.copy(address.sun_path, path.size());
+  path.copy(address.sun_path, sizeof address.sun_path - 1);
+  return address;
+}
+
+// The errno of an attempt to connect, where success counts as EAGAIN.
+int Probe(const sockaddr_un& address) {
+  const Descriptor probe = NewSocket(AF_UNIX);
+  return connect(probe.get(), Raw(address), sizeof address) == 0 ? EAGAIN : errno;
+}
+
+std::string Numeric(const sockaddr_storage& address, int port) {
+  std::array<char, NI_MAXHOST> host = {};
+  getnameinfo(Raw(address), sizeof address, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST);
+  return address.ss_family == AF_INET ? absl::StrCat(host.data(), ":", port)
+                                      : absl::StrCat("[", host.data(), "]:", port);
+}
+
+absl::StatusOr<Address::Listening> ListenOnPath(const std::string& path, int mode) {
+  const sockaddr_un address = UnixAddress(path);
   if (struct stat file = {}; lstat(path.c_str(), &file) == 0) {
     if (!S_ISSOCK(file.st_mode)) {
       return absl::UnavailableError("a file that is not a socket is there");
     }
-    const Descriptor probe = NewSocket(AF_UNIX);
-    const int error = connect(probe.get(), Raw(address), sizeof address) == 0 ? EAGAIN : errno;
+    const int error = Probe(address);
     if (error != ECONNREFUSED) return Obstacle(error == EAGAIN ? EADDRINUSE : error);
     unlink(path.c_str());
   }
@@ -82,6 +99,12 @@ int ListenOnHost(sockaddr_storage address, Address::Listening& listening) {
   getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address), &size);
   listening.port = ntohs(PortOf(address));
   listening.sockets.push_back(std::move(socket));
+  const bool both = address.ss_family == AF_INET6 &&
+                    IN6_IS_ADDR_UNSPECIFIED(&reinterpret_cast<sockaddr_in6&>(address).sin6_addr);
+  if (IsLoopback(address)) listening.loopback.push_back(Numeric(address, listening.port));
+  if (both || IsAnyIpv4(address))
+    listening.loopback.push_back(absl::StrCat("127.0.0.1:", listening.port));
+  if (both) listening.loopback.push_back(absl::StrCat("[::1]:", listening.port));
   return 0;
 }
 
@@ -150,12 +173,9 @@ std::string Address::ToString(int port) const {
 }
 
 std::string Address::ToNumericString() const {
-  const sockaddr_storage& first =
-      *std::ranges::min_element(resolved_, {}, &sockaddr_storage::ss_family);
-  std::array<char, NI_MAXHOST> host = {};
-  getnameinfo(Raw(first), sizeof first, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST);
-  return first.ss_family == AF_INET ? absl::StrCat(host.data(), ":", port_)
-                                    : absl::StrCat("[", host.data(), "]:", port_);
+  return Numeric(*std::ranges::min_element(resolved_, {}, &sockaddr_storage::ss_family), port_);
 }
+
+bool NobodyListensAt(const std::string& path) { return Probe(UnixAddress(path)) == ECONNREFUSED; }
 
 }  // namespace opmux::host

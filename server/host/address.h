@@ -26,6 +26,7 @@ class Address {
   struct Listening {
     std::vector<Descriptor> sockets;  // They do not block.
     int port = 0;
+    std::vector<std::string> loopback;  // The numeric loopback addresses that reach it.
   };
 
   // A socket file that no one listens on is replaced. A new one gets the permissions `mode`.
@@ -43,5 +44,14 @@ class Address {
   int port_ = 0;
   std::vector<sockaddr_storage> resolved_;
 };
+
+// How TCP clients reach a server.
+struct Reach {
+  std::vector<int> ports;
+  std::vector<std::string> plain_loopback;  // The numeric loopback addresses that need no TLS.
+};
+
+// Whether the Unix socket at that path is one that its process has left behind.
+bool NobodyListensAt(const std::string& path);
 
 }  // namespace opmux::host

@@ -5,24 +5,11 @@
 #include <poll.h>
 #include <pthread.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 namespace opmux::rpc {
-namespace {
 
-ino_t InodeOfSocket(int descriptor) {
-  struct stat file = {};
-  return fstat(descriptor, &file) == 0 && S_ISSOCK(file.st_mode) ? file.st_ino : 0;
-}
-
-}  // namespace
-
-Acceptor::Acceptor(std::vector<Listener> listeners, int64_t max_connections,
-                   metrics::Counter& refused)
-    : listeners_(std::move(listeners)),
-      max_connections_(max_connections),
-      refused_(refused),
-      thread_([this] { Serve(); }) {}
+Acceptor::Acceptor(std::vector<Listener> listeners, service::ConnectionCap& cap)
+    : listeners_(std::move(listeners)), cap_(cap), thread_([this] { Serve(); }) {}
 
 Acceptor::~Acceptor() {
   eventfd_write(stop_.get(), 1);
@@ -50,10 +37,7 @@ bool Acceptor::Accept(const Listener& listener) {
   host::Descriptor connection(
       accept4(listener.socket.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
   if (connection.get() < 0) return errno == EAGAIN || errno == ECONNABORTED;
-  if (!Admit(connection.get())) {
-    refused_.Add();
-    return true;
-  }
+  if (!cap_.Admit(connection.get())) return true;
   const int on = 1;
   setsockopt(connection.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);  // Unix sockets lack it.
   grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters handed;
@@ -61,25 +45,6 @@ bool Acceptor::Accept(const Listener& listener) {
   handed.fd = connection.Release();
   listener.server->HandleNewConnection(&handed);
   return true;
-}
-
-bool Acceptor::Admit(int connection) {
-  const std::lock_guard lock(mutex_);
-  if (std::ssize(inodes_) >= max_connections_) ForgetClosed();
-  if (std::ssize(inodes_) >= max_connections_) return false;
-  inodes_[connection] = InodeOfSocket(connection);
-  return true;
-}
-
-void Acceptor::ForgetClosed() {
-  absl::erase_if(inodes_,
-                 [](const auto& each) { return InodeOfSocket(each.first) != each.second; });
-}
-
-int64_t Acceptor::connections() {
-  const std::lock_guard lock(mutex_);
-  ForgetClosed();
-  return std::ssize(inodes_);
 }
 
 }  // namespace opmux::rpc

@@ -5,12 +5,10 @@
 #include <grpcpp/server_builder.h>
 #include <sys/eventfd.h>
 
-#include <mutex>
 #include <thread>
 
-#include "absl/container/flat_hash_map.h"
 #include "server/host/descriptor.h"
-#include "server/metrics/counters.h"
+#include "server/service/connection_cap.h"
 
 namespace opmux::rpc {
 
@@ -21,27 +19,17 @@ class Acceptor {
     grpc::experimental::ExternalConnectionAcceptor* server;
   };
 
-  // The server has started, and outlives this.
-  Acceptor(std::vector<Listener> listeners, int64_t max_connections, metrics::Counter& refused);
+  // The server has started. It and the cap outlive this.
+  Acceptor(std::vector<Listener> listeners, service::ConnectionCap& cap);
   ~Acceptor();
-
-  int64_t connections();
 
  private:
   void Serve();
   bool Accept(const Listener& listener);
-  bool Admit(int connection);
-  void ForgetClosed();
 
   const std::vector<Listener> listeners_;
-  const int64_t max_connections_;
-  metrics::Counter& refused_;
+  service::ConnectionCap& cap_;
   const host::Descriptor stop_{eventfd(0, EFD_CLOEXEC)};
-
-  std::mutex mutex_;
-  // gRPC closes a descriptor without a word, but then its inode differs. Guarded by mutex_.
-  absl::flat_hash_map<int, ino_t> inodes_;
-
   std::thread thread_;
 };
 

@@ -1,8 +1,7 @@
-// Who may call: TLS for the connection, and a bearer token for each call.
+// TLS for gRPC's connections.
 #pragma once
 
 #include <grpcpp/security/server_credentials.h>
-#include <grpcpp/server_context.h>
 
 #include <string>
 
@@ -19,17 +18,5 @@ struct TlsFiles {
 
 // Plain text if no file is named.
 absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> LoadTls(const TlsFiles& files);
-
-// Immutable. No message of its shows the secret, or what a caller sent for it.
-class Token {
- public:
-  // Without a path, everyone may call.
-  static absl::StatusOr<Token> Load(const std::string& path);
-
-  absl::Status Check(const grpc::ServerContext& context) const;
-
- private:
-  std::string secret_;
-};
 
 }  // namespace opmux::rpc

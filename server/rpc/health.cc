@@ -4,8 +4,10 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "grpc/health/v1/health.grpc.pb.h"
+#include "kernels/core/status.h"
 #include "server/rpc/bytes.h"
 #include "server/rpc/quick_call.h"
+#include "server/wire/scan.h"
 
 namespace opmux::rpc {
 namespace {
@@ -19,10 +21,10 @@ bool Known(const HealthCheckRequest& request) {
   return request.service().empty() || request.service() == "opmux.v1.DispatchService";
 }
 
-HealthCheckResponse Report(HealthCheckResponse::ServingStatus status) {
+absl::Cord Report(HealthCheckResponse::ServingStatus status) {
   HealthCheckResponse response;
   response.set_status(status);
-  return response;
+  return absl::Cord(response.SerializeAsString());
 }
 
 class WatchCall;
@@ -39,7 +41,7 @@ class WatchCall final : public Call {
       : Call(queue), service_(service), watchers_(watchers) {}
 
   void SayGoodbye() {
-    writer_.WriteAndFinish(ToBuffer(Serialize(Report(HealthCheckResponse::NOT_SERVING))), {},
+    writer_.WriteAndFinish(ToBuffer(Report(HealthCheckResponse::NOT_SERVING)), {},
                            {grpc::UNAVAILABLE, "the daemon is shutting down"}, finish_tag());
   }
 
@@ -57,10 +59,9 @@ class WatchCall final : public Call {
     }
     const std::lock_guard lock(watchers_.mutex);
     if (!watchers_.serving) return SayGoodbye();
-    writer_.Write(
-        ToBuffer(Serialize(Report(Known(request) ? HealthCheckResponse::SERVING
-                                                 : HealthCheckResponse::SERVICE_UNKNOWN))),
-        write_tag());
+    writer_.Write(ToBuffer(Report(Known(request) ? HealthCheckResponse::SERVING
+                                                 : HealthCheckResponse::SERVICE_UNKNOWN)),
+                  write_tag());
   }
 
   void OnWritten(bool ok) override {
@@ -84,7 +85,7 @@ class WatchCall final : public Call {
 
 class QueueHealth final : public Health {
  public:
-  grpc::Service& service() override { return service_; }
+  grpc::Service& methods() override { return service_; }
 
   void Serve(Queue& queue) override {
     check_.Serve(queue);
@@ -98,7 +99,9 @@ class QueueHealth final : public Health {
   }
 
  private:
-  absl::StatusOr<HealthCheckResponse> Check(const HealthCheckRequest& request) {
+  absl::StatusOr<absl::Cord> Check(const grpc::ServerContext&, const absl::Cord& bytes) {
+    HealthCheckRequest request;
+    OPMUX_RETURN_IF_ERROR(wire::ParseSmall(bytes, request));
     if (!Known(request)) {
       return absl::NotFoundError(absl::StrCat("there is no service ", Quote(request.service())));
     }
@@ -109,9 +112,8 @@ class QueueHealth final : public Health {
 
   Service service_;
   Watchers watchers_;
-  const QuickMethod check_ = {
-      std::bind_front(&Service::RequestCheck, &service_),
-      Typed<HealthCheckRequest>(std::bind_front(&QueueHealth::Check, this))};
+  const QuickMethod check_ = {std::bind_front(&Service::RequestCheck, &service_),
+                              std::bind_front(&QueueHealth::Check, this)};
 };
 
 }  // namespace

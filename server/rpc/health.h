@@ -17,7 +17,7 @@ class Health {
   static std::unique_ptr<Health> Make();
 
   virtual ~Health() = default;
-  virtual grpc::Service& service() = 0;
+  virtual grpc::Service& methods() = 0;
 
   // Waits for calls on `queue`.
   virtual void Serve(Queue& queue) = 0;

@@ -21,10 +21,6 @@ class QuickCall final : public UnaryCall {
 
 }  // namespace
 
-absl::Cord Serialize(const google::protobuf::Message& message) {
-  return absl::Cord(message.SerializeAsString());
-}
-
 void QuickMethod::Serve(Queue& queue) const {
   Call::Offer(std::make_shared<QuickCall>(queue, *this));
 }

@@ -16,7 +16,6 @@
 #include "absl/synchronization/mutex.h"
 #include "kernels/core/status.h"
 #include "server/host/logging.h"
-#include "server/local/memory_socket.h"
 #include "server/rpc/acceptor.h"
 #include "server/rpc/dispatch/service.h"
 #include "server/rpc/health.h"
@@ -39,8 +38,9 @@ void RedirectLibraryLogs() {
 
 int Milliseconds(Duration time) { return static_cast<int>(time / std::chrono::milliseconds(1)); }
 
-void Configure(grpc::ServerBuilder& builder, const ServerOptions& options) {
-  builder.SetMaxReceiveMessageSize(static_cast<int>(options.max_message));
+void Configure(grpc::ServerBuilder& builder, const ServerOptions& options,
+               const service::Options& common) {
+  builder.SetMaxReceiveMessageSize(static_cast<int>(common.max_message));
   builder.SetMaxSendMessageSize(-1);  // Exchange checks, with a better message.
   // A peer that never finishes its handshake takes up one of the connections.
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10'000);
@@ -56,7 +56,7 @@ void Configure(grpc::ServerBuilder& builder, const ServerOptions& options) {
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
   // A client that has frozen or vanished is dropped, and its tensors and unsent replies freed.
-  const int keepalive = Milliseconds(options.keepalive);
+  const int keepalive = Milliseconds(common.keepalive);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, keepalive);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, keepalive);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
@@ -83,14 +83,8 @@ void ServeQueue(Queue& queue, Engine& engine) {
 
 class GrpcServer final : public Server {
  public:
-  GrpcServer(ServerOptions options, Token token, const Registry& registry, Engine& engine,
-             metrics::Counters& counters)
-      : options_(std::move(options)),
-        token_(std::move(token)),
-        engine_(engine),
-        counters_(counters),
-        dispatch_(DispatchService::Make(registry,
-                                        {engine, counters, log_, token_, options_.max_message})) {}
+  GrpcServer(ServerOptions options, service::Daemon& daemon)
+      : options_(std::move(options)), daemon_(daemon) {}
 
   absl::Status Start() {
     RedirectLibraryLogs();
@@ -98,12 +92,11 @@ class GrpcServer final : public Server {
     absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
-    Configure(builder, options_);
-    OPMUX_ASSIGN_OR_RETURN(std::vector<Acceptor::Listener> listeners, Listen(builder));
-    OPMUX_RETURN_IF_ERROR(StartMemorySocket());
-    builder.RegisterService(&dispatch_->service());
-    builder.RegisterService(&health_->service());
-    for (int i = 0; i < options_.network_threads; ++i) {
+    Configure(builder, options_, daemon_.options);
+    OPMUX_RETURN_IF_ERROR(AddListeners(builder));
+    builder.RegisterService(&dispatch_->methods());
+    builder.RegisterService(&health_->methods());
+    for (int i = 0; i < daemon_.options.network_threads; ++i) {
       queues_.emplace_back().events = builder.AddCompletionQueue();
     }
     server_ = builder.BuildAndStart();
@@ -113,99 +106,89 @@ class GrpcServer final : public Server {
     for (Queue& queue : queues_) {
       dispatch_->Serve(queue);
       health_->Serve(queue);
-      threads_.emplace_back(ServeQueue, std::ref(queue), std::ref(engine_));
+      threads_.emplace_back(ServeQueue, std::ref(queue), std::ref(daemon_.engine));
     }
-    acceptor_.emplace(std::move(listeners), options_.max_connections,
-                      counters_[metrics::Event::kConnectionRefused]);
     return absl::OkStatus();
   }
 
   ~GrpcServer() override {
-    acceptor_.reset();
+    StopListening();
     if (server_ != nullptr) {
       // Time for clients to acknowledge the GOAWAY, so that no reply is lost to a reset.
       server_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(500));
     }
-    WaitForNone(&Queue::calls, Time::max());
+    for (const Queue& queue : queues_) {
+      while (queue.calls > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
     for (Queue& queue : queues_) queue.events->Shutdown();
     for (std::thread& thread : threads_) thread.join();
   }
 
   const std::vector<std::string>& addresses() const override { return addresses_; }
 
-  int64_t connections() override { return acceptor_->connections(); }
+  const host::Reach& reach() const override { return reach_; }
 
-  bool Drain(Time deadline) override {
+  void Serve() override { acceptor_.emplace(std::move(listeners_), daemon_.connections); }
+
+  void StopServing() override {
     health_->StopServing();
     dispatch_->EndStreams();
-    const bool drained = engine_.Drain(deadline) && WaitForNone(&Queue::unsent, deadline);
-    for (const host::Address& address : options_.listen) {
-      if (address.is_unix()) unlink(address.path().c_str());
-    }
-    if (memory_socket_ != nullptr) unlink(options_.memory_socket->path().c_str());
-    return drained;
+  }
+
+  bool quiet() const override {
+    return std::ranges::all_of(queues_, [](const Queue& queue) { return queue.unsent == 0; });
+  }
+
+  void StopListening() override {
+    acceptor_.reset();
+    for (const std::string& path : std::exchange(paths_, {})) unlink(path.c_str());
   }
 
  private:
   // A Unix socket has its permissions in place of TLS.
-  absl::StatusOr<std::vector<Acceptor::Listener>> Listen(grpc::ServerBuilder& builder) {
+  absl::Status AddListeners(grpc::ServerBuilder& builder) {
     OPMUX_ASSIGN_OR_RETURN(const auto tls, LoadTls(options_.tls));
-    std::vector<Acceptor::Listener> listeners;
     for (const host::Address& address : options_.listen) {
-      OPMUX_ASSIGN_OR_RETURN(auto listening, address.Listen(options_.socket_mode));
+      OPMUX_ASSIGN_OR_RETURN(auto listening, address.Listen(daemon_.options.socket_mode));
       addresses_.push_back(address.ToString(listening.port));
+      if (address.is_unix()) {
+        paths_.push_back(address.path());
+      } else {
+        reach_.ports.push_back(listening.port);
+      }
+      if (options_.tls.cert.empty()) {
+        std::ranges::move(listening.loopback, std::back_inserter(reach_.plain_loopback));
+      }
       doors_.push_back(builder.experimental().AddExternalConnectionAcceptor(
           grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
           address.is_unix() ? grpc::InsecureServerCredentials() : tls));
       for (host::Descriptor& socket : listening.sockets) {
-        listeners.push_back({std::move(socket), doors_.back().get()});
+        listeners_.push_back({std::move(socket), doors_.back().get()});
       }
     }
-    return listeners;
-  }
-
-  absl::Status StartMemorySocket() {
-    if (!options_.memory_socket) return absl::OkStatus();
-    auto listening = options_.memory_socket->Listen(options_.socket_mode);
-    if (!listening.ok()) return WithContext(listening.status(), "--memory_socket");
-    memory_socket_ = local::MemorySocket::Start(std::move(listening->sockets[0]), options_.sharing,
-                                                engine_.regions());
     return absl::OkStatus();
   }
 
-  bool WaitForNone(std::atomic<int> Queue::* count, Time deadline) const {
-    for (const Queue& queue : queues_) {
-      while (queue.*count > 0) {
-        if (Clock::now() >= deadline) return false;
-        std::this_thread::sleep_for(std::chrono::milliseconds(1));
-      }
-    }
-    return true;
-  }
-
   const ServerOptions options_;
-  const Token token_;
-  Engine& engine_;
-  metrics::Counters& counters_;
-  RequestLog log_{counters_, options_.slow_request};
-  const std::unique_ptr<DispatchService> dispatch_;
+  service::Daemon& daemon_;
+  const std::unique_ptr<DispatchService> dispatch_ = DispatchService::Make(daemon_);
   const std::unique_ptr<Health> health_ = Health::Make();
   std::deque<Queue> queues_;
   std::unique_ptr<grpc::Server> server_;
   std::vector<std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor>> doors_;
+  std::vector<Acceptor::Listener> listeners_;  // Until the acceptor has them.
   std::optional<Acceptor> acceptor_;
-  std::unique_ptr<local::MemorySocket> memory_socket_;
   std::vector<std::thread> threads_;
   std::vector<std::string> addresses_;
+  host::Reach reach_;
+  std::vector<std::string> paths_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options,
-                                                      const Registry& registry, Engine& engine,
-                                                      metrics::Counters& counters) {
-  OPMUX_ASSIGN_OR_RETURN(Token token, Token::Load(options.token_file));
-  auto server = std::make_unique<GrpcServer>(options, std::move(token), registry, engine, counters);
+absl::StatusOr<std::unique_ptr<Server>> Server::Listen(const ServerOptions& options,
+                                                       service::Daemon& daemon) {
+  auto server = std::make_unique<GrpcServer>(options, daemon);
   OPMUX_RETURN_IF_ERROR(server->Start());
   return server;
 }

@@ -5,34 +5,23 @@
 #include <string>
 #include <vector>
 
-#include "server/engine/engine.h"
 #include "server/host/address.h"
-#include "server/local/mapping.h"
 #include "server/rpc/credentials.h"
+#include "server/service/daemon.h"
 
 namespace opmux::rpc {
 
 struct ServerOptions {
   std::vector<host::Address> listen;
-  std::optional<host::Address> memory_socket;
-  local::SharingLimits sharing;
-  Duration keepalive = std::chrono::minutes(1);
   std::optional<Duration> max_connection_age;
-  Duration slow_request = std::chrono::seconds(1);
   TlsFiles tls;  // For the TCP listeners.
-  std::string token_file;
-  int64_t max_connections = 4096;
-  int socket_mode = 0660;
-  int64_t max_message = int64_t{256} << 20;
-  int network_threads = 1;
 };
 
 class Server {
  public:
-  // What the arguments refer to outlives the server.
-  static absl::StatusOr<std::unique_ptr<Server>> Start(const ServerOptions& options,
-                                                       const Registry& registry, Engine& engine,
-                                                       metrics::Counters& counters);
+  // Takes its addresses, but no connection until Serve. The daemon outlives the server.
+  static absl::StatusOr<std::unique_ptr<Server>> Listen(const ServerOptions& options,
+                                                        service::Daemon& daemon);
 
   // Cancels what remains and waits for it to end, which a frozen client can delay without limit.
   virtual ~Server() = default;
@@ -40,11 +29,18 @@ class Server {
   // The addresses that it listens on, with the ports that were chosen.
   virtual const std::vector<std::string>& addresses() const = 0;
 
-  virtual int64_t connections() = 0;
+  virtual const host::Reach& reach() const = 0;
 
-  // Reports NOT_SERVING, ends streams, refuses new work, and returns whether all accepted work was
-  // answered, and the answers sent, by the deadline. Then it removes its socket files.
-  virtual bool Drain(Time deadline) = 0;
+  virtual void Serve() = 0;
+
+  // Reports NOT_SERVING, and ends each stream once its running batch is answered.
+  virtual void StopServing() = 0;
+
+  // Whether every call has been answered, and each answer sent.
+  virtual bool quiet() const = 0;
+
+  // Closes its listeners, and removes their socket files.
+  virtual void StopListening() = 0;
 };
 
 }  // namespace opmux::rpc

@@ -17,6 +17,7 @@ from fusion import chain_rows
 from gpu import gpu_section
 from harness import BIN, THREADS
 from loading import loading_section
+from local import local_section
 from progress import Progress
 from remote import remote_section
 from report import comparison, table
@@ -41,6 +42,7 @@ def main() -> None:
         "loading": loading_section,
         "data": lambda: comparison("Large tensors from C++, call included", data_rows()),
         "adds": lambda: comparison("Adds of 256 floats, call included", adds_rows()),
+        "local": local_section,
         "calls": calls_section,
         "remote": remote_section,
         "kernels": lambda: kernels_section(arguments.only),

@@ -20,7 +20,7 @@ def calls_section() -> None:
         beside_rate("64 in flight", seen["opmux_rate"], "batching off", seen["unbatched_rate"]),
         beside_rate(f"64 in flight{with_protobuf}", seen["protobuf_rate"], "echo", echo_rate),
     ]
-    comparison("A call from C++ with one add of 256 floats", rows)
+    comparison("A gRPC call from C++ with one add of 256 floats", rows)
     print(
         f"\nIdle after that load, the daemon has {seen['idle_bytes'] / 2**20:.0f} MiB resident and"
         f" uses {seen['idle_cores']:.2%} of a core."

@@ -24,8 +24,8 @@ BARS = {
         ("One small add / PyTorch eager", "adds", "One add", "eager"),
     ],
     "Beside the fastest of torch.distributed.rpc, TensorFlow and Triton": [
-        ("One small add", "remote", "One call", ""),
-        ("Small adds, 64 in flight", "remote", "1,000 calls", ""),
+        ("One small add", "remote", "One call$", ""),
+        ("Small adds, 64 in flight", "remote", "1,000 calls, 64 in flight$", ""),
         ("1,000 small adds, batched", "remote", "1,000 adds batched, in shared", ""),
         ("1,000 small adds, stacked or kept", "remote", "1,000 adds, if", ""),
     ],

@@ -1,7 +1,7 @@
 // Times batches from the C++ client, call included. Its first argument says where the tensors are,
 // and the rest are flags for its daemon:
 //
-//   inline    in the messages
+//   inline    in the messages, over gRPC
 //   echo      likewise, but a bare protobuf server sends the first input back; or stock_echo
 //   shared    in shared memory, with the batch prepared once
 //   kept      kept on the first GPU, by a stream
@@ -45,6 +45,7 @@ class Bench {
  public:
   Bench(std::string mode, Arguments flags) : mode_(std::move(mode)) {
     flags.push_back("--memory_socket=" + folder_.File("memory"));
+    if (mode_ == "inline") flags.emplace_back("--local_calls=false");
     if (mode_.ends_with("echo")) {
       client_.emplace(
           echo_.emplace(Arguments{Built("echo_server"), "1", mode_}).WordAfter("listening on "));

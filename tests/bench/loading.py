@@ -1,4 +1,4 @@
-"""What a model costs besides its calls: registering it, planning for it, holding and updating it."""
+"""What a model costs besides its calls: registering, planning, holding and updating."""
 
 import statistics
 import time
@@ -14,9 +14,9 @@ from huggingface_hub import hf_hub_download
 from report import Row, beside, comparison, show, table
 
 
-def _seconds(action: Callable[[], object]) -> float:
+def _seconds(action: Callable[..., object], *args: object) -> float:
     start = time.perf_counter()
-    action()
+    action(*args)
     return time.perf_counter() - start
 
 
@@ -28,8 +28,8 @@ def _registering(path: str) -> Iterator[Row]:
         for _ in range(5):
             with Daemon() as daemon, daemon.connect(**settings) as mux:
                 mux.stats()
-                ours.append(_seconds(lambda mux=mux: mux.register(minilm.OP, path)))  # type: ignore[misc]
-            theirs.append(_seconds(lambda: onnxruntime.InferenceSession(path, options)))
+                ours.append(_seconds(mux.register, minilm.OP, path))
+            theirs.append(_seconds(onnxruntime.InferenceSession, path, options))
         label = f"Registering MiniLM from ONNX, over {way}"
         yield beside(
             label, statistics.median(ours), "ONNX Runtime's load", statistics.median(theirs)
@@ -54,9 +54,7 @@ def _at_many_lengths(path: str) -> Iterator[Row]:
         extra = []
         for length in range(4, 104):
             ids = np.ones((1, length), np.int64)
-            first, *later = (
-                _seconds(lambda ids=ids: mux.run(minilm.OP, ids, ids, ids)) for _ in range(4)
-            )  # type: ignore[misc]
+            first, *later = (_seconds(mux.run, minilm.OP, ids, ids, ids) for _ in range(4))
             extra.append(first - statistics.median(later))
         planning = f"median {show(statistics.median(extra))}, most {show(max(extra))}"
         yield "The first call at a new length, beyond a later one", planning

@@ -3,7 +3,8 @@
 import argparse
 from pathlib import Path
 
-SECTIONS = "examples loading data adds calls remote kernels simd chain gpu scaling wire".split()
+SECTIONS = """examples loading data adds local calls remote kernels simd chain gpu scaling
+    wire""".split()
 
 
 def parse() -> argparse.Namespace:

@@ -20,8 +20,8 @@ ALONE = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up &
 
 # The name, the environment under build/tools, and the script with its arguments.
 SIDES = [
-    ("opmux inline", "bench", "side_opmux.py inline"),
-    ("opmux shared", "bench", "side_opmux.py shared"),
+    ("opmux gRPC", "bench", "side_opmux.py grpc"),
+    ("opmux local", "bench", "side_opmux.py local"),
     ("torch.distributed.rpc", "bench", "side_torch.py tcp"),
     ("torch.distributed.rpc", "bench", "side_torch.py shm"),
     ("TensorFlow", "bench-tensorflow", "side_tensorflow.py"),
@@ -34,11 +34,13 @@ ANY_BATCHING = ["separate", "packed", "kept", "stacked"]
 
 # The label, opmux's side, and the kinds of work that count (see side.py).
 COMPARISONS = [
-    ("One call", "opmux inline", ["one"]),
-    ("1,000 calls, 64 in flight", "opmux inline", ["in_flight"]),
-    ("1,000 adds batched, inline", "opmux inline", ["separate"]),
-    ("1,000 adds batched, in shared memory", "opmux shared", ["separate"]),
-    ("1,000 adds, if both may stack or keep tensors", "opmux shared", ANY_BATCHING),
+    ("One call", "opmux local", ["one"]),
+    ("One call, over gRPC", "opmux gRPC", ["one"]),
+    ("1,000 calls, 64 in flight", "opmux local", ["in_flight"]),
+    ("1,000 calls, 64 in flight, over gRPC", "opmux gRPC", ["in_flight"]),
+    ("1,000 adds batched, inline over gRPC", "opmux gRPC", ["separate"]),
+    ("1,000 adds batched, in shared memory", "opmux local", ["separate"]),
+    ("1,000 adds, if both may stack or keep tensors", "opmux local", ANY_BATCHING),
 ]
 
 Times = dict[tuple[str, str, str], float]

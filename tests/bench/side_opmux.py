@@ -1,4 +1,4 @@
-"""opmux's side of the remote section. Its argument is "inline" or "shared"."""
+"""opmux's side of the remote section. Its argument is "grpc" or "local"."""
 
 import asyncio
 import sys
@@ -14,9 +14,9 @@ import opmux
 import opmux.aio
 
 
-def inline(address: str) -> dict[str, Ways]:
-    mux, loop = opmux.connect(address, memory_socket=""), asyncio.new_event_loop()
-    aio, stream = opmux.aio.connect(address, memory_socket=""), mux.stream()
+def inline(address: str, socket: str) -> dict[str, Ways]:
+    mux, loop = opmux.connect(address, memory_socket=socket), asyncio.new_event_loop()
+    aio, stream = opmux.aio.connect(address, memory_socket=socket), mux.stream()
     xs, ys = separate(XS), separate(YS)
 
     async def awaited() -> list[Any]:
@@ -65,5 +65,8 @@ def shared(daemon: Daemon) -> dict[str, Ways]:
 
 if __name__ == "__main__":
     with Daemon() as daemon:
-        works = shared(daemon) if sys.argv[1] == "shared" else inline(daemon.address)
+        local = sys.argv[1] == "local"
+        works = inline(daemon.address, daemon.socket if local else "")
+        if local:
+            works = {each: works[each] for each in ("one", "in_flight")} | shared(daemon)
         answer_commands("opmux", works)

@@ -40,6 +40,21 @@ TEST(Fuzz, OnnxFiles) {
   EXPECT_GT(answered, 5000);
 }
 
+TEST(Fuzz, LocalFrames) {
+  const google::protobuf::LogSilencer silencer;
+  Draw draw(1);
+  int replies = 0;
+  for (int lineage = 0; lineage < 300; ++lineage) {
+    std::string bytes;
+    for (int step = 0; step < 8; ++step) {
+      bytes = MutateLocal(bytes, draw);
+      replies += TryLocal(bytes) + TryLocal(WithAByteChanged(bytes, draw));
+      TryLocal(bytes.substr(0, draw() % bytes.size()));
+    }
+  }
+  EXPECT_GT(replies, 3000);
+}
+
 TEST(Fuzz, NpyFiles) {
   Draw draw(1);
   for (int i = 0; i < 20000; ++i) {

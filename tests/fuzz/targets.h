@@ -21,6 +21,12 @@ bool TryOnnx(const std::string& bytes);
 // Adds a node of some operator, with inputs and attributes that often fit it.
 std::string MutateOnnx(const std::string& bytes, Draw& draw);
 
+// Sends the bytes on a new connection to the local socket. Gives how many replies were no errors.
+int TryLocal(const std::string& bytes);
+
+// Adds a frame, which is most often sound.
+std::string MutateLocal(const std::string& bytes, Draw& draw);
+
 // Whether the bytes were read.
 bool TryNpy(const std::string& bytes);
 

@@ -7,12 +7,36 @@ import threading
 
 import numpy as np
 import pytest
-from daemon import ROOT, Daemon
+from daemon import LOCAL_CALLS, ROOT, Daemon
 from ways import WAYS
+
+from opmux._transport.connection import Connection
 
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="all of PyTorch's samples, not a slice")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "local: needs a daemon that takes local calls")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("local") and not LOCAL_CALLS:
+        pytest.skip("this run is over gRPC")
+
+
+@pytest.fixture
+def sent(monkeypatch):
+    """The methods that blocking clients have called to run something."""
+    names, call = [], Connection.call
+
+    def noting(connection, name, *rest):
+        names.extend([name] if name.startswith("Execute") else [])
+        return call(connection, name, *rest)
+
+    monkeypatch.setattr(Connection, "call", noting)
+    return names
 
 
 @pytest.fixture

@@ -130,7 +130,8 @@ WORKERS = """
             return str(error)
 
     if __name__ == "__main__":
-        mux, x = opmux.connect(), np.ones(10_000, np.float32)
+        mux = opmux.connect(memory_socket="" if sys.argv[3:] else None)
+        x = np.ones(10_000, np.float32)
         if sys.argv[2] == "opmux":
             mux.run("neg", x)
         if sys.argv[2] == "grpc":
@@ -149,19 +150,25 @@ def test_workers(python, method, earlier):
     assert python(WORKERS, method, earlier) == "20000\n"
 
 
+@pytest.mark.local
 @pytest.mark.parametrize("earlier", ["opmux", "grpc"])
-def test_a_fork_after_grpc_has_started_raises_and_names_the_cure(python, earlier):
-    assert 'multiprocessing_context="spawn"' in python(WORKERS, "fork", earlier)
+def test_workers_may_be_forked_after_calls(python, earlier):
+    assert python(WORKERS, "fork", earlier) == "20000\n"
 
 
-def test_so_does_a_stream_from_before_the_fork(python):
+@pytest.mark.parametrize("earlier", ["opmux", "grpc"])
+def test_a_forked_worker_that_must_use_grpc_raises_and_names_the_cure(python, earlier):
+    assert 'multiprocessing_context="spawn"' in python(WORKERS, "fork", earlier, "without a socket")
+
+
+def test_a_stream_from_before_the_fork_is_the_parents(python):
     script = """
         import os, opmux
         with opmux.connect().stream() as stream:
             if os.fork() == 0:
                 try:
                     stream.run("neg", 1)
-                except opmux.ForkError:
+                except opmux.FailedPrecondition:
                     print("raised", flush=True)
                 os._exit(0)
             os.wait()

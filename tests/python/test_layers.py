@@ -8,7 +8,8 @@ import pytest
 from daemon import ROOT
 
 # The server's folders from the top down. Each may include those after it, and kernels/core.
-SERVER = "rpc local wire engine models schedule execute plan graph memory registry metrics host"
+SERVER = """rpc local service wire engine models schedule execute plan graph memory registry metrics
+    host"""
 STAGES = [f"server/{name}" for name in SERVER.split()]
 MAY_INCLUDE = {
     "proto": "",
@@ -27,7 +28,13 @@ HOMES = {"opmux/v1/": "proto", "opmux/onnx/": "proto", "opmux/": "client/cpp"} |
     f"{f}/": f for f in MAY_INCLUDE
 }
 CONFINED = {
-    "opmux/v1/|proto/message_file": ("proto", "server/rpc", "server/wire", "client"),
+    "opmux/v1/|proto/message_file": (
+        "proto",
+        "server/rpc",
+        "server/service",
+        "server/wire",
+        "client",
+    ),
     "google/protobuf/": ("proto", "server/rpc", "server/wire", "server/models/onnx", "client"),
     "opmux/onnx/": ("server/models/onnx",),
     "grpc": ("server/rpc", "client"),

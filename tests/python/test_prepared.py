@@ -8,26 +8,12 @@ from daemon import Daemon
 from numpy.testing import assert_array_equal
 
 import opmux
-from opmux._transport import connection
 from opmux.v1 import opmux_pb2 as pb
-
-
-@pytest.fixture
-def sent(monkeypatch):
-    """The methods that clients have called to run something."""
-    names, method = [], connection.Channel.method
-
-    def noting(channel, name):
-        names.extend([name] if name.startswith("Execute") else [])
-        return method(channel, name)
-
-    monkeypatch.setattr(connection.Channel, "method", noting)
-    return names
 
 
 def forget(mux):
     request = pb.ResetStatsRequest(clear_caches=True).SerializeToString()
-    mux._connection.channel().method("ResetStats")(request)
+    mux._connection.call("ResetStats", request, None)
 
 
 def test_each_kind_of_tensor_is_read_afresh_by_the_handle(mux, sent):

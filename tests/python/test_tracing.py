@@ -60,10 +60,9 @@ def test_a_trace_that_read_a_shape_or_a_number_holds_only_for_that(shared, trace
 def test_a_function_is_sent_once(own_daemon):
     mux = own_daemon.connect()
     sizes = []
-    channel = mux._connection.channel()
-    execute = channel.method("ExecuteBatch")
-    channel._methods["ExecuteBatch"] = lambda request, **rest: (
-        sizes.append(len(request)) or execute(request, **rest)
+    call = mux._connection.call
+    mux._connection.call = lambda method, request, timeout: (
+        sizes.append(len(request)) or call(method, request, timeout)
     )
 
     def long(x):

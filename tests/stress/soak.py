@@ -23,7 +23,7 @@ def held_after_rest(daemon: Daemon) -> tuple[int, int, int]:
     mux = daemon.connect()
     clear = pb.ResetStatsRequest(clear_caches=True).SerializeToString()
     for _ in range(200):
-        mux._connection.channel().method("ResetStats")(clear)
+        mux._connection.call("ResetStats", clear, None)
         stats = mux.stats()
         held = stats.devices[0].memory_used_bytes, stats.open_streams, stats.shared_regions
         if not any(held):

@@ -13,6 +13,7 @@ import opmux
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("OPMUX_TEST_BIN", ROOT / "build" / "bin"))
+LOCAL_CALLS = os.environ.get("OPMUX_TEST_DOOR") != "grpc"  # Otherwise the socket takes only memory.
 
 
 def clean_environment() -> dict[str, str]:
@@ -27,15 +28,16 @@ class Daemon:
         self.folder = Path(self._folder.name)
         self.socket = str(self.folder / "memory")
         self.address = "127.0.0.1:0"
-        self._flags = flags
+        self.flags = flags
         self.start()
 
     def start(self) -> None:
         command = ["setpriv", "--pdeathsig=KILL", str(BIN / "opmuxd"), "--devices=cpu"]
         command += [f"--listen={self.address}", "--metrics=127.0.0.1:0"]
+        command += [] if LOCAL_CALLS else ["--local_calls=false"]
         with open(self.folder / "log", "w") as log:
             self.process = subprocess.Popen(
-                [*command, f"--memory_socket={self.socket}", *self._flags],
+                [*command, f"--memory_socket={self.socket}", *self.flags],
                 stderr=log,
                 env=clean_environment(),
             )

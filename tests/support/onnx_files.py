@@ -24,7 +24,10 @@ def save(model: Any, path: Path, data: str = "") -> Path:
 
 
 def affine(weight: Any) -> Any:
-    text = "g (float[batch, 3] x) => (float[batch, 2] y) { [scale] p = MatMul(x, w) \n [shift] y = Add(p, b) }"
+    text = """g (float[batch, 3] x) => (float[batch, 2] y) {
+        [scale] p = MatMul(x, w)
+        [shift] y = Add(p, b)
+    }"""
     return model_of(
         text, w=np.float32(weight) * np.ones((3, 2), np.float32), b=np.ones(2, np.float32)
     )

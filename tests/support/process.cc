@@ -22,6 +22,8 @@ std::vector<char*> Pointers(const Arguments& strings) {
 
 Arguments DaemonArguments(const Arguments& flags) {
   Arguments argv = {Built("opmuxd"), "--listen=127.0.0.1:0", "--metrics=127.0.0.1:0"};
+  const char* door = std::getenv("OPMUX_TEST_DOOR");
+  if (door != nullptr && std::string_view(door) == "grpc") argv.emplace_back("--local_calls=false");
   argv.insert(argv.end(), flags.begin(), flags.end());
   return argv;
 }
@@ -67,7 +69,10 @@ Process::~Process() {
 }
 
 void Process::Signal(int signal) {
-  if (Running()) kill(pid_, signal);
+  if (!Running()) return;
+  kill(pid_, signal);
+  siginfo_t stopped;  // Its threads run on for a moment.
+  if (signal == SIGSTOP) waitid(P_PID, pid_, &stopped, WSTOPPED | WEXITED | WNOWAIT);
 }
 
 bool Process::Running() { return status_ < 0 && waitpid(pid_, &status_, WNOHANG) == 0; }

@@ -51,7 +51,7 @@ class Process {
   int status_ = -1;
 };
 
-// opmuxd on free loopback ports, ready to serve.
+// opmuxd on free loopback ports, ready to serve. With OPMUX_TEST_DOOR=grpc it takes no local calls.
 class Daemon : public Process {
  public:
   explicit Daemon(const Arguments& flags = {}, const Arguments& environment = {});

@@ -1,5 +1,6 @@
-// A client of the opmux daemon. Thread-safe; copies share one connection, which is made on first
-// use and made again after a restart.
+// A client of the opmux daemon. Thread-safe; copies share their connections, which are made on
+// first use and made again after a restart. It calls over the daemon's local socket if it has that,
+// and may then be used in a forked child. Otherwise it uses gRPC.
 //
 //   opmux::Client client("localhost:7470");
 //   absl::StatusOr<opmux::v1::Tensor> sum =
@@ -7,6 +8,7 @@
 #pragma once
 
 #include <grpcpp/channel.h>
+#include <grpcpp/client_context.h>
 
 #include <chrono>
 #include <functional>
@@ -112,7 +114,10 @@ class Client {
   // OK while the daemon accepts work.
   absl::Status CheckHealth(const CallOptions& options = {}) const;
 
-  // For the generated stubs. It does not add the token or the name.
+  // For SharedMemory::Create. Empty if this client knows of none.
+  const std::string& memory_socket() const;
+
+  // For the generated stubs. It starts gRPC, and does not add the token or the name.
   const std::shared_ptr<grpc::Channel>& channel() const;
 
  private:

@@ -1,6 +1,7 @@
 // How a client reaches the daemon. Each default comes from the environment.
 #pragma once
 
+#include <optional>
 #include <string>
 
 namespace opmux {
@@ -13,6 +14,11 @@ struct ClientSettings {
 
   std::string address;  // "host:port", "unix:path", or any other target of gRPC's.
   std::string name;     // OPMUX_CLIENT_NAME, or "program[pid]@host". Clients take turns by it.
+
+  // The same daemon's --memory_socket, which then carries the calls. With "" they use gRPC. If it
+  // is unset, that is OPMUX_MEMORY_SOCKET, or else the socket of this user's daemon at a loopback
+  // address.
+  std::optional<std::string> memory_socket;
 
   // Paths. With a CA, TCP connections use TLS.
   std::string token_file;   // OPMUX_TOKEN_FILE

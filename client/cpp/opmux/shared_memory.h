@@ -16,7 +16,7 @@
 
 namespace opmux {
 
-// OPMUX_MEMORY_SOCKET, or else empty.
+// OPMUX_MEMORY_SOCKET, or else the socket of this user's daemon at DefaultAddress.
 std::string DefaultMemorySocket();
 
 class SharedMemory {

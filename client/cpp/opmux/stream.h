@@ -2,16 +2,16 @@
 // may send while another receives. Destroying it cancels what is unanswered and frees the tensors.
 #pragma once
 
-#include <grpcpp/client_context.h>
-#include <grpcpp/impl/codegen/proto_utils.h>
-#include <grpcpp/support/sync_stream.h>
-
 #include <memory>
 
 #include "absl/status/statusor.h"
 #include "opmux/v1/opmux.pb.h"
 
 namespace opmux {
+
+namespace internal {
+class Duplex;
+}  // namespace internal
 
 class BatchStream {
  public:
@@ -33,11 +33,9 @@ class BatchStream {
  private:
   friend class Client;
 
-  BatchStream() = default;
+  explicit BatchStream(absl::StatusOr<std::unique_ptr<internal::Duplex>> call);
 
-  grpc::ClientContext context_;
-  std::unique_ptr<grpc::ClientReaderWriter<v1::ExecuteStreamRequest, v1::ExecuteStreamResponse>>
-      wire_;
+  std::unique_ptr<internal::Duplex> call_;  // Null if it could not be opened.
   absl::Status end_;
 };
 

@@ -14,10 +14,12 @@ from opmux._function import BUILT_IN, Named, Python, Runnable, bind
 from opmux._graph.call import Call
 from opmux._memory.arena import ARENA
 from opmux._prepared import Preparation
+from opmux._shortcut import Shortcut
 from opmux._transport import exchange, registry
 from opmux._transport.batch import Batch, Flight
-from opmux._transport.connection import Connection, Options, Settings
+from opmux._transport.connection import Connection, remember
 from opmux._transport.package import OnnxFiles, Package
+from opmux._transport.settings import Options, Settings
 from opmux._transport.steps import RetryPolicy, Steps, ask
 from opmux.v1 import opmux_pb2 as pb
 
@@ -123,10 +125,25 @@ class BaseClient:
         return Named(name, version, *outline)
 
     def _batch(self, calls: Sequence[Call], blocking: bool, extra: bytes = b"") -> Batch:
-        return Batch(calls, self._options.wire + extra, bool(self._connection.socket), blocking)
+        return Batch(calls, self._options.wire + extra, self._connection.socket, blocking)
+
+    def _flight(self, call: Call, blocking: bool) -> Flight:
+        """A call that has been made before becomes a prepared call by itself."""
+        batch = self._batch([call], blocking)
+        if not self._connection.settings.balance:  # Each replica would have to learn the handle.
+            batch.handles, batch.moves = self._connection.handles_for(batch.form()), True
+        return Flight(batch)
 
     def _fly(self, flight: Flight) -> Steps[list[Any]]:
-        failures = yield from exchange.execute(self._connection, flight, self._options.timeout)
+        connection, batch = self._connection, flight.batch
+        retry = self._retry_policy()
+        try:
+            failures = yield from exchange.execute(connection, flight, retry)
+        except exchange.SocketGone as error:
+            if not batch.blocking:  # Its arguments may have changed since.
+                raise errors.Unavailable(*error.args) from None
+            flight = Flight(Batch(batch.calls, batch.options, connection.socket, True))
+            failures = yield from exchange.execute(connection, flight, retry)
         return flight.deliver(failures)
 
     def _finish(self, flight: Flight) -> Steps[Any]:
@@ -135,15 +152,24 @@ class BaseClient:
     def _bind(self, op: Op, args: Sequence[Any], kwargs: dict[str, Any], out: Any) -> Steps[Call]:
         return bind((yield from self._resolve(op)), args, kwargs, out)
 
-    def _run(self, op: Op, args: Sequence[Any], kwargs: dict[str, Any], out: Any) -> Steps[Any]:
-        call = yield from self._bind(op, args, kwargs, out)
-        return (yield from self._finish(Flight(self._batch([call], self._BLOCKING))))
+    def _run(
+        self, op: Op, args: Sequence[Any], kwargs: dict[str, Any], out: Any, key: Any
+    ) -> Steps[Any]:
+        """`key` is that of the call's shortcut, if it can have one."""
+        flight = self._flight((yield from self._bind(op, args, kwargs, out)), self._BLOCKING)
+        result = yield from self._finish(flight)
+        if key is not None:
+            shortcuts = self._connection.shortcuts
+            remember(shortcuts, key, Shortcut.of(flight, args) if key in shortcuts else None)
+        return result
 
     def _prepare(
         self, op: Op, args: Sequence[Any], kwargs: dict[str, Any], out: Any
     ) -> Steps[Preparation]:
         batch = functools.partial(self._batch, blocking=self._BLOCKING)
-        return Preparation(batch, (yield from self._resolve(op)), args, kwargs, out)
+        return Preparation(
+            self._connection, batch, (yield from self._resolve(op)), args, kwargs, out
+        )
 
     def _explain(
         self, op: Op, args: Sequence[Any], kwargs: dict[str, Any], out: Any
@@ -211,4 +237,5 @@ class BaseClient:
     def _close(self) -> None:
         registry.stop_keeping(self._connection)
         self._connection.reconnect()
+        self._connection.shortcuts.clear()
         ARENA.trim()

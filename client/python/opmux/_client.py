@@ -6,12 +6,12 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+from opmux import errors
 from opmux._base import BaseClient, Model, Op, uncompiled
 from opmux._base import Explanation as Explanation
 from opmux._prepared import Preparation
+from opmux._shortcut import key_of
 from opmux._stream import Stream
-from opmux._transport import fork
-from opmux._transport.batch import Flight
 from opmux._transport.steps import drive
 from opmux.v1 import opmux_pb2 as pb
 
@@ -30,8 +30,13 @@ class Prepared:
     @uncompiled
     def __call__(self, **changes: Any) -> Any:
         """Keyword arguments may be given anew, for this run."""
-        steps = self._client._finish(self._preparation.start(changes))
-        return drive(self._client._connection, steps)
+        client, preparation = self._client, self._preparation
+        result = preparation.replay(changes, client._options.timeout)
+        if result is NotImplemented:
+            flight = preparation.start(changes)
+            result = drive(client._connection, client._finish(flight))
+            preparation.succeeded(flight)
+        return result
 
 
 class Client(BaseClient):
@@ -42,7 +47,18 @@ class Client(BaseClient):
     @uncompiled
     def run(self, op: Op, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         """Runs an op or a function. Results are PyTorch's if an argument is, and else NumPy's."""
-        return drive(self._connection, self._run(op, args, kwargs, out))
+        connection, options = self._connection, self._options
+        key = key_of(op, options.wire, args, kwargs) if out is None else None
+        if (shortcut := connection.shortcuts.get(key)) and (request := shortcut.request(args)):
+            try:
+                result = shortcut.result(
+                    connection.call("ExecutePrepared", request, options.timeout)
+                )
+                if result is not NotImplemented:
+                    return result
+            except errors.Unavailable:
+                pass
+        return drive(connection, self._run(op, args, kwargs, out, key))
 
     @uncompiled
     def map(
@@ -62,9 +78,8 @@ class Client(BaseClient):
         self, op: Op, /, *args: Any, out: Any = None, **kwargs: Any
     ) -> concurrent.futures.Future[Any]:
         """As run, without waiting. It copies each argument that is not from `share` or `empty`."""
-        fork.check()
         call = drive(self._connection, self._bind(op, args, kwargs, out))
-        flight = Flight(self._batch([call], blocking=False))
+        flight = self._flight(call, blocking=False)
         return _senders(os.getpid()).submit(drive, self._connection, self._finish(flight))
 
     @uncompiled

@@ -8,15 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from opmux._core import tree
+from opmux import errors
+from opmux._core import forks, tree
 from opmux._core.arguments import Arguments
-from opmux._core.tensors import Tensor
+from opmux._core.tensors import Tensor, mark_changed
 from opmux._core.watch import Watch
 from opmux._function import Python, Runnable, bind
 from opmux._graph.call import Call
 from opmux._memory.arena import ARENA
 from opmux._transport.batch import Batch, Flight
+from opmux._transport.connection import Connection
+from opmux._transport.exchange import RegionLease, Unrepeatable
 from opmux._transport.handle import Handles
+from opmux._transport.replay import Replay
+from opmux._transport.steps import drive
 
 
 class _Binding:
@@ -25,6 +30,7 @@ class _Binding:
     def __init__(self, call: Call, batch: Batch) -> None:
         self.call, self.batch = call, batch
         batch.handles = Handles()
+        self.last: tuple[Flight, Replay] | None = None  # A run by its handle, to be repeated.
         given = [*call.arguments.tensors, *call.inputs, *call.targets]
         tensors = {id(each.source): each for each in given if isinstance(each, Tensor)}.values()
         # A negative view is read through a copy, which is right only once.
@@ -44,15 +50,18 @@ class Preparation:
 
     def __init__(
         self,
+        connection: Connection,
         batch: Callable[[Sequence[Call]], Batch],
         op: Runnable,
         args: Sequence[Any],
         kwargs: dict[str, Any],
         out: Any,
     ) -> None:
-        self._batch, self._op, self._out = batch, op, out
+        self._connection, self._batch, self._op, self._out = connection, batch, op, out
         self._args, self._kwargs = tree.map_leaves((args, kwargs), lambda leaf: leaf)
         self._lock = threading.Lock()  # Guards the binding, and its inputs that hold numbers.
+        forks.track(self)
+        self._is_python = isinstance(op, Python)  # Only that reads more than its arguments.
         first = functools.partial(bind, op, self._args, self._kwargs, out)
         if isinstance(op, Python):
             torch = Arguments(self._args, self._kwargs).torch
@@ -64,10 +73,64 @@ class Preparation:
         given += [each.source for each in self._binding.call.targets if each]
         if any(getattr(each, "requires_grad", False) for each in given):
             self._start = sys.modules["torch"].no_grad()(self._start)  # type: ignore[method-assign]
+            self._renewed = sys.modules["torch"].no_grad()(self._renewed)  # type: ignore[method-assign]
 
     def start(self, changes: dict[str, Any]) -> Flight:
         with self._lock:
             return self._start(changes)
+
+    def succeeded(self, flight: Flight) -> None:
+        known = self._binding
+        if flight.batch is known.batch and not self._connection.settings.balance:
+            known.last = (flight, replay) if (replay := Replay.of(flight)) else None
+
+    def replay(self, changes: dict[str, Any], timeout: float | None) -> Any:
+        """Makes a blocking run the short way. NotImplemented if it must be made the long way."""
+        with self._lock:
+            known = self._binding
+            if (last := known.last) is None or not self._renewed(known, changes):
+                return NotImplemented
+            flight, replay = last
+            request = replay.request()
+        lease = RegionLease(self._connection, flight) if flight.regions else None
+        try:
+            if lease is None:
+                return replay.result(self._connection.call("ExecutePrepared", request, timeout))
+            return self._replay_in_place(lease, flight, replay, request, timeout)
+        except Unrepeatable as error:
+            raise errors.Unavailable(*error.args) from None
+        except errors.Unavailable:
+            return NotImplemented
+
+    def _replay_in_place(
+        self, lease: RegionLease, flight: Flight, replay: Replay, request: bytes, timeout: Any
+    ) -> Any:
+        sent, reply = False, b""
+        try:
+            if sent := lease.enter(flight.ids):
+                reply = self._connection.call("ExecutePrepared", request, timeout)
+            sent = False
+            lease.release()
+        except BaseException as error:
+            drive(self._connection, lease.after_failure(error, sent))
+            raise
+        if reply and flight.batch.torch_targets:
+            mark_changed(flight.batch.torch_targets)
+        return replay.result(reply) if reply else NotImplemented
+
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()
+
+    def _renewed(self, known: _Binding, changes: dict[str, Any]) -> bool:
+        if not known.holds():
+            return False
+        if (changes or self._undo or self._is_python) and not known.call.renew(
+            self._undo | changes
+        ):
+            return False
+        if known.call.key is not None:
+            known.call.redraw()
+        return True
 
     def _keep(self, call: Call, changes: dict[str, Any]) -> None:
         self._binding = _Binding(call, self._batch([call]))
@@ -75,8 +138,7 @@ class Preparation:
 
     def _start(self, changes: dict[str, Any]) -> Flight:
         known = self._binding
-        if known.holds() and known.call.renew(self._undo | changes):
-            known.call.redraw()
+        if known.batch.sharing == self._connection.socket and self._renewed(known, changes):
             return Flight(known.batch)
         call = bind(self._op, self._args, self._kwargs | changes, self._out)
         if all(key in self._kwargs and type(each) in (int, float) for key, each in changes.items()):

@@ -1,6 +1,7 @@
 """Calls that run in order, and keep tensors in the daemon."""
 
 import itertools
+import os
 import queue
 import threading
 from typing import Any
@@ -12,7 +13,7 @@ from opmux._core.reach import Reach
 from opmux._core.tensors import Kept
 from opmux._function import IDENTITY, BuiltIn, Runnable, bind
 from opmux._graph.call import Call, Given, Output
-from opmux._transport import fork, registry
+from opmux._transport import registry
 from opmux._transport.batch import Batch, Flight
 from opmux._transport.exchange import RegionLease
 from opmux._transport.steps import drive
@@ -28,7 +29,7 @@ class Stream:
         drive(self._connection, client._ops("add"))  # Waits for the daemon, as any call does.
         self._call = StreamCall(self._connection, self)
         self._names = map("kept_{}".format, itertools.count())
-        self._resume = False
+        self._resume, self._process = False, os.getpid()
 
     @uncompiled
     def run(self, op: Op, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
@@ -70,19 +71,23 @@ class Stream:
 
     def close(self) -> None:
         """Waits for the calls that were submitted."""
-        self._call.finish()
-        self._call.reader.join()
+        if self._process == os.getpid():
+            self._call.finish()
+            self._call.reader.join()
 
     def __enter__(self) -> "Stream":
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
-        if failure is not None:
+        if failure is not None and self._process == os.getpid():
             self._call.cancel()
         self.close()
 
     def _resolve(self, op: Op | BuiltIn) -> Runnable:
-        fork.check()
+        if self._process != os.getpid():
+            raise errors.FailedPrecondition(
+                "a stream belongs to the process that opened it; open another after a fork"
+            )
         if threading.current_thread() is self._call.reader:
             raise errors.FailedPrecondition("a future's callback cannot use its stream")
         if isinstance(op, BuiltIn):
@@ -93,7 +98,7 @@ class Stream:
 
     def _send(self, call: Call, define: bool, ahead: bool = False) -> Request:
         connection, options = self._connection, self._client._options
-        batch = Batch([call], options.wire, bool(connection.socket), not ahead, self._call)
+        batch = Batch([call], options.wire, connection.socket, not ahead, self._call)
         if ahead and batch.copied_back:
             raise errors.InvalidArgument(
                 "a call that is sent ahead can write only to kept tensors and to those of `share` "

@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
+from opmux import errors
 from opmux._base import BaseClient, Explanation, Model, Op
 from opmux._prepared import Preparation
+from opmux._shortcut import key_of
 from opmux._transport.steps import drive_async
 from opmux.v1 import opmux_pb2 as pb
 
@@ -26,7 +28,16 @@ class Client(BaseClient):
     _BLOCKING = False
 
     async def run(self, op: Op, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
-        return await drive_async(self._connection, self._run(op, args, kwargs, out))
+        connection, options = self._connection, self._options
+        key = key_of(op, options.wire, args, kwargs) if out is None else None
+        if (shortcut := connection.shortcuts.get(key)) and (request := shortcut.request(args)):
+            try:
+                reply = await connection.call_async("ExecutePrepared", request, options.timeout)
+            except errors.Unavailable:
+                reply = b""
+            if reply and (result := shortcut.result(reply)) is not NotImplemented:
+                return result
+        return await drive_async(connection, self._run(op, args, kwargs, out, key))
 
     async def map(
         self,

@@ -65,7 +65,7 @@ class TraceError(Error, TypeError):
 
 
 class ForkError(Error, RuntimeError):
-    """This process was forked from one that had started gRPC."""
+    """The client must use gRPC, and this process was forked from one that had started that."""
 
 
 _BY_CODE: dict[int, type[Error]] = {

@@ -3,17 +3,17 @@
 namespace opmux::rpc {
 namespace {
 
-class ExecuteCall final : public UnaryCall, public Exchange {
+class ExecuteCall final : public UnaryCall, public service::Exchange {
  public:
-  ExecuteCall(Queue& queue, const Daemon& daemon, const Requester& requester,
+  ExecuteCall(Queue& queue, service::Daemon& daemon, const Requester& requester,
               wire::Envelope envelope)
       : UnaryCall(queue, requester), Exchange(daemon, envelope) {}
 
  private:
   void OnStart() override {
-    auto client = daemon_.Admit(context_, method());
+    auto client = Admit(daemon_, context_, method());
     if (client.ok()) {
-      Start({{self(), this}, *std::move(client)}, request_, context_, queue_);
+      StartExchange(*this, {{self(), this}, *std::move(client)}, request_, context_, queue_);
     } else {
       request_.Clear();
       Finish(client.status());
@@ -27,7 +27,7 @@ class ExecuteCall final : public UnaryCall, public Exchange {
 
 }  // namespace
 
-void ServeUnary(Queue& queue, const Daemon& daemon, const UnaryCall::Requester& requester,
+void ServeUnary(Queue& queue, service::Daemon& daemon, const UnaryCall::Requester& requester,
                 wire::Envelope envelope) {
   Call::Offer(std::make_shared<ExecuteCall>(queue, daemon, requester, envelope));
 }

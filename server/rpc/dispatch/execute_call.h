@@ -1,12 +1,12 @@
 // The unary methods whose requests go to the engine.
 #pragma once
 
-#include "server/rpc/dispatch/exchange.h"
+#include "server/rpc/dispatch/caller.h"
 
 namespace opmux::rpc {
 
 // Waits for calls on `queue`. The daemon and the requester outlive them.
-void ServeUnary(Queue& queue, const Daemon& daemon, const UnaryCall::Requester& requester,
+void ServeUnary(Queue& queue, service::Daemon& daemon, const UnaryCall::Requester& requester,
                 wire::Envelope envelope);
 
 }  // namespace opmux::rpc

@@ -1,12 +1,9 @@
 #include "server/rpc/dispatch/service.h"
 
-#include <chrono>
-
 #include "opmux/v1/opmux.grpc.pb.h"
 #include "server/rpc/dispatch/execute_call.h"
 #include "server/rpc/dispatch/stream_call.h"
 #include "server/rpc/quick_call.h"
-#include "server/wire/describe.h"
 
 namespace opmux::rpc {
 namespace {
@@ -20,37 +17,14 @@ using RawService = G::WithRawMethod_ExecuteBatch<
 
 class QueueService final : public DispatchService, RawService {
  public:
-  QueueService(const Registry& registry, const Daemon& daemon)
-      : registry_(registry), daemon_(daemon) {
-    Add(Method::kUnregisterOp, &RawService::RequestUnregisterOp,
-        Typed<v1::UnregisterOpRequest>([this](const v1::UnregisterOpRequest& request)
-                                           -> absl::StatusOr<v1::UnregisterOpResponse> {
-          OPMUX_ASSIGN_OR_RETURN(const Version version, Version::Parse(request.version()));
-          OPMUX_RETURN_IF_ERROR(daemon_.engine.catalog().Unregister(request.name(), version));
-          return v1::UnregisterOpResponse();
-        }));
-    Add(Method::kListOps, &RawService::RequestListOps,
-        Typed<v1::ListOpsRequest>([this](const v1::ListOpsRequest& request) {
-          return wire::DescribeOps(*registry_.snapshot(), request.name());
-        }));
-    Add(Method::kGetStats, &RawService::RequestGetStats,
-        Typed<v1::GetStatsRequest>([this](const v1::GetStatsRequest&) {
-          v1::GetStatsResponse stats = wire::DescribeStats(
-              metrics::Stats::Read(daemon_.counters, daemon_.engine.ReadGauges()));
-          stats.set_uptime_seconds(
-              std::chrono::duration<double>(std::chrono::steady_clock::now() - started_).count());
-          return absl::StatusOr<v1::GetStatsResponse>(std::move(stats));
-        }));
-    Add(Method::kResetStats, &RawService::RequestResetStats,
-        Typed<v1::ResetStatsRequest>([this](const v1::ResetStatsRequest& request) {
-          if (request.clear_caches()) daemon_.engine.ClearCaches();
-          daemon_.counters.Reset();
-          daemon_.engine.clients().Reset();
-          return absl::StatusOr<v1::ResetStatsResponse>(v1::ResetStatsResponse());
-        }));
+  explicit QueueService(service::Daemon& daemon) : daemon_(daemon) {
+    Add(Method::kUnregisterOp, &RawService::RequestUnregisterOp);
+    Add(Method::kListOps, &RawService::RequestListOps);
+    Add(Method::kGetStats, &RawService::RequestGetStats);
+    Add(Method::kResetStats, &RawService::RequestResetStats);
   }
 
-  grpc::Service& service() override { return *this; }
+  grpc::Service& methods() override { return *this; }
 
   void Serve(Queue& queue) override {
     // Each call offers its successor, and gRPC holds further ones until then.
@@ -76,22 +50,17 @@ class QueueService final : public DispatchService, RawService {
     return std::bind_front(request, static_cast<RawService*>(this));
   }
 
-  template <class Request, class Answer>
-  void Add(Method method, Request request, Answer answer) {
-    const auto guarded = [this, method, answer](
-                             const grpc::ServerContext& context,
-                             const absl::Cord& bytes) -> absl::StatusOr<absl::Cord> {
-      OPMUX_ASSIGN_OR_RETURN(const auto caller, daemon_.Admit(context, method));
-      absl::StatusOr<absl::Cord> reply = answer(context, bytes);
-      daemon_.log.Record({method, *caller, reply.status(), reply.status()});
-      return reply;
+  template <class Request>
+  void Add(Method method, Request request) {
+    const auto answer = [this, method](const grpc::ServerContext& context,
+                                       const absl::Cord& bytes) -> absl::StatusOr<absl::Cord> {
+      OPMUX_ASSIGN_OR_RETURN(const auto caller, Admit(daemon_, context, method));
+      return daemon_.Answer(method, *caller, bytes);
     };
-    quick_.push_back({Bound(request), guarded});
+    quick_.push_back({Bound(request), answer});
   }
 
-  const Registry& registry_;
-  const Daemon daemon_;
-  const std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
+  service::Daemon& daemon_;
   const UnaryCall::Requester execute_ = Bound(&RawService::RequestExecuteBatch);
   const UnaryCall::Requester execute_prepared_ = Bound(&RawService::RequestExecutePrepared);
   const UnaryCall::Requester register_ = Bound(&RawService::RequestRegisterOp);
@@ -106,9 +75,8 @@ class QueueService final : public DispatchService, RawService {
 
 }  // namespace
 
-std::unique_ptr<DispatchService> DispatchService::Make(const Registry& registry,
-                                                       const Daemon& daemon) {
-  return std::make_unique<QueueService>(registry, daemon);
+std::unique_ptr<DispatchService> DispatchService::Make(service::Daemon& daemon) {
+  return std::make_unique<QueueService>(daemon);
 }
 
 }  // namespace opmux::rpc

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "server/rpc/dispatch/exchange.h"
+#include "server/rpc/dispatch/caller.h"
 
 namespace grpc {
 class Service;
@@ -13,11 +13,11 @@ namespace opmux::rpc {
 
 class DispatchService {
  public:
-  // What the arguments refer to outlives the service.
-  static std::unique_ptr<DispatchService> Make(const Registry& registry, const Daemon& daemon);
+  // The daemon outlives the service.
+  static std::unique_ptr<DispatchService> Make(service::Daemon& daemon);
 
   virtual ~DispatchService() = default;
-  virtual grpc::Service& service() = 0;
+  virtual grpc::Service& methods() = 0;
 
   // Waits for calls on `queue`.
   virtual void Serve(Queue& queue) = 0;

@@ -13,12 +13,10 @@ class StreamMethod::StreamCall final : public Call {
   void SayGoodbye() { End({grpc::UNAVAILABLE, "the daemon is shutting down"}); }
 
  private:
-  class StreamExchange final : public Exchange {
+  class StreamExchange final : public service::Exchange {
    public:
     explicit StreamExchange(std::shared_ptr<StreamCall> call)
         : Exchange(call->method_.daemon_, call->method_.envelope_), call_(std::move(call)) {}
-
-    using Exchange::Start;
 
    private:
     // A batch that fails as a whole leaves the stream open.
@@ -37,8 +35,8 @@ class StreamMethod::StreamCall final : public Call {
   void OnStart() override {
     method_.Serve(queue_);
     const bool loads = method_.envelope_ == wire::Envelope::kLoad;
-    auto caller = method_.daemon_.Admit(
-        context_, loads ? metrics::Method::kLoadModel : metrics::Method::kExecuteStream);
+    auto caller = Admit(method_.daemon_, context_,
+                        loads ? metrics::Method::kLoadModel : metrics::Method::kExecuteStream);
     if (!caller.ok()) return End(ToGrpc(caller.status()));
     caller_ = *std::move(caller);
     state_ = method_.daemon_.engine.OpenStream();
@@ -59,8 +57,8 @@ class StreamMethod::StreamCall final : public Call {
     }
     if (!ok || cancelled_) return End(grpc::Status::OK);
     exchange_ = std::make_shared<StreamExchange>(std::static_pointer_cast<StreamCall>(self()));
-    exchange_->Start({.responder = exchange_, .client = caller_, .stream = state_.get()}, request_,
-                     context_, queue_);
+    StartExchange(*exchange_, {.responder = exchange_, .client = caller_, .stream = state_.get()},
+                  request_, context_, queue_);
   }
 
   void OnWritten(bool ok) override {

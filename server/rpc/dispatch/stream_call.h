@@ -7,7 +7,7 @@
 #include <mutex>
 
 #include "absl/container/flat_hash_set.h"
-#include "server/rpc/dispatch/exchange.h"
+#include "server/rpc/dispatch/caller.h"
 
 namespace opmux::rpc {
 
@@ -18,7 +18,7 @@ class StreamMethod {
   using Requester = std::function<void(grpc::ServerContext*, Wire*, grpc::CompletionQueue*,
                                        grpc::ServerCompletionQueue*, void*)>;
 
-  StreamMethod(const Daemon& daemon, wire::Envelope envelope, Requester requester)
+  StreamMethod(service::Daemon& daemon, wire::Envelope envelope, Requester requester)
       : daemon_(daemon), envelope_(envelope), requester_(std::move(requester)) {}
 
   // Waits for calls on `queue`.
@@ -30,7 +30,7 @@ class StreamMethod {
  private:
   class StreamCall;
 
-  const Daemon& daemon_;
+  service::Daemon& daemon_;
   const wire::Envelope envelope_;
   const Requester requester_;
 

@@ -24,7 +24,7 @@ from deployment import (
 
 import opmux
 
-ANSWERED = 'opmux_requests_total{method="ExecuteBatch",code="OK"}'
+ANSWERED = 'opmux_requests_total{method="ExecutePrepared",code="OK"}'
 
 
 @pytest.fixture(scope="module")

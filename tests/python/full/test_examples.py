@@ -45,19 +45,18 @@ def test_dataloader(python, method):
     assert float(python(script, method)) < 1e-3
 
 
-def test_a_dataloader_that_forks_after_a_call_names_the_cure(python):
+def test_a_dataloader_may_fork_after_calls(python):
     script = """
         import opmux, torch
         from dataloader import Collate, Crops
 
         mux = opmux.connect()
-        mux.run("neg", 1)
-        try:
-            list(torch.utils.data.DataLoader(Crops(8), 2, num_workers=2, collate_fn=Collate(mux)))
-        except opmux.ForkError as error:
-            print(error)
+        crops = Crops(8)
+        loader = torch.utils.data.DataLoader(crops, 2, num_workers=2, collate_fn=Collate(mux))
+        for _ in range(2):
+            print(torch.equal(Collate(mux)([crops[i] for i in range(8)]), torch.cat(list(loader))))
     """
-    assert 'multiprocessing_context="spawn"' in python(script)
+    assert python(script).split() == ["True", "True"]
 
 
 def test_adamw_goes_on_after_a_restart(own_daemon):

@@ -79,7 +79,7 @@ def test_it_accepts_again_after_running_out_of_descriptors(own_daemon):
     resource.prlimit(own_daemon.process.pid, resource.RLIMIT_NOFILE, (40, 40))
     opened = connections(own_daemon, 60)
     with pytest.raises(opmux.DeadlineExceeded):
-        own_daemon.connect(timeout=0.3).run("neg", 1)
+        own_daemon.connect(timeout=0.3, memory_socket="").run("neg", 1)
     for each in opened:
         each.close()
     assert own_daemon.connect().run("neg", 1) == -1

@@ -37,7 +37,7 @@ def outcomes(address, keys, **files):
     """Of one call from each client: "ok", or the error."""
     settings = {name: str(keys / file) for name, file in files.items()}
     try:
-        mux = opmux.connect(address, memory_socket="", retry_for=0, **settings)
+        mux = opmux.connect(address, retry_for=0, **settings)
         from_python = "ok" if mux.run("neg", 1) == -1 else "wrong"
     except opmux.Error as error:
         from_python = str(error)
@@ -108,6 +108,18 @@ def test_mutual_tls_and_a_plain_unix_socket_beside_it(keys, tmp_path):
         assert outcomes(f"unix:{tmp_path}/grpc", keys, tls_ca="ca.pem") == ["ok", "ok"]
         for path in (tmp_path / "grpc", daemon.folder / "memory"):
             assert stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+@pytest.mark.local
+@pytest.mark.parametrize(
+    ("more", "words"),
+    [("", "cannot reach"), ("--local_calls=true", "ok"), ("--token_file=K/token", "a token")],
+)
+def test_the_local_socket_lets_in_nobody_whom_certificates_keep_out(keys, more, words):
+    flags = f"--tls_cert=K/server.pem --tls_key=K/server.key --tls_client_ca=K/ca.pem {more}"
+    with Daemon(*flags.replace("K", str(keys)).split()) as daemon:
+        assert all_say(words, outcomes(daemon.address, keys, memory_socket=daemon.socket))
+        assert all_say("cannot reach", outcomes(daemon.address, keys))  # No socket is guessed.
 
 
 @pytest.mark.parametrize(

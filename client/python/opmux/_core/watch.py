@@ -48,6 +48,16 @@ def _of_arrays(arrays: Sequence[Array]) -> list[_Copy]:
     return [fields, _Copy((at, range(x.ndim)) for x, *both in lists for at in both)]
 
 
+def _views_of(arrays: Sequence[Array]) -> list[Any]:
+    """The same words as views, which are quicker to compare while they are few."""
+    views = []
+    for each in arrays:
+        fields = _MEMORY[(id(each) + object.__basicsize__) // _WORD - 1 :][:7]
+        lists = [_MEMORY[at // _WORD - 1 :][: each.ndim] for at in fields[2:4] if each.ndim]
+        views += [view.data for view in (fields, *lists)]
+    return views
+
+
 class _Layout(NamedTuple):
     """Which words hold what, in PyTorch's Python object, its TensorImpl and its StorageImpl."""
 
@@ -109,7 +119,10 @@ class Watch:
 
     def __init__(self, arrays: Sequence[Array], tensors: Sequence[Any]) -> None:
         self._alive = arrays, tensors
-        self._copies = _of_arrays(arrays) if arrays else []
+        few = len(arrays) <= 8
+        self._views = _views_of(arrays) if few else []
+        self._viewed = list(map(bytearray, self._views))
+        self._copies = [] if few else _of_arrays(arrays)
         self._asked = list(tensors)
         if len(tensors) > 32 and (layout := _torch_layout()):
             self._copies += _of_tensors([x for x in tensors if x.ndim <= _INLINE_RANK], layout)
@@ -117,5 +130,10 @@ class Watch:
         self._answers = list(map(_ask, self._asked))
 
     def unchanged(self) -> bool:
-        same = all(map(_Copy.unchanged, self._copies))
-        return same and list(map(_ask, self._asked)) == self._answers
+        if (
+            self._viewed != self._views
+            or self._copies
+            and not all(map(_Copy.unchanged, self._copies))
+        ):
+            return False
+        return not self._asked or list(map(_ask, self._asked)) == self._answers

@@ -93,7 +93,7 @@ class ModelGraph(Graph):
         return self.producers[self._known[key]].outputs
 
     def capture(self, source: Any) -> int | None:
-        """Equal tensors become one, so that the graph does not depend on where they happen to lie."""
+        """Equal tensors become one, so that the graph does not depend on where they lie."""
         if (tensor := adapt(source)) is None:
             return None
         return self._hold(content_of(tensor), lambda: Tensor(tensor.array.copy(), tensor.dtype))

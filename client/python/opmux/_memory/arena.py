@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from opmux._core import forks
 from opmux._core.dtypes import STORAGE, Shape
 from opmux._core.tensors import Array, Memory, address_of
 from opmux._memory.region import Region
@@ -77,7 +78,7 @@ class Arena:
         # Dropping an array only appends here, in C. Python code in a finalizer could swallow a
         # Ctrl-C, or run while its own thread holds the lock.
         self._freed: collections.deque[_Block] = collections.deque()
-        self._lock = threading.Lock()  # Guards the rest.
+        self._lock = threading.RLock()  # Guards the rest.
         self._spaces: list[_Space] = []  # The oldest first.
         self._index: tuple[list[int], list[_Space]] = [], []  # By address.
         self._sweeper: threading.Thread | None = None
@@ -193,7 +194,7 @@ class Arena:
                         space.region.make_private(block.start, block.end)
 
     def after_fork_in_child(self) -> None:
-        self._lock, self._sweeper = threading.Lock(), None
+        self._sweeper = None
         for space in self._spaces:
             space.free = []  # It is the parent's.
             space.region.forget_attachments()
@@ -202,3 +203,4 @@ class Arena:
 
 ARENA = Arena()
 os.register_at_fork(before=ARENA.before_fork, after_in_child=ARENA.after_fork_in_child)
+forks.hold_off(ARENA._lock)

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from opmux._core import local_socket
 from opmux._memory import libc
 from opmux.errors import ResourceExhausted, Unavailable
 
@@ -22,14 +23,10 @@ class Attachment:
     """A daemon has the region, under `id`, for as long as the connection is open."""
 
     def __init__(self, file: int, path: str, timeout: float) -> None:
-        self._connection = socket.socket(socket.AF_UNIX)
-        self.close = weakref.finalize(self, self._connection.close)
-        self._connection.settimeout(timeout)
         try:
-            self._connection.connect(path)
+            self._connection = local_socket.connect(path, timeout)
             socket.send_fds(self._connection, [b"\0"], [file], socket.MSG_NOSIGNAL)
-            with self._connection.makefile(errors="replace") as reader:
-                word, _, rest = reader.readline(4096).strip().partition(" ")
+            word, _, rest = self._connection.read_line().partition(" ")
         except OSError as error:
             raise Unavailable(f"cannot reach the memory socket {path}: {error}") from None
         if word == "error":
@@ -37,7 +34,7 @@ class Attachment:
         if word != "ok" or not rest.isdigit():
             raise Unavailable(f"{path} did not answer as opmuxd's memory socket does")
         self._connection.settimeout(None)
-        self.id = int(rest)
+        self.id, self.close = int(rest), self._connection.close
         self.users: set[object] = set()  # The calls that name it.
 
     def alive(self) -> bool:

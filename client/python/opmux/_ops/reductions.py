@@ -11,8 +11,8 @@ from opmux._ops.promotion import Operand, as_float, dtype_of
 from opmux.errors import InvalidArgument
 
 __all__ = [
-    "all", "amax", "amin", "any", "argmax", "argmin", "cumprod", "cumsum", "log_softmax", "logsumexp", "max",
-    "mean", "min", "norm", "prod", "softmax", "std", "sum", "topk", "var",
+    "all", "amax", "amin", "any", "argmax", "argmin", "cumprod", "cumsum", "log_softmax",
+    "logsumexp", "max", "mean", "min", "norm", "prod", "softmax", "std", "sum", "topk", "var",
 ]  # fmt: skip
 
 Dims = int | Sequence[int] | None

@@ -10,8 +10,9 @@ from opmux._core.dtypes import FLOATS, name_of
 from opmux._graph.graph import current
 from opmux._graph.symbol import Symbol, cast, emit, is_number, lift, symbol_for
 from opmux._ops import layout, plain
-from opmux._ops.elementwise import add, div, ge, gt, logical_and, lt, mul, where
+from opmux._ops.elementwise import add, div, ge, gt, logical_and, lt, where
 from opmux._ops.indexing import checked
+from opmux._ops.plain import mul
 from opmux._ops.promotion import Operand, dtype_of
 from opmux._ops.reductions import all as every
 from opmux._ops.reductions import argmax, topk

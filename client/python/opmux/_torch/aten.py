@@ -14,10 +14,13 @@ from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_f
 from torch.export.exported_program import _override_composite_implicit_decomp
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from opmux._core import forks
 from opmux._torch import rules
 from opmux.errors import TraceError
 
 _aten = torch.ops.aten
+
+forks.hold_off(compile_lock)  # A capture changes PyTorch's tables and classes while it lasts.
 
 # PyTorch takes these apart before any table is asked, into ops that are slower or that fix shapes.
 _KEPT_WHOLE = (

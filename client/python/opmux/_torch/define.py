@@ -36,7 +36,7 @@ _MOST_GRAPHS = 4
 
 
 def _with_sums(old: Sequence[Shape], new: Sequence[Shape]) -> tuple[Shape, ...]:
-    """A size that was the sum of two other inputs' stays so, as a mask for a cache and a text is."""
+    """A size that was the sum of two others stays so, like a mask's over a cache and a text."""
     sizes = [
         (i, before, after)
         for i, pair in enumerate(zip(old, new, strict=True))
@@ -139,7 +139,7 @@ def _input_names(body: Body, arguments: Arguments) -> list[str]:
         *(f"x{i}" for i in range(len(by_position), len(args))),
         *keys,
     ]
-    names = []
+    names: list[str] = []
     for owner, outline in zip(owners, (*args, *kwargs), strict=True):
         leaves: list[Any] = []
         tree.replace_leaves(outline, leaves.append)
@@ -194,9 +194,9 @@ class _Assembler:
             results = [self._checked(graph, conditions, each) for each in results]
         if graph.random_key is not None:
             names[graph.random_key] = KEY_INPUT
-        for tensor, held in graph.held.items():
-            if tensor not in names:
-                names[tensor] = self._held.get(content_of(held), "")
+        for number, value in graph.held.items():
+            if number not in names:
+                names[number] = self._held.get(content_of(value), "")
 
         def name(tensor: int) -> str:
             return names.get(tensor) or f"%{number}.{tensor}"

@@ -92,12 +92,12 @@ class _Flat(torch.nn.Module):
     def __init__(self, body: Body, arguments: Arguments, observer: Observer) -> None:
         super().__init__()
         self.body = body
-        self._rebuild = lambda tensors: arguments.rebuild(
+        self._rebuild: Callable[[Sequence[Any]], Any] = lambda tensors: arguments.rebuild(
             tensors, list(map(plain, arguments.numbers))
         )
-        self._observer = lambda: observer
+        self._observer: Callable[[], Observer] = lambda: observer
         names: list[str] = []  # Export undoes changes to the module's attributes.
-        self.names = lambda: names
+        self.names: Callable[[], list[str]] = lambda: names
 
     def forward(self, *tensors: Any) -> list[Any]:
         def call() -> Any:

@@ -36,7 +36,7 @@ def call_checked(module: torch.nn.Module, call: Callable[[], Any], observer: Obs
 
 
 def _call_twice(module: torch.nn.Module, call: Callable[[], Any], observer: Observer) -> Any:
-    """It may keep a cache, or a record that it never reads. A second call tells those from state."""
+    """A second call tells state from a cache, and from a record that it never reads."""
     before, result, after = _attributes(module), call(), _attributes(module)
     kept = {
         id(leaf): name

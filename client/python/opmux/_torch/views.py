@@ -14,16 +14,16 @@ from opmux._torch.general import Weight
 
 
 def _offset(base: torch.Tensor, view: torch.Tensor) -> int:
-    return (view.data_ptr() - base.data_ptr()) // base.itemsize
+    return int(view.data_ptr() - base.data_ptr()) // int(base.itemsize)
 
 
 def base_among(weights: Sequence[Weight], view: torch.Tensor) -> Weight | None:
     reach = sum((size - 1) * step for size, step in zip(view.shape, view.stride(), strict=True))
     for weight in weights if view.numel() else ():
         base = weight.tensor
-        if base.dtype == view.dtype and base.is_contiguous():
-            if 0 <= _offset(base, view) < base.numel() - reach:
-                return weight
+        alike = base.dtype == view.dtype and base.is_contiguous()
+        if alike and 0 <= _offset(base, view) < base.numel() - reach:
+            return weight
     return None
 
 
@@ -40,5 +40,5 @@ def derive(whole: Symbol, base: torch.Tensor, view: torch.Tensor) -> Symbol:
     index = cast(start, "i64")
     for size, step in zip(shape, view.stride(), strict=True):
         index = ops.add(ops.unsqueeze(index, -1), ops.mul(count_to(size), step))
-    made = ops.reshape(ops.index_select(flat, 0, ops.flatten(index)), shape)
-    return made
+    picked: Symbol = ops.reshape(ops.index_select(flat, 0, ops.flatten(index)), shape)
+    return picked

@@ -1,6 +1,5 @@
 """Calls as one request, and its reply as their results."""
 
-import functools
 import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -73,7 +72,8 @@ def _check_updates(calls: Sequence[Call]) -> None:
 class Batch:
     """What stays the same when the calls are sent again. Tensors in shared memory are resident.
 
-    A `blocking` batch is answered before its caller goes on. Only such a batch reads an earlier
+    `sharing` is the socket that takes shared memory, if there is one. A `blocking` batch is
+    answered before its caller goes on. Only such a batch reads an earlier
     result where it lies, since the user may treat that as any other array.
     """
 
@@ -81,7 +81,7 @@ class Batch:
         self,
         calls: Sequence[Call],
         options: bytes,
-        sharing: bool,
+        sharing: str,
         blocking: bool,
         stream: object = None,
     ) -> None:
@@ -95,7 +95,7 @@ class Batch:
         self.resident_outputs: list[tuple[_Output, Place]] = []
         self.inputs: list[tuple[str, Tensor]] = []
         self.outputs: list[_Output] = []
-        self._options, self._stream = options, stream
+        self.options, self._stream = options, stream
         self._names: dict[int, str] = {}
         self._ops = [
             (
@@ -124,10 +124,22 @@ class Batch:
         ]
         self._encoded: tuple[Any, bytes] = None, b""
         self.handles: Handles | None = None  # Set for a batch that will be sent again and again.
+        self.moves = False  # Whether other batches share its handles, with their tensors elsewhere.
 
-    @functools.cached_property
-    def priority(self) -> int:
-        return pb.ExecuteBatchRequest.FromString(self._options).priority
+    def form(self) -> Any:
+        """Equal for two batches that differ only in their elements, and in where those lie."""
+        return (
+            self.options,
+            self.sharing,
+            *self._ops,
+            *[(name, each.dtype, each.shape) for name, each in self.inputs],
+            *[(name, each.dtype, each.shape, None) for name, each, _ in self.resident_inputs],
+            *[(each.name, each.type) for each in self.outputs],
+            *[
+                (out.name, getattr(out.target, "dtype", ""), getattr(out.target, "shape", ()))
+                for out, _ in self.resident_outputs
+            ],
+        )
 
     def _name_of(self, kept: Kept) -> str:
         if kept.owner is not self._stream:
@@ -171,7 +183,7 @@ class Batch:
                 wire.op(callee.heading, versions.get(callee, ""), inputs, outputs)
                 for callee, inputs, outputs in self._ops
             ]
-            encoded = b"".join([*fields, self._options])
+            encoded = b"".join([*fields, self.options])
             self._encoded = key, encoded
         return encoded
 
@@ -195,6 +207,8 @@ class Flight:
         self.regions = set(batch.regions)
         self.written = set(batch.written)
         self.response: pb.ExecuteBatchResponse | None = None
+        self.ids: Mapping[Region, int] = {}  # Of its regions, when it was last sent.
+        self.by_handle: tuple[bytes, bytes] | None = None  # What began that request, and its reply.
         self._inline: list[bytes] = []  # Fields of the batch.
         self._data: list[bytes] = []  # The elements among them.
         self._staged: list[tuple[str, Tensor, Place]] = []
@@ -224,25 +238,33 @@ class Flight:
                 self._others.append(output)
                 self._inline.append(wire.output(output.name, keep))
 
+    @property
+    def placed(self) -> bool:
+        """Whether it copies any tensor through shared memory."""
+        return bool(self._staged or self._rooms)
+
     def encode(
         self, ids: Mapping[Region, int], versions: Mapping[Callee, str], more: list[bytes]
     ) -> bytes:
         """The outputs are asked for in this order: resident, given a room, others."""
-        placed = self._staged or self._rooms
-        shared = _shared_bytes(self._staged, self._rooms, ids) if placed else ()
+        shared = _shared_bytes(self._staged, self._rooms, ids) if self.placed else ()
         return b"".join([self.batch.encode(ids, versions), *shared, *self._inline, *more])
 
     def encode_run(self, handle: Handle, ids: Mapping[Region, int]) -> bytes:
         """An ExecutePreparedRequest: only what differs from one sending to the next."""
-        batch = self.batch
-        request = pb.ExecutePreparedRequest(handle=handle.token, priority=batch.priority)
-        for moved, first, places in (
-            (request.inputs, len(batch.resident_inputs), [place for *_, place in self._staged]),
-            (request.outputs, len(batch.resident_outputs), [place for _, place in self._rooms]),
+        batch, request = self.batch, pb.ExecutePreparedRequest
+        fields = [wire.run(handle.token, batch.options)]
+        for number, resident, others in (
+            (
+                (request.INPUTS_FIELD_NUMBER, batch.resident_inputs, self._staged),
+                (request.OUTPUTS_FIELD_NUMBER, batch.resident_outputs, self._rooms),
+            )
+            if self.regions
+            else ()
         ):
-            for index, (region, offset, size, _) in enumerate(places, first):
-                moved.add(index=index, span={"region": ids[region], "offset": offset, "size": size})
-        fields = [request.SerializeToString()]
+            moved: list[Any] = [*resident, *others] if batch.moves else [*others]
+            for index, (*_, at) in enumerate(moved, 0 if batch.moves else len(resident)):
+                fields.append(wire.moved(number, index, ids[at.region], at.offset, at.size))
         for data in filter(None, self._data):
             fields += wire.opening(pb.ExecutePreparedRequest.DATA_FIELD_NUMBER, len(data)), data
         return b"".join(fields)

@@ -74,6 +74,9 @@ class Catalog:
     def __reduce__(self) -> tuple[Any, ...]:
         return Catalog, (dict(self._sightings),)
 
+    def without_snapshots(self) -> "Catalog":
+        return Catalog(dict(self._sightings))
+
     def own(self, name: str) -> list[Snapshot]:
         return [each for each in list(self.snapshots.values()) if each.name == name]
 

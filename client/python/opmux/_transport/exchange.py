@@ -2,21 +2,25 @@
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from opmux import errors
 from opmux._memory.region import Attachment, Region
-from opmux._transport import fork, registry
+from opmux._transport import registry, wire
 from opmux._transport.batch import Flight
 from opmux._transport.connection import Connection
-from opmux._transport.steps import RetryPolicy, Send, Steps
+from opmux._transport.steps import RetryPolicy, Send, Steps, ask
 from opmux.v1 import opmux_pb2 as pb
 
 _SETTLE_SECONDS = 5
 
 
-class _Unsafe(Exception):
+class Unrepeatable(errors.Unavailable):
     """The daemon went away during a call that must not run twice."""
+
+
+class SocketGone(errors.Unavailable):
+    """The daemon is back without the socket through which a batch would share memory."""
 
 
 def _nothing_ran(error: errors.Error) -> bool:
@@ -30,16 +34,26 @@ class RegionLease:
 
     def __init__(self, connection: Connection, flight: Flight) -> None:
         self._connection, self._flight = connection, flight
+        self._path = flight.batch.sharing
         self._held: dict[Region, Attachment] = {}
         self.fresh = False  # Whether any had to be attached.
 
     def acquire(self, retry: RetryPolicy, probe: bool = True) -> Steps[dict[Region, int]]:
-        path = self._connection.socket
+        path = self._path
         for region in self._flight.regions:
             while not region.enter(path, self._held, self, probe):
                 yield functools.partial(region.attach, path, retry.bounded(10))
                 self.fresh = True
         return {region: attachment.id for region, attachment in self._held.items()}
+
+    def enter(self, ids: Mapping[Region, int]) -> bool:
+        """Never waits. Whether each region is still attached under that id."""
+        held = self._held
+        probe = self._flight.batch.overwrites_inputs  # gRPC may not know yet of a restart.
+        for region, known in ids.items():
+            if not region.enter(self._path, held, self, probe) or held[region].id != known:
+                return False
+        return True
 
     def intact(self) -> bool:
         return all(attachment.alive() for attachment in self._held.values())
@@ -49,7 +63,7 @@ class RegionLease:
         flight = self._flight
         for region in flight.written & self._held.keys():
             visible = region in flight.batch.written
-            region.abandon(self._connection.socket, self._held[region], flight, visible)
+            region.abandon(self._path, self._held[region], flight, visible)
 
     def release(self) -> None:
         for attachment in self._held.values():
@@ -58,6 +72,21 @@ class RegionLease:
     def settle(self) -> None:
         for region in self._flight.batch.written:
             region.settle(_SETTLE_SECONDS)
+
+    def after_failure(self, error: BaseException, sent: bool) -> Steps[None]:
+        """Lets go of the regions once the daemon cannot write to the user's tensors any more."""
+        batch = self._flight.batch
+        unsure = sent and not (isinstance(error, errors.Error) and _nothing_ran(error))
+        if unsure:
+            self.abandon()
+        self.release()
+        if unsure and batch.written and not isinstance(error, GeneratorExit):
+            yield self.settle
+        if unsure and isinstance(error, errors.Unavailable) and batch.overwrites_inputs:
+            raise Unrepeatable(
+                f"{error}. The call writes in place, so it was not repeated, and those tensors "
+                "may be updated in part"
+            ) from None
 
 
 def _send(
@@ -68,12 +97,14 @@ def _send(
     It returns as soon as the daemon has answered, with the function that reads the answer.
     """
     batch, versions = flight.batch, connection.versions(flight.batch.named)
+    flight.ids, flight.by_handle = ids, None
     handles, balanced, offered = batch.handles, connection.settings.balance, None
     if handles is not None:
-        bound_to = batch.key(ids, versions)
+        bound_to = versions if batch.moves else batch.key(ids, versions)
         if not define and (known := handles.usable(bound_to)):
             reply = yield Send("ExecutePrepared", flight.encode_run(known, ids), retry.left())
             if handles.was_known(reply, balanced):
+                flight.by_handle = wire.run(known.token, batch.options), reply
                 parse = pb.ExecutePreparedResponse.FromString
                 return lambda: flight.check(parse(reply).batch, by_handle=True)
         offered = handles.offer(bound_to, balanced)
@@ -111,14 +142,7 @@ def _attempt(
         running = False
         lease.release()
     except BaseException as error:
-        unsure = running and not (isinstance(error, errors.Error) and _nothing_ran(error))
-        if unsure:
-            lease.abandon()
-        lease.release()
-        if unsure and batch.written and not isinstance(error, GeneratorExit):
-            yield lease.settle
-        if unsure and isinstance(error, errors.Unavailable) and batch.overwrites_inputs:
-            raise _Unsafe(str(error)) from None
+        yield from lease.after_failure(error, running)
         raise
     failures = read()
     if failures and not lease.intact() and not batch.overwrites_inputs:
@@ -127,13 +151,11 @@ def _attempt(
 
 
 def execute(
-    connection: Connection, flight: Flight, timeout: float | None
+    connection: Connection, flight: Flight, retry: RetryPolicy
 ) -> Steps[dict[int, errors.Error]]:
     """The errors of the calls that failed. An error of the whole batch is raised."""
-    fork.check()
     if not flight.batch.callees:
         return {}
-    retry = RetryPolicy(connection, timeout)
     batch = flight.batch
     # If one of several definitions were missing, the others' work could not be repeated.
     partial = len(batch.callees) > 1 and batch.overwrites_inputs
@@ -142,14 +164,16 @@ def execute(
     while True:
         try:
             failures = yield from _attempt(connection, flight, retry, define, next(attempts) == 0)
+        except Unrepeatable as error:
+            raise errors.Unavailable(*error.args) from None
         except errors.Unavailable as error:
+            connection.look_again()
             yield retry.pause_or_raise(error)
+            if flight.regions and connection.socket != batch.sharing:
+                yield from ask(connection, "GetStats", b"", pb.GetStatsResponse, retry)
+                if connection.socket != batch.sharing:
+                    raise SocketGone(*error.args) from None
             continue
-        except _Unsafe as error:
-            raise errors.Unavailable(
-                f"{error}. The call writes in place, so it was not repeated, and those tensors "
-                "may be updated in part"
-            ) from None
         if not failures or not any(isinstance(each, errors.NotFound) for each in failures.values()):
             registry.note_answer(connection, flight, bool(failures))
             return failures

@@ -71,7 +71,7 @@ def restore(connection: Connection, key: tuple[str, str], retry: RetryPolicy) ->
 
 
 def restore_patch(connection: Connection, name: str, live: list[str], retry: RetryPolicy) -> bool:
-    """`live` has the daemon's versions of that op. Gives False while its owner has yet to return."""
+    """`live` has the daemon's versions of that op. False while its owner has yet to return."""
     with connection.catalog.publishing:
         if (patch := connection.catalog.patches.get(name)) is None:
             return True

@@ -7,8 +7,6 @@ import time
 import weakref
 from typing import Any
 
-import grpc
-
 from opmux import errors
 from opmux._graph.trace import Callee
 from opmux._transport import publish
@@ -196,15 +194,13 @@ class _Keeper:
         while not self._stopped:
             try:
                 self._watch_once()
-            except (grpc.RpcError, errors.Unavailable):
+            except errors.Unavailable:
                 time.sleep(0.1)
             except errors.Error:
                 time.sleep(1)
 
     def _watch_once(self) -> None:
-        channel = self._living().channel()
-        watch = channel.grpc.unary_stream("/grpc.health.v1.Health/Watch")
-        self._watch = watch(b"", metadata=channel.metadata, wait_for_ready=True)
+        self._watch = self._living().watch()
         try:
             if not self._stopped:
                 next(self._watch, None)
@@ -246,17 +242,15 @@ class _Keeper:
         self._restored = now
 
 
-_keepers: "weakref.WeakKeyDictionary[Connection, _Keeper]" = weakref.WeakKeyDictionary()
-
-
 def keep_registered(connection: Connection) -> None:
     """Replicas get the definitions with the calls instead."""
     catalog = connection.catalog
     wanted = (catalog.snapshots or catalog.patches) and not connection.settings.balance
-    if wanted and connection not in _keepers:
-        _keepers[connection] = _Keeper(connection)
+    if wanted and connection.keeper is None:
+        connection.keeper = _Keeper(connection)
 
 
 def stop_keeping(connection: Connection) -> None:
-    if (keeper := _keepers.pop(connection, None)) is not None:
+    keeper, connection.keeper = connection.keeper, None
+    if keeper is not None:
         keeper.stop()

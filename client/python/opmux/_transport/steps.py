@@ -7,21 +7,15 @@ the asyncio one share it.
 import asyncio
 import inspect
 import random
-import threading
 import time
-import traceback
 from collections.abc import Callable, Generator
 from typing import Any, NamedTuple, TypeVar, cast
-
-import grpc
 
 from opmux import errors
 from opmux._transport.connection import Connection
 
 T = TypeVar("T")
 
-_LOCKING = threading.Condition.__enter__.__code__, threading.Condition.__exit__.__code__
-_REENTRANT = type(threading.RLock())
 _JITTER = random.SystemRandom()  # The user's seeded generator is left alone.
 
 
@@ -74,10 +68,8 @@ def ask(
             yield retry.pause_or_raise(error)
 
 
-def _resume(connection: Connection, steps: Steps[T], outcome: Any) -> Any:
+def _resume(steps: Steps[T], outcome: Any) -> Any:
     """The next step, or StopIteration with the result."""
-    if isinstance(outcome, grpc.RpcError):
-        outcome = connection.translate(outcome)
     try:
         return steps.throw(outcome) if isinstance(outcome, BaseException) else steps.send(outcome)
     except StopIteration as stop:
@@ -87,34 +79,19 @@ def _resume(connection: Connection, steps: Steps[T], outcome: Any) -> Any:
 def _perform(connection: Connection, step: Any, loop: asyncio.AbstractEventLoop | None) -> Any:
     """With a loop, the outcome is to be awaited."""
     if isinstance(step, Send):
-        channel = connection.channel(loop)
-        method = channel.method(step.method)
-        return method(step.request, timeout=step.timeout, metadata=channel.metadata)
+        return (connection.call_async if loop else connection.call)(*step)
     if isinstance(step, Pause):
         return (asyncio.sleep if loop else time.sleep)(step.seconds)
     return asyncio.to_thread(step) if loop else step()
 
 
-def _release_interrupted_lock(error: BaseException) -> None:
-    """gRPC locks through threading.Condition, whose `with` is Python code.
-
-    Ctrl-C in there leaves the lock held, and any other thread that uses the channel would hang.
-    """
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        if frame.f_code in _LOCKING:
-            lock = frame.f_locals["self"]._lock
-            if isinstance(lock, _REENTRANT) and lock._is_owned():  # type: ignore[attr-defined]
-                lock.release()
-
-
 def drive(connection: Connection, steps: Steps[T]) -> T:
     outcome = None
     try:
-        while not isinstance(step := _resume(connection, steps, outcome), StopIteration):
+        while not isinstance(step := _resume(steps, outcome), StopIteration):
             try:
                 outcome = _perform(connection, step, None)
             except BaseException as error:
-                _release_interrupted_lock(error)
                 outcome = error
         return cast(T, step.value)
     except BaseException as interrupt:
@@ -133,7 +110,7 @@ def _interrupted(steps: Steps[T], interrupt: BaseException) -> Steps[T]:
 
 async def drive_async(connection: Connection, steps: Steps[T]) -> T:
     outcome = None
-    while not isinstance(step := _resume(connection, steps, outcome), StopIteration):
+    while not isinstance(step := _resume(steps, outcome), StopIteration):
         try:
             outcome = await _perform(connection, step, asyncio.get_running_loop())
         except BaseException as error:

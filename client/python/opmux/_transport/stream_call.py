@@ -9,13 +9,11 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import grpc
-
 from opmux import errors
 from opmux._core.tensors import Array, Kept, overlap
 from opmux._transport import registry, wire
 from opmux._transport.batch import Flight
-from opmux._transport.connection import SERVICE, Connection
+from opmux._transport.connection import Connection
 from opmux._transport.exchange import RegionLease
 from opmux.v1 import opmux_pb2 as pb
 
@@ -53,9 +51,7 @@ class StreamCall:
         self._unanswered: set[Request] = set()
         self._end: errors.Error | None = None
         self._sent: collections.deque[Request] = collections.deque()
-        self._channel = connection.channel()
-        method = self._channel.grpc.stream_stream(SERVICE + "ExecuteStream")
-        self._call = method(self._messages(), metadata=self._channel.metadata)
+        self._call = connection.stream("ExecuteStream", self._messages(), None)
         self.reader = threading.Thread(target=self._read, name="opmux-stream", daemon=True)
         self.reader.start()
 
@@ -88,7 +84,7 @@ class StreamCall:
         self._call.cancel()
 
     def _messages(self) -> Iterator[bytes]:
-        """On gRPC's thread, where no Ctrl-C can come between noting a request and sending it."""
+        """On the channel's thread, where no Ctrl-C comes between noting and sending a request."""
         while isinstance(request := self._requests.get(), Request):
             while self._dropped:
                 dropped = self._dropped.popleft()
@@ -107,8 +103,7 @@ class StreamCall:
             for reply in self._call:
                 response = pb.ExecuteStreamResponse.FromString(reply)
                 self._answer(self._sent.popleft(), response)
-        except grpc.RpcError as error:
-            cause = self._connection.translate(error)
+        except errors.Error as cause:
             end = type(cause)(f"the stream has ended, and its tensors are gone: {cause}")
         except BaseException as error:
             end = errors.Internal(f"the stream has ended, since a reply was unreadable: {error!r}")

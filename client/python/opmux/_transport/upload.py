@@ -5,14 +5,13 @@ import queue
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import grpc
 import numpy as np
 
 from opmux import errors
 from opmux._core.tensors import Array
 from opmux._memory.region import Attachment, Region
 from opmux._transport import wire
-from opmux._transport.connection import SERVICE, Connection
+from opmux._transport.connection import Connection
 from opmux._transport.package import Package
 from opmux.v1 import opmux_pb2 as pb
 
@@ -24,9 +23,7 @@ class _Upload:
     def __init__(self, connection: Connection, timeout: float | None) -> None:
         self._connection = connection
         self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        channel = connection.channel()
-        method = channel.grpc.stream_stream(SERVICE + "LoadModel")
-        self._call = method(iter(self._requests.get, None), timeout, channel.metadata)
+        self._call = connection.stream("LoadModel", iter(self._requests.get, None), timeout)
         self._unanswered = self._sent = 0
         self._answer = pb.LoadModelResponse()
         self._staging: tuple[Region, Attachment] | None = None
@@ -36,7 +33,7 @@ class _Upload:
         if self._unanswered:
             self._call.cancel()
         else:  # The call has ended for the daemon too when this returns.
-            with contextlib.suppress(grpc.RpcError):
+            with contextlib.suppress(errors.Error):
                 next(self._call, None)
         if self._staging is not None:
             self._staging[0].close()
@@ -72,7 +69,7 @@ class _Upload:
         if self._staging is None:
             for parts in _pieces(arrays, self._answer.piece_bytes):
                 opening = wire.opening(pb.LoadModelRequest.DATA_FIELD_NUMBER, sum(map(len, parts)))
-                self._send(b"".join([opening, *map(memoryview, parts)]))
+                self._send(b"".join([opening, *(memoryview(each) for each in parts)]))
         else:
             region, attachment = self._staging
             for parts in _pieces(arrays, _SHARED_PIECE_BYTES):
@@ -114,8 +111,6 @@ def upload(
     try:
         with contextlib.closing(_Upload(connection, timeout)) as call:
             return call.run(package, update)
-    except grpc.RpcError as error:
-        raise connection.translate(error) from None
     except (errors.InvalidArgument, errors.Unimplemented, errors.ResourceExhausted) as error:
         if package.onnx is None:
             raise

@@ -26,6 +26,12 @@ def varint(number: int) -> bytes:
     return bytes(encoded)
 
 
+def read_varint(data: bytes, at: int) -> tuple[int, int]:
+    """The number, and where it ends."""
+    end = next(i for i in range(at, len(data)) if data[i] < 0x80) + 1
+    return sum((byte & 0x7F) << 7 * i for i, byte in enumerate(data[at:end])), end
+
+
 def opening(field: int, length: int) -> bytes:
     """What precedes a string or a message of that length."""
     return varint(field << 3 | 2) + varint(length)
@@ -73,6 +79,20 @@ def output(name: str, keep: bool = False) -> bytes:
 def shared_output(name: str, region: int, offset: int, size: int) -> bytes:
     span = field(pb.Output.SHARED_FIELD_NUMBER, _span(region, offset, size))
     return field(_OUTPUTS, field(pb.Output.NAME_FIELD_NUMBER, name.encode()) + span)
+
+
+@functools.lru_cache(16384)
+def moved(number: int, index: int, region: int, offset: int, size: int) -> bytes:
+    """A MovedSpan, as that field of an ExecutePreparedRequest."""
+    span = field(pb.MovedSpan.SPAN_FIELD_NUMBER, _span(region, offset, size))
+    return field(number, pb.MovedSpan(index=index).SerializeToString() + span)
+
+
+@functools.lru_cache(1024)
+def run(handle: bytes, options: bytes) -> bytes:
+    """What an ExecutePreparedRequest begins with, for a batch with those options."""
+    priority = pb.ExecuteBatchRequest.FromString(options).priority
+    return pb.ExecutePreparedRequest(handle=handle, priority=priority).SerializeToString()
 
 
 @functools.lru_cache(16384)

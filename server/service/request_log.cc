@@ -1,8 +1,8 @@
-#include "server/rpc/request_log.h"
+#include "server/service/request_log.h"
 
 #include "server/host/logging.h"
 
-namespace opmux::rpc {
+namespace opmux::service {
 
 void RequestLog::Record(const EndedCall& call) {
   counters_.CountRequest(call.method, call.status.code());
@@ -31,4 +31,4 @@ void RequestLog::Record(const EndedCall& call) {
              {"skipped", static_cast<double>(skipped)}});
 }
 
-}  // namespace opmux::rpc
+}  // namespace opmux::service

@@ -1,32 +1,30 @@
-// One request to the engine and its reply, whichever method of the service brought it.
+// One request to the engine and its reply, whichever door and method brought it.
 #pragma once
 
-#include "server/rpc/call.h"
-#include "server/rpc/dispatch/daemon.h"
+#include "server/service/daemon.h"
 #include "server/wire/message_decoder.h"
 
-namespace opmux::rpc {
+namespace opmux::service {
 
 class Exchange : public Responder {
  public:
-  // For the call's thread. It does nothing if no request was submitted.
+  // Submits the request. `caller.responder` is this exchange.
+  void Start(Caller caller, absl::Cord request, Submitter submitter);
+
+  // For the thread that started it. It does nothing if no request was submitted.
   void Cancel() {
     if (job_ != nullptr) daemon_.engine.Cancel(*job_);
   }
 
  protected:
-  Exchange(const Daemon& daemon, wire::Envelope envelope) : daemon_(daemon), envelope_(envelope) {}
-
-  // Takes the request and submits it. `caller.responder` is this exchange.
-  void Start(Caller caller, grpc::ByteBuffer& request, const grpc::ServerContext& context,
-             Queue& queue);
+  Exchange(Daemon& daemon, wire::Envelope envelope) : daemon_(daemon), envelope_(envelope) {}
 
   // Called once, on any thread.
   virtual void Reply(const absl::StatusOr<absl::Cord>& reply) = 0;
 
   metrics::Method method() const;
 
-  const Daemon& daemon_;
+  Daemon& daemon_;
   const wire::Envelope envelope_;
 
  private:
@@ -45,4 +43,4 @@ class Exchange : public Responder {
   Engine::JobHandle job_;
 };
 
-}  // namespace opmux::rpc
+}  // namespace opmux::service

@@ -1,11 +1,10 @@
-#include "server/rpc/dispatch/exchange.h"
+#include "server/service/exchange.h"
 
-#include "server/rpc/bytes.h"
 #include "server/wire/decode.h"
 #include "server/wire/encode.h"
 #include "server/wire/scan.h"
 
-namespace opmux::rpc {
+namespace opmux::service {
 
 using metrics::Method;
 using wire::Envelope;
@@ -17,29 +16,18 @@ metrics::Method Exchange::method() const {
   return kByEnvelope[static_cast<size_t>(envelope_)];
 }
 
-void Exchange::Start(Caller caller, grpc::ByteBuffer& request, const grpc::ServerContext& context,
-                     Queue& queue) {
+void Exchange::Start(Caller caller, absl::Cord request, Submitter submitter) {
   arrival_ = Clock::now();
   client_ = caller.client;
-  if (const auto deadline = context.deadline(); deadline != decltype(deadline)::max()) {
-    const Duration left = deadline - std::chrono::system_clock::now();
-    caller.deadline = arrival_ + std::min(left, Time::max() - arrival_);
-  }
-  queue.lone_batches = queue.polling || queue.unsent > 1 ? 0 : queue.lone_batches + 1;
-  // Looking for further calls takes a system call, which a lone client need seldom pay for.
-  queue.polling = queue.lone_batches < 16 || queue.lone_batches % 8 == 0;
-  const Submitter submitter = queue.polling ? Submitter::kPolling : Submitter::kWaiting;
-
-  absl::Cord bytes = TakeBytes(request);
   // A run of a prepared call is often little more than its handle, and is then decoded at once.
-  if (envelope_ == Envelope::kPrepared && bytes.size() <= wire::kSmallMessageBytes) {
+  if (envelope_ == Envelope::kPrepared && request.size() <= wire::kSmallMessageBytes) {
     const auto message = std::make_shared<v1::ExecutePreparedRequest>();
-    if (const absl::Status status = wire::ParseSmall(bytes, *message); !status.ok()) {
+    if (const absl::Status status = wire::ParseSmall(request, *message); !status.ok()) {
       return Send(status);
     }
     job_ = daemon_.engine.Submit(wire::Decode(message), std::move(caller), submitter);
   } else {
-    job_ = daemon_.engine.Submit(decoder_.emplace(std::move(bytes), envelope_), std::move(caller),
+    job_ = daemon_.engine.Submit(decoder_.emplace(std::move(request), envelope_), std::move(caller),
                                  submitter);
   }
 }
@@ -62,7 +50,7 @@ absl::Status Exchange::Encode(const Outcome& outcome) {
 }
 
 void Exchange::EncodeProgress(const UploadProgress& progress) {
-  reply_ = wire::Encode(progress, daemon_.max_message);
+  reply_ = wire::Encode(progress, daemon_.options.max_message);
 }
 
 void Exchange::Send(const absl::Status& status) {
@@ -85,11 +73,11 @@ void Exchange::Send(const absl::Status& status) {
 }
 
 absl::Status Exchange::CheckFits(double reply_bytes) const {
-  const auto limit = static_cast<double>(daemon_.max_message);
+  const auto limit = static_cast<double>(daemon_.options.max_message);
   if (reply_bytes <= limit) return absl::OkStatus();
   return absl::ResourceExhaustedError(
       absl::StrCat("the reply would take ", FormatBytes(reply_bytes), ", but a message may have ",
                    FormatBytes(limit), "; ask for less, or raise --max_message"));
 }
 
-}  // namespace opmux::rpc
+}  // namespace opmux::service

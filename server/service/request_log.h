@@ -5,7 +5,7 @@
 
 #include "server/metrics/clients.h"
 
-namespace opmux::rpc {
+namespace opmux::service {
 
 struct EndedCall {
   metrics::Method method;
@@ -38,4 +38,4 @@ class RequestLog {
   std::array<Allowance, 2> allowances_;  // For slow calls, and failed ones. Guarded by mutex_.
 };
 
-}  // namespace opmux::rpc
+}  // namespace opmux::service

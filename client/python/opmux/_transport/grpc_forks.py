@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 from opmux.errors import ForkError
 
@@ -11,21 +12,24 @@ _GRPC_THREADS = ("grpc_", "event_engine", "default-executo", "resolver-execut", 
 
 _started = False
 _poisoned = False
+_inherited: list[Any] = []
 
 
-def check() -> None:
+def note_start() -> None:
+    global _started
     if _poisoned:
         raise ForkError(
-            "this process was forked after its parent had started gRPC, which cannot survive that. "
+            "this client must use gRPC, since it has no local socket, and this process was forked "
+            "after its parent had started gRPC, which cannot survive that. "
             'Start workers with "spawn" or "forkserver", as in '
             'DataLoader(..., multiprocessing_context="spawn"), or fork them before the first call'
         )
-
-
-def start_grpc() -> None:
-    global _started
-    check()
     _started = True
+
+
+def keep_for_good(inherited: Any) -> None:
+    """In a child, the destructors of gRPC's objects could wait for threads that are not there."""
+    _inherited.append(inherited)
 
 
 def _look_for_grpc() -> None:

@@ -1,0 +1,74 @@
+"""Finds a daemon's Unix socket, and connects to it."""
+
+import contextlib
+import ipaddress
+import os
+import socket
+import stat
+import struct
+
+from opmux._core import forks
+
+_CREDENTIALS = struct.Struct("iII")
+
+
+class LocalSocket(socket.socket):
+    """A forked child closes its copy, or the daemon would not notice its parent's death."""
+
+    __del__ = socket.socket.__base__.close  # type: ignore[union-attr]
+
+    def after_fork(self) -> None:
+        if (descriptor := self.detach()) >= 0:
+            os.close(descriptor)
+
+    def hang_up(self, how: int = socket.SHUT_RDWR) -> None:
+        """Unlike close, it is safe while another thread uses the socket."""
+        with contextlib.suppress(OSError):
+            self.shutdown(how)
+
+    def read_line(self) -> str:
+        line = b""
+        while not line.endswith(b"\n") and len(line) < 4096 and (more := self.recv(4096)):
+            line += more
+        return line.decode(errors="replace").strip()
+
+
+def _default_folder() -> str:
+    return f"/tmp/opmux-{os.geteuid()}"
+
+
+def default_path(address: str) -> str:
+    """Where this user's daemon at that address has its socket; "" unless it is a loopback one."""
+    host, _, port = address.rpartition(":")
+    try:
+        number = ipaddress.ip_address("127.0.0.1" if host == "localhost" else host.strip("[]"))
+        name = f"{number}:{int(port)}" if number.version == 4 else f"[{number}]:{int(port)}"
+        network = os.stat("/proc/self/ns/net").st_ino  # Each container has its own loopback.
+    except (ValueError, OSError):
+        return ""
+    return f"{_default_folder()}/{network}-{name}" if number.is_loopback else ""
+
+
+def connect(path: str, timeout: float | None) -> LocalSocket:
+    """Raises OSError, also if a default socket could be another user's."""
+    with forks.OPENING:
+        connection = LocalSocket(socket.AF_UNIX)
+        forks.track(connection)
+    connection.settimeout(timeout)
+    connection.connect(path)
+    if os.path.dirname(path) == _default_folder():
+        folder = os.lstat(_default_folder())
+        peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+        private = stat.S_ISDIR(folder.st_mode) and not folder.st_mode & 0o077
+        if not private or {folder.st_uid, _CREDENTIALS.unpack(peer)[1]} != {os.geteuid()}:
+            raise PermissionError("it is not this user's alone")
+    return connection
+
+
+def listens(path: str) -> bool:
+    """It never waits."""
+    try:
+        connect(path, 0).close()
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return True

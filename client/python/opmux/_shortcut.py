@@ -1,0 +1,93 @@
+"""A call by name that has been made before goes straight from its arguments to the daemon.
+
+It is known by its op, its options, its tensors' dtypes and shapes, and its other arguments' values.
+"""
+
+import ctypes
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opmux._core import tree
+from opmux._graph.call import Output
+from opmux._transport.batch import Flight
+from opmux._transport.replay import Replay
+
+_PLAIN = frozenset([int, float, bool, str, type(None)])
+_ARRAY = np.ndarray
+
+
+def _is_plain(value: Any) -> bool:
+    kind = type(value)
+    return kind in _PLAIN or kind in (list, tuple) and all(type(each) in _PLAIN for each in value)
+
+
+def _is_dense(tensor: Any) -> bool:
+    """Whether it is a plain tensor of PyTorch's, with its elements in order in its memory."""
+    if type(tensor) is not getattr(sys.modules.get("torch"), "Tensor", None):
+        return False
+    try:
+        plain = tensor.is_cpu and not (tensor.requires_grad or tensor.is_neg() or tensor.is_nested)
+        return bool(plain and tensor.is_contiguous() and tensor.data_ptr())
+    except RuntimeError:
+        return False
+
+
+def key_of(op: Any, options: bytes, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """None if the call can have no shortcut. A repr tells 1 from 1.0, and 0.0 from -0.0."""
+    if type(op) is not str or kwargs and not all(map(_is_plain, kwargs.values())):
+        return None
+    key: tuple[Any, ...] = op, options, kwargs and repr(kwargs) or None
+    for each in args:
+        if type(each) is _ARRAY:
+            key += each.shape, each.dtype
+        elif _is_plain(each):
+            key += (repr(each),)
+        elif _is_dense(each):
+            key += each.shape, str(each.dtype)
+        else:
+            return None
+    return key
+
+
+class Shortcut:
+    """Immutable. It holds none of the user's tensors."""
+
+    @classmethod
+    def of(cls, flight: Flight, args: Sequence[Any]) -> "Shortcut | None":
+        call = flight.batch.calls[0]
+        leaves: list[Any] = []
+        tree.replace_leaves(call.result, leaves.append)
+        pure = not (flight.regions or call.updated or call.key)
+        if not (pure and all(type(each) is Output for each in leaves)):
+            return None
+        return cls(replay, args) if (replay := Replay.of(flight)) else None
+
+    def __init__(self, replay: Replay, args: Sequence[Any]) -> None:
+        self.result = replay.result
+        first = {id(each): i for i, each in reversed(list(enumerate(args))) if not _is_plain(each)}
+        # A tensor that was given twice travels once.
+        self._same = [(i, first[id(x)]) for i, x in enumerate(args) if first.get(id(x), i) != i]
+        self._template, self._slots = replay.template.copy(), []
+        for slot, tensor in replay.slots:
+            if id(tensor.source) in first:
+                self._slots.append((slot, first[id(tensor.source)]))
+            else:
+                self._template[slot] = tensor.tobytes()
+        replay.slots = []
+
+    def request(self, args: Sequence[Any]) -> bytes | None:
+        """None if it does not fit these arguments after all."""
+        for one, other in self._same:
+            if args[one] is not args[other]:
+                return None
+        parts = self._template.copy()
+        for slot, position in self._slots:
+            each = args[position]
+            is_array = type(each) is _ARRAY
+            parts[slot] = (
+                each.tobytes() if is_array else ctypes.string_at(each.data_ptr(), each.nbytes)
+            )
+        return b"".join(parts)

@@ -1,0 +1,140 @@
+"""One connection for calls on the local socket, and its framing; see docs/local-calls.md."""
+
+import math
+import select
+import socket
+import struct
+import time
+
+from opmux import errors
+from opmux._core import local_socket
+from opmux._core.local_socket import LocalSocket
+from opmux._transport.settings import Settings
+
+_NAMES = """ExecuteBatch ExecutePrepared ExecuteStream RegisterOp LoadModel UnregisterOp ListOps
+    GetStats ResetStats Health Cancel"""
+METHODS = {name: number for number, name in enumerate(_NAMES.split(), 1)}
+HEADER = struct.Struct("<IIII")
+MOST_IN_FLIGHT = 256
+CHUNK = 64 << 10
+
+NO_SIGNAL = int(socket.MSG_NOSIGNAL)
+NO_WAIT = int(socket.MSG_DONTWAIT)
+
+
+class NoLocalCalls(Exception):
+    """The daemon is there, but only gRPC reaches it."""
+
+
+def header(method: str, size: int, timeout: float | None, number: int = 0) -> bytes:
+    if size >> 32:
+        raise errors.ResourceExhausted("the request is above 4 GiB; use shared memory")
+    milliseconds = 0 if timeout is None or timeout > 4e6 else max(math.ceil(timeout * 1e3), 1)
+    return HEADER.pack(size, number, METHODS[method], milliseconds)
+
+
+def error_of(code: int, flags: int, text: bytes) -> errors.Error:
+    return errors.from_status(code, text.decode(errors="replace"), bool(flags & 1))
+
+
+def unavailable(settings: Settings, why: object, nothing_ran: bool) -> errors.Error:
+    return errors.from_status(14, f"cannot reach opmuxd at {settings.address}: {why}", nothing_ran)
+
+
+def timed_out() -> errors.Error:
+    return errors.DeadlineExceeded("Deadline Exceeded")
+
+
+def deadline_of(timeout: float | None) -> float | None:
+    return None if timeout is None or timeout > 4e6 else time.monotonic() + timeout
+
+
+def _host_and_port(address: str) -> tuple[str, int] | None:
+    """None for any other of gRPC's targets."""
+    host, _, port = address.rpartition(":")
+    if "/" in host or ":" in host and host[0] != "[" or host == "unix" or not port.isdecimal():
+        return None
+    return host.strip("[]"), int(port)
+
+
+def _check_address(settings: Settings, timeout: float | None) -> None:
+    """Raises Unavailable if nothing is at the address, so that an absent daemon starts no gRPC."""
+    if (address := _host_and_port(settings.address)) is None or settings.tls:
+        return  # Only gRPC knows where that is.
+    try:
+        with socket.create_connection(address, min(timeout or 1, 1)) as probe:
+            probe.settimeout(0.1)
+            if not probe.recv(1):  # A daemon speaks first, once its local socket is up.
+                raise ConnectionError("it may have stopped, or be at --max_connections")
+    except TimeoutError:
+        pass
+    except (OSError, OverflowError, UnicodeError) as error:
+        raise unavailable(settings, error, nothing_ran=True) from None
+
+
+def dial(settings: Settings, path: str, timeout: float | None) -> LocalSocket:
+    """A connection that has been greeted, and that blocks."""
+    greeting = f"opmux/1\t{settings.caller()[:256]}\t{settings.token()}\n".encode()
+    timeout = None if deadline_of(timeout) is None else max(timeout or 0, 0.001)
+    for last in (False, True):
+        try:
+            link = local_socket.connect(path, timeout)
+            break
+        except BlockingIOError:
+            raise unavailable(settings, "too many clients are connecting", True) from None
+        except OSError:
+            if last:
+                raise NoLocalCalls from None
+            _check_address(settings, timeout)
+    try:
+        link.sendall(greeting, NO_SIGNAL)
+        word, _, why = link.read_line().partition(" ")
+    except TimeoutError:
+        raise timed_out() from None
+    except OSError as error:
+        word, why = "", str(error)
+    if word in ("", "busy"):
+        raise unavailable(settings, why or "it has stopped", nothing_ran=True)
+    address = _host_and_port(settings.address)
+    if word != "ok" or address and why and str(address[1]) not in why.split():  # Another daemon.
+        raise NoLocalCalls
+    link.settimeout(None)
+    return link
+
+
+def _wait(link: LocalSocket, event: int, deadline: float) -> None:
+    poll = select.poll()
+    poll.register(link, event)
+    while not poll.poll(min(max(deadline - time.monotonic(), 0), 3600) * 1e3):
+        if time.monotonic() >= deadline:
+            raise timed_out()
+
+
+def send(link: LocalSocket, first: bytes, body: bytes, deadline: float | None) -> None:
+    for part in [first + body] if len(body) <= CHUNK else [first, body]:
+        rest = memoryview(part)
+        while rest:
+            try:
+                rest = rest[link.send(rest, NO_SIGNAL | (NO_WAIT if deadline else 0)) :]
+            except BlockingIOError:
+                _wait(link, select.POLLOUT, deadline or 0)
+
+
+def _read(link: LocalSocket, start: bytes, size: int, deadline: float | None) -> bytes:
+    parts, missing = [start], size - len(start)
+    while missing > 0:
+        if deadline is not None:
+            _wait(link, select.POLLIN, deadline)
+        parts.append(link.recv(min(missing, 4 * CHUNK)))
+        if not parts[-1]:
+            raise EOFError("it closed the connection")
+        missing -= len(parts[-1])
+    return b"".join(parts)
+
+
+def receive(link: LocalSocket, deadline: float | None, start: bytes = b"") -> bytes | errors.Error:
+    """One reply, of which `start` has been read. The link is still good if that is an error."""
+    start = _read(link, start, HEADER.size, deadline)
+    size, _, code, flags = HEADER.unpack_from(start)
+    body = _read(link, start[HEADER.size :], size, deadline)
+    return error_of(code, flags, body) if code else body

@@ -1,0 +1,111 @@
+"""Runs a prepared batch again with almost no work: its request and reply have a known layout."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from opmux import errors
+from opmux._core import tree
+from opmux._core.dtypes import BY_CODE, STORAGE
+from opmux._core.tensors import export
+from opmux._graph.call import Call, Given, Output
+from opmux._transport import wire
+from opmux._transport.batch import Flight
+from opmux.v1 import opmux_pb2 as pb
+
+
+def _ends_of_results(response: pb.ExecuteBatchResponse, reply: bytes) -> Iterator[int]:
+    """The results come first in the reply's one field, and each ends with its elements."""
+    end = wire.read_varint(reply, 1)[1]
+    for _ in response.results:
+        length, end = wire.read_varint(reply, end + 1)
+        end += length
+        yield end
+
+
+def _assembler(call: Call, positions: list[int]) -> Callable[[list[Any]], Any] | None:
+    """Makes the call's result of the tensors in the reply. None if that is the only one itself."""
+    if call.out is None and call.result == (None, None, Output(0)) and positions == [0]:
+        return None
+    result, out = call.result, call.out  # The call itself would keep its arguments alive.
+
+    def assemble(tensors: list[Any]) -> Any:
+        def fill(leaf: Output | Given) -> Any:
+            if isinstance(leaf, Given):
+                return leaf.value
+            tensor = tensors[positions.index(leaf.position)]
+            return leaf.finish(tensor) if leaf.finish else tensor
+
+        return tree.rebuild(result, fill) if out is None else out
+
+    return assemble
+
+
+class Replay:
+    """Immutable."""
+
+    @classmethod
+    def of(cls, flight: Flight) -> "Replay | None":
+        """For a flight of one call that has just succeeded by its handle, and that copied nothing
+        through shared memory or into a tensor of the user's.
+        """
+        response, batch = flight.response, flight.batch
+        if flight.by_handle is None or response is None or response.warnings or response.steps:
+            return None
+        if not all(tensor.array.dtype.isnative for _, tensor in batch.inputs):
+            return None
+        if flight.placed or batch.copied_back or len(batch.outputs) > 64:
+            return None
+        return cls(flight, response, *flight.by_handle)
+
+    def __init__(
+        self, flight: Flight, response: pb.ExecuteBatchResponse, heading: bytes, reply: bytes
+    ) -> None:
+        batch, field = flight.batch, pb.ExecutePreparedRequest.DATA_FIELD_NUMBER
+        self._handles = batch.handles
+        self.template, self.slots = [heading], []  # And where each tensor's elements go in that.
+        for tensor in [each for _, each in batch.inputs if each.array.size]:
+            self.slots.append((len(self.template), tensor))
+            self.template[-1] += wire.opening(field, tensor.array.nbytes)
+            self.template += b"", b""
+        self._size, self._torch = len(reply), batch.calls[0].arguments.torch
+        self._results, start = [], 0
+        for result, end in zip(response.results, _ends_of_results(response, reply), strict=True):
+            dtype, at = BY_CODE[result.tensor.dtype], end - len(result.tensor.data)
+            shape, plain = tuple(result.tensor.shape), dtype != "bf16" and not self._torch
+            self._results.append(
+                (reply[start:at], start, shape, STORAGE[dtype], at, plain or dtype)
+            )
+            start = end
+        self._tail = reply[start:]
+        self._assemble = _assembler(batch.calls[0], [each.position for each in batch.outputs])
+
+    def request(self) -> bytes:
+        """With what its tensors hold now."""
+        parts = self.template.copy()
+        for slot, tensor in self.slots:
+            parts[slot] = tensor.array.tobytes()
+        return b"".join(parts)
+
+    def result(self, reply: bytes) -> Any:
+        """NotImplemented if nothing ran, and the whole batch must be sent. It raises a failure."""
+        if len(reply) != self._size or self._tail and not reply.endswith(self._tail):
+            return self._otherwise(reply)
+        tensors = []
+        for before, start, shape, storage, at, dtype in self._results:
+            if not reply.startswith(before, start):
+                return self._otherwise(reply)
+            array = np.ndarray(shape, storage, reply, at).copy()
+            tensors.append(array if dtype is True else export(array, dtype, self._torch))
+        return tensors[0] if self._assemble is None else self._assemble(tensors)
+
+    def _otherwise(self, reply: bytes) -> Any:
+        response = pb.ExecutePreparedResponse.FromString(reply)
+        if response.unknown_handle and self._handles is not None:
+            self._handles.kept = None
+            return NotImplemented
+        failed = next((each.error for each in response.batch.results if each.error.code), None)
+        if failed is None:
+            raise errors.Internal("the daemon's reply to a prepared call has changed its form")
+        raise errors.from_status(failed.code, failed.message)

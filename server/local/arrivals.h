@@ -1,0 +1,42 @@
+// Bounds the memory of the large requests that are still arriving, which the memory budget has not
+// seen yet. Thread-safe.
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "kernels/core/cancellation.h"
+
+namespace opmux::local {
+
+class Arrivals {
+  struct GiveBack {
+    void operator()(Arrivals* arrivals) const { arrivals->free_ += bytes; }
+    int64_t bytes;
+  };
+
+ public:
+  using Share = std::unique_ptr<Arrivals, GiveBack>;
+
+  explicit Arrivals(int64_t bytes) : free_(bytes) {}
+
+  // Null if there is no room now.
+  Share Take(int64_t bytes) {
+    for (int64_t free = free_; free >= bytes;) {
+      if (free_.compare_exchange_weak(free, free - bytes)) return {this, {bytes}};
+    }
+    last_refusal_ = Clock::now();
+    return {nullptr, {0}};
+  }
+
+  // Whether a request waits for room.
+  bool wanted(Time now) const {
+    return now < last_refusal_.load() + std::chrono::milliseconds(100);
+  }
+
+ private:
+  std::atomic<int64_t> free_;
+  std::atomic<Time> last_refusal_ = Time::min();
+};
+
+}  // namespace opmux::local

@@ -1,0 +1,79 @@
+#include "server/local/door.h"
+
+#include "kernels/core/status.h"
+#include "server/host/logging.h"
+#include "server/local/default_sockets.h"
+
+namespace opmux::local {
+
+absl::StatusOr<std::unique_ptr<Door>> Door::Open(const DoorOptions& options,
+                                                 const host::Reach& grpc, service::Daemon& daemon) {
+  std::unique_ptr<Door> door(new Door(options, daemon));
+  for (const int port : grpc.ports) absl::StrAppend(&door->welcome_, " ", port);
+  std::vector<Descriptor> listeners;
+  const auto listen = [&](const absl::StatusOr<host::Address>& address, int mode) -> absl::Status {
+    OPMUX_RETURN_IF_ERROR(address.status());
+    OPMUX_ASSIGN_OR_RETURN(host::Address::Listening listening, address->Listen(mode));
+    listeners.push_back(std::move(listening.sockets[0]));
+    door->paths_.push_back(address->path());
+    return absl::OkStatus();
+  };
+  if (options.socket) {
+    const absl::Status status = listen(*options.socket, daemon.options.socket_mode);
+    if (!status.ok()) return WithContext(status, "--memory_socket");
+  }
+  for (const std::string& address : grpc.plain_loopback) {
+    if (!options.default_sockets) break;
+    if (const absl::Status status = listen(PrepareDefaultSocket(address), 0600); !status.ok()) {
+      host::Log(host::Severity::kWarning,
+                absl::StrCat("clients of ", address, " will use gRPC: ", status.message()));
+    }
+  }
+  if (listeners.empty()) return door;
+  for (int i = 0; i < daemon.options.network_threads; ++i) door->loops_.emplace_back(door->shared_);
+  door->greeter_ = Greeter::Start(std::move(listeners), options.sharing, daemon.engine.regions(),
+                                  std::bind_front(&Door::Welcome, door.get()));
+  return door;
+}
+
+Door::~Door() {
+  RemoveFiles();
+  greeter_.reset();
+  loops_.clear();
+  while (shared_.connections > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+}
+
+void Door::StopServing() {
+  shared_.draining = true;
+  for (CallLoop& loop : loops_) loop.AdvanceAll();
+}
+
+void Door::RemoveFiles() {
+  for (const std::string& path : std::exchange(paths_, {})) unlink(path.c_str());
+}
+
+// As over gRPC, one without the token may connect and ask for the daemon's health.
+void Door::Welcome(Descriptor socket, absl::string_view name, absl::string_view token) {
+  service::Daemon& daemon = shared_.daemon;
+  if (!takes_calls_) {
+    return Say(socket.get(), "error this socket takes only memory; see --local_calls");
+  }
+  if (!daemon.connections.Admit(socket.get())) {
+    return Say(socket.get(), "busy the daemon is at --max_connections");
+  }
+  Visitor visitor = {.token =
+                         daemon.token.Check(token.empty() ? std::nullopt : std::optional(token))};
+  ucred peer = {};
+  socklen_t size = sizeof peer;
+  getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  const std::string process = absl::StrCat("local:", peer.pid, ":", ++welcomed_);
+  visitor.client = visitor.token.ok()
+                       ? daemon.engine.clients().Named(name.empty() ? process : name)
+                       : std::shared_ptr<metrics::Client>(new metrics::Client{process});
+  Say(socket.get(), welcome_);
+  visitor.socket = std::move(socket);
+  visitor.process = peer.pid;
+  loops_[welcomed_ % loops_.size()].Add(std::move(visitor));
+}
+
+}  // namespace opmux::local

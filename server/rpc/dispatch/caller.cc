@@ -1,0 +1,46 @@
+#include "server/rpc/dispatch/caller.h"
+
+#include "absl/strings/match.h"
+#include "server/rpc/bytes.h"
+
+namespace opmux::rpc {
+namespace {
+
+std::optional<absl::string_view> Metadata(const grpc::ServerContext& context, const char* key) {
+  const auto found = context.client_metadata().find(key);
+  if (found == context.client_metadata().end()) return std::nullopt;
+  return absl::string_view(found->second.data(), found->second.size());
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<metrics::Client>> Admit(service::Daemon& daemon,
+                                                       const grpc::ServerContext& context,
+                                                       metrics::Method method) {
+  constexpr absl::string_view kScheme = "Bearer ";
+  std::optional<absl::string_view> token = Metadata(context, "authorization");
+  if (token)
+    token = absl::StartsWithIgnoreCase(*token, kScheme) ? token->substr(kScheme.size()) : "";
+  if (absl::Status status = daemon.token.Check(token); !status.ok()) {
+    return daemon.Refuse(method, metrics::Client{context.peer()}, std::move(status));
+  }
+  const std::optional<absl::string_view> name = Metadata(context, "opmux-client");
+  return name ? daemon.engine.clients().Named(*name)
+              : daemon.engine.clients().Named(context.peer());
+}
+
+void StartExchange(service::Exchange& exchange, Caller caller, grpc::ByteBuffer& request,
+                   const grpc::ServerContext& context, Queue& queue) {
+  if (const auto deadline = context.deadline(); deadline != decltype(deadline)::max()) {
+    const Time now = Clock::now();
+    const Duration left = deadline - std::chrono::system_clock::now();
+    caller.deadline = now + std::min(left, Time::max() - now);
+  }
+  queue.lone_batches = queue.polling || queue.unsent > 1 ? 0 : queue.lone_batches + 1;
+  // Looking for further calls takes a system call, which a lone client need seldom pay for.
+  queue.polling = queue.lone_batches < 16 || queue.lone_batches % 8 == 0;
+  exchange.Start(std::move(caller), TakeBytes(request),
+                 queue.polling ? Submitter::kPolling : Submitter::kWaiting);
+}
+
+}  // namespace opmux::rpc

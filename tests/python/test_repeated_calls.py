@@ -1,0 +1,70 @@
+"""A repeated call becomes a prepared one by itself, and still gives what its first run gave."""
+
+import asyncio
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import opmux
+
+
+@pytest.mark.parametrize("size", [3, 20_000])
+@pytest.mark.parametrize("op", ["square", lambda x: x * x])
+def test_it_runs_by_a_handle_wherever_its_tensors_lie(mux, sent, op, size):
+    rows = mux.share(np.arange(5.0 * size).reshape(5, size))
+    for inputs in (rows, rows.copy()):
+        results = [mux.run(op, row) for row in inputs]
+        assert_array_equal(results, rows * rows)
+        assert sent[-3:] == ["ExecutePrepared"] * 3
+
+
+def test_a_shortcut_tells_similar_calls_apart(mux):
+    x, y = np.float32([[1, -2], [3, 4]]), np.float32([[5, 6], [7, 8]])
+    pairs = [(x, x), (x, y), (y, x), (x.T, y), (x.astype(">f4"), y), (x[:1], y), (y, y)]
+    pairs += [(x.astype(np.int32), 1), (x.astype(np.int32), 1.5), (x, 2), (x, 3)]
+    for a, b in [pair for pair in pairs for _ in range(4)] + pairs * 4:
+        result = mux.run("sub", a, b)
+        assert_array_equal(result, a - b)
+        assert result.flags.writeable and result.flags.aligned
+    for zero in [0.0] * 4 + [-0.0] * 4:
+        assert np.signbit(mux.run("mul", y, zero)).all() == np.signbit(zero)
+    for dim in [0] * 4 + [1] * 4:
+        assert_array_equal(mux.run("sum", x, dim=dim), x.sum(dim))
+        best = mux.run("topk", x, k=1, dim=dim)
+        assert_array_equal(best.values, x.max(dim, keepdims=True))
+        assert_array_equal(best.indices, x.argmax(dim, keepdims=True))
+
+
+def test_a_fault_in_the_data_is_raised_and_the_next_call_works(mux):
+    table = np.arange(4.0)
+    for index in [1] * 4 + [9, 2]:
+        if index < 4:
+            assert mux.run("index_select", table, 0, np.array([index])) == index
+        else:
+            with pytest.raises(opmux.InvalidArgument, match="9"):
+                mux.run("index_select", table, 0, np.array([index]))
+
+
+def test_it_follows_new_versions_and_restarts(own_daemon):
+    owner, x = own_daemon.connect(), np.ones(2)
+    mux, aio = own_daemon.connect(), opmux.aio.connect(own_daemon.address)
+
+    async def answers():
+        return {r[0] for _ in range(4) for r in (mux.run("a.b", x), await aio.run("a.b", x))}
+
+    for factor in (1, 2):
+        owner.register("a.b", lambda x, k=factor: x * k, x, version=f"{factor}.0.0")
+        assert asyncio.run(answers()) == {factor}
+    own_daemon.restart()
+    assert asyncio.run(answers()) == {2}
+
+
+def test_a_prepared_call_notices_a_reshaped_array_and_a_changed_global(mux):
+    x, scale = np.arange(4.0), [2]
+    call = mux.prepare(lambda x: x * scale[0], x)
+    for step in range(12):
+        x += 1
+        x.resize((2, 2) if step > 4 else 4, refcheck=False)
+        scale[0] = 2 + (step > 8)
+        assert_array_equal(call(), x * scale[0], strict=True)
