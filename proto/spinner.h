@@ -23,12 +23,13 @@ class Spinner {
       --skips_;
       return false;
     }
-    const Clock::time_point start = Clock::now();
-    if (start >= next_look_) {
-      next_look_ = start + std::chrono::milliseconds(5);
-      has_core_ = HasACoreToSpare();
+    if (until_look_-- == 0) {
+      const bool spare = HasACoreToSpare();
+      until_look_ = spare ? kMostSkips : 0;
+      skips_ = spare ? 0 : kMostSkips;
+      if (!spare) return false;
     }
-    if (!has_core_) return false;
+    const Clock::time_point start = Clock::now();
     do {
       if (ready()) {
         penalty_ /= 2;
@@ -60,10 +61,9 @@ class Spinner {
            CPU_COUNT(&cores) >= std::max(runnable, 2);
   }
 
-  Clock::time_point next_look_;
-  bool has_core_ = false;
-  int skips_ = 0;    // Waits that go straight to sleep.
-  int penalty_ = 0;  // How many those are, after the next time that it finds nothing.
+  int until_look_ = 0;  // A look at the machine's load costs as much as a call.
+  int skips_ = 0;       // Waits that go straight to sleep.
+  int penalty_ = 0;     // How many those are, after the next time that it finds nothing.
 };
 
 }  // namespace opmux

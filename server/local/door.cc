@@ -30,7 +30,10 @@ absl::StatusOr<std::unique_ptr<Door>> Door::Open(const DoorOptions& options,
     }
   }
   if (listeners.empty()) return door;
-  for (int i = 0; i < daemon.options.network_threads; ++i) door->loops_.emplace_back(door->shared_);
+  // With one alone, a core idles whenever a caller that it has woken takes its place.
+  for (int i = 0; i < std::max(daemon.options.network_threads, 2); ++i) {
+    door->loops_.emplace_back(door->shared_);
+  }
   door->greeter_ = Greeter::Start(std::move(listeners), options.sharing, daemon.engine.regions(),
                                   std::bind_front(&Door::Welcome, door.get()));
   return door;

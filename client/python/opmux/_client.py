@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from opmux import errors
 from opmux._base import BaseClient, Model, Op, uncompiled
 from opmux._base import Explanation as Explanation
 from opmux._prepared import Preparation
@@ -49,15 +48,10 @@ class Client(BaseClient):
         """Runs an op or a function. Results are PyTorch's if an argument is, and else NumPy's."""
         connection, options = self._connection, self._options
         key = key_of(op, options.wire, args, kwargs) if out is None else None
-        if (shortcut := connection.shortcuts.get(key)) and (request := shortcut.request(args)):
-            try:
-                result = shortcut.result(
-                    connection.call("ExecutePrepared", request, options.timeout)
-                )
-                if result is not NotImplemented:
-                    return result
-            except errors.Unavailable:
-                pass
+        if (shortcut := connection.shortcuts.get(key)) and (parts := shortcut.parts(args)):
+            result = shortcut.replay.run(connection, parts, options.timeout)
+            if result is not NotImplemented:
+                return result
         return drive(connection, self._run(op, args, kwargs, out, key))
 
     @uncompiled

@@ -91,12 +91,12 @@ class Preparation:
             if (last := known.last) is None or not self._renewed(known, changes):
                 return NotImplemented
             flight, replay = last
-            request = replay.request()
-        lease = RegionLease(self._connection, flight) if flight.regions else None
+            parts = replay.parts()
+        if not flight.regions:
+            return replay.run(self._connection, parts, timeout)
+        lease = RegionLease(self._connection, flight)
         try:
-            if lease is None:
-                return replay.result(self._connection.call("ExecutePrepared", request, timeout))
-            return self._replay_in_place(lease, flight, replay, request, timeout)
+            return self._replay_in_place(lease, flight, replay, b"".join(parts[1:]), timeout)
         except Unrepeatable as error:
             raise errors.Unavailable(*error.args) from None
         except errors.Unavailable:

@@ -66,7 +66,7 @@ class Shortcut:
         return cls(replay, args) if (replay := Replay.of(flight)) else None
 
     def __init__(self, replay: Replay, args: Sequence[Any]) -> None:
-        self.result = replay.result
+        self.replay = replay
         first = {id(each): i for i, each in reversed(list(enumerate(args))) if not _is_plain(each)}
         # A tensor that was given twice travels once.
         self._same = [(i, first[id(x)]) for i, x in enumerate(args) if first.get(id(x), i) != i]
@@ -78,16 +78,16 @@ class Shortcut:
                 self._template[slot] = tensor.tobytes()
         replay.slots = []
 
-    def request(self, args: Sequence[Any]) -> bytes | None:
-        """None if it does not fit these arguments after all."""
+    def parts(self, args: Sequence[Any]) -> list[bytes] | None:
+        """The replay's template, filled. None if it does not fit these arguments after all."""
         for one, other in self._same:
             if args[one] is not args[other]:
                 return None
         parts = self._template.copy()
         for slot, position in self._slots:
             each = args[position]
-            is_array = type(each) is _ARRAY
-            parts[slot] = (
-                each.tobytes() if is_array else ctypes.string_at(each.data_ptr(), each.nbytes)
-            )
-        return b"".join(parts)
+            if type(each) is _ARRAY:
+                parts[slot] = each.tobytes()
+            else:
+                parts[slot] = ctypes.string_at(each.data_ptr(), each.nbytes)
+        return parts

@@ -30,12 +30,14 @@ class Client(BaseClient):
     async def run(self, op: Op, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         connection, options = self._connection, self._options
         key = key_of(op, options.wire, args, kwargs) if out is None else None
-        if (shortcut := connection.shortcuts.get(key)) and (request := shortcut.request(args)):
+        if (shortcut := connection.shortcuts.get(key)) and (parts := shortcut.parts(args)):
             try:
-                reply = await connection.call_async("ExecutePrepared", request, options.timeout)
+                reply = await connection.call_async(
+                    "ExecutePrepared", b"".join(parts[1:]), options.timeout
+                )
             except errors.Unavailable:
                 reply = b""
-            if reply and (result := shortcut.result(reply)) is not NotImplemented:
+            if reply and (result := shortcut.replay.result(reply)) is not NotImplemented:
                 return result
         return await drive_async(connection, self._run(op, args, kwargs, out, key))
 

@@ -41,6 +41,7 @@ class Connection:
         self.keeper: Any = None  # What sends its registered ops again after a restart.
         self._named_socket, self._call_socket = settings.sockets()
         self._channel: Channel | None = None
+        self.local: LocalChannel | None = None  # That channel, if it is such a one.
         self._found = False  # Whether a daemon was at the socket for calls, when it last looked.
         forks.track(self)
 
@@ -52,6 +53,7 @@ class Connection:
         grpc_forks.keep_for_good(self._channel)
         grpc_forks.keep_for_good(self.keeper)
         self._channel, self.keeper, self.handles, self.shortcuts = None, None, {}, {}
+        self.local = None
         self.catalog = self.catalog.without_snapshots()
 
     @property
@@ -69,7 +71,7 @@ class Connection:
 
     def reconnect(self) -> None:
         """Calls in flight keep the old channel."""
-        self._channel = None
+        self._channel = self.local = None
 
     def _open(self, local: bool) -> Channel:
         if local and self._call_socket:
@@ -78,7 +80,7 @@ class Connection:
             from opmux._transport.grpc_channel import GrpcChannel
 
             channel, self._found = GrpcChannel(self.settings), False
-        self._channel = channel
+        self._channel, self.local = channel, channel if type(channel) is LocalChannel else None
         return channel
 
     def _failed(self, channel: Channel, error: errors.Unavailable) -> None:

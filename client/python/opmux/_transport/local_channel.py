@@ -6,6 +6,7 @@ connection cancels the call, which is also all that Ctrl-C needs.
 
 import asyncio
 import contextlib
+import os
 import socket
 import threading
 import weakref
@@ -15,13 +16,16 @@ from typing import Any
 from opmux import errors
 from opmux._core.local_socket import LocalSocket
 from opmux._transport import link as links
-from opmux._transport.link import CHUNK, HEADER, METHODS, NO_SIGNAL
+from opmux._transport.link import HEADER, NO_SIGNAL
 from opmux._transport.multiplexer import Multiplexer
 from opmux._transport.settings import Settings
 from opmux._transport.spinner import Spinner
 
 _MOST_IDLE = 16
-_pack, _unpack = HEADER.pack, HEADER.unpack_from
+_Entry = tuple[LocalSocket, Spinner]
+
+# The bytes of a frame before and after a tensor's elements, and its whole size.
+ReplyForm = tuple[bytes, bytes, int]
 
 
 class _Replies:
@@ -69,55 +73,73 @@ class _Replies:
 class LocalChannel:
     def __init__(self, settings: Settings, path: str) -> None:
         self._settings, self._path = settings, path
-        self._idle: list[tuple[LocalSocket, Spinner]] = []
+        self._idle: list[_Entry] = []
         self._by_loop: dict[Any, asyncio.Task[Multiplexer]] = {}
 
     def _dial(self, timeout: float | None) -> LocalSocket:
         return links.dial(self._settings, self._path, timeout)
 
     def call(self, method: str, request: bytes, timeout: float | None) -> bytes:
-        idle, size = self._idle, len(request)
-        deadline = None if timeout is None else links.deadline_of(timeout)
+        deadline = links.deadline_of(timeout)
         try:
-            link, spinner = entry = idle.pop()
+            link, spinner = entry = self._idle.pop()
             reused = True
         except IndexError:
             link, reused = self._dial(timeout), False
             _, spinner = entry = link, Spinner(link.fileno())
         try:
-            if timeout is None and size <= CHUNK:
-                link.sendall(_pack(size, 0, METHODS[method], 0) + request, NO_SIGNAL)
-                spinner.spin()
-                start = link.recv(CHUNK)
-                if len(start) >= 16 and _unpack(start) == (len(start) - 16, 0, 0, 0):
-                    idle.append(entry)
-                    if len(idle) > _MOST_IDLE:
-                        del idle[:1]
-                    return start[16:]
-            else:
-                links.send(link, links.header(method, size, timeout), request, deadline)
-                spinner.spin()
-                start = b""
-            reply = links.receive(link, deadline, start)
+            links.send(link, links.header(method, len(request), timeout), request, deadline)
+            spinner.wait(block=deadline is None)
+            reply = links.receive(link, deadline)
         except BaseException as error:
-            if entry not in idle:
-                link.hang_up()
-                link.close()
-            if isinstance(error, errors.Error) or not isinstance(
-                error, (ConnectionError, EOFError)
-            ):
-                raise
-            # With either of those, the daemon had gone before it read the whole request.
-            unread = isinstance(error, (BrokenPipeError, ConnectionResetError))
-            if not (unread and reused):
-                raise links.unavailable(self._settings, error, unread) from None
-            idle.clear()
+            self._drop(entry, error, reused)
             return self.call(method, request, timeout)
-        if len(idle) < _MOST_IDLE:
-            idle.append(entry)
+        return self._ended(entry, reply)
+
+    def repeat(self, frame: bytes, form: ReplyForm, room: Any) -> bytes | None:
+        """A prepared call without a timeout. Gives None if the reply has that form: the system has
+        then put its elements straight in `room`.
+        """
+        idle = self._idle
+        try:
+            link, spinner = entry = idle.pop()
+        except IndexError:
+            return self.call("ExecutePrepared", frame[HEADER.size :], None)
+        before, after, size = form
+        try:
+            link.sendall(frame, NO_SIGNAL)
+            rooms = head, _, tail = bytearray(before), room, bytearray(after)
+            spinner.wait()
+            count = os.readv(link.fileno(), rooms)
+            if count == size and head == before and tail == after:
+                if len(idle) < _MOST_IDLE:
+                    idle.append(entry)
+                return None
+            reply = links.receive(link, None, b"".join([head, room.tobytes(), tail])[:count])
+        except BaseException as error:
+            self._drop(entry, error, reused=True)
+            return self.call("ExecutePrepared", frame[HEADER.size :], None)
+        return self._ended(entry, reply)
+
+    def _ended(self, entry: _Entry, reply: bytes | errors.Error) -> bytes:
+        if len(self._idle) < _MOST_IDLE:
+            self._idle.append(entry)
         if isinstance(reply, errors.Error):
-            raise type(reply).with_traceback(reply, None)
+            raise reply.with_traceback(None)
         return reply
+
+    def _drop(self, entry: _Entry, error: BaseException, reused: bool) -> None:
+        """Raises, unless the connection had broken while it was idle."""
+        if entry not in self._idle:
+            entry[0].hang_up()
+            entry[0].close()
+        if isinstance(error, errors.Error) or not isinstance(error, (ConnectionError, EOFError)):
+            raise error
+        # With either of those, the daemon had gone before it read the whole request.
+        unread = isinstance(error, (BrokenPipeError, ConnectionResetError))
+        if not (unread and reused):
+            raise links.unavailable(self._settings, error, unread) from None
+        self._idle.clear()
 
     async def _connect(self) -> Multiplexer:
         made = Multiplexer(self._settings, await asyncio.to_thread(self._dial, 20))

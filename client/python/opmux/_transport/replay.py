@@ -10,8 +10,11 @@ from opmux._core import tree
 from opmux._core.dtypes import BY_CODE, STORAGE
 from opmux._core.tensors import export
 from opmux._graph.call import Call, Given, Output
-from opmux._transport import wire
+from opmux._transport import link, wire
 from opmux._transport.batch import Flight
+from opmux._transport.connection import Connection
+from opmux._transport.link import HEADER
+from opmux._transport.local_channel import ReplyForm
 from opmux.v1 import opmux_pb2 as pb
 
 
@@ -64,11 +67,14 @@ class Replay:
     ) -> None:
         batch, field = flight.batch, pb.ExecutePreparedRequest.DATA_FIELD_NUMBER
         self._handles = batch.handles
-        self.template, self.slots = [heading], []  # And where each tensor's elements go in that.
+        # The frame's header and the request's parts; and where each tensor's elements go in that.
+        self.template, self.slots = [b"", heading], []
         for tensor in [each for _, each in batch.inputs if each.array.size]:
             self.slots.append((len(self.template), tensor))
             self.template[-1] += wire.opening(field, tensor.array.nbytes)
             self.template += b"", b""
+        size = sum(map(len, self.template)) + sum(each.array.nbytes for _, each in self.slots)
+        self.template[0] = link.header("ExecutePrepared", size, None)
         self._size, self._torch = len(reply), batch.calls[0].arguments.torch
         self._results, start = [], 0
         for result, end in zip(response.results, _ends_of_results(response, reply), strict=True):
@@ -80,13 +86,32 @@ class Replay:
             start = end
         self._tail = reply[start:]
         self._assemble = _assembler(batch.calls[0], [each.position for each in batch.outputs])
+        self._only: tuple[ReplyForm, Any, Any, Any] | None = None  # For a reply with one tensor.
+        if len(self._results) == 1:
+            before, _, shape, storage, _, kind = self._results[0]
+            opening = HEADER.pack(len(reply), 0, 0, 0) + before
+            self._only = (opening, self._tail, HEADER.size + len(reply)), shape, storage, kind
 
-    def request(self) -> bytes:
+    def parts(self) -> list[bytes]:
         """With what its tensors hold now."""
         parts = self.template.copy()
         for slot, tensor in self.slots:
             parts[slot] = tensor.array.tobytes()
-        return b"".join(parts)
+        return parts
+
+    def run(self, connection: Connection, parts: list[bytes], timeout: float | None) -> Any:
+        """Sends the filled template. NotImplemented if the call must be made the long way."""
+        try:
+            if timeout is not None or (local := connection.local) is None or self._only is None:
+                return self.result(connection.call("ExecutePrepared", b"".join(parts[1:]), timeout))
+            form, shape, storage, dtype = self._only
+            array = np.empty(shape, storage)
+            if (reply := local.repeat(b"".join(parts), form, array)) is not None:
+                return self.result(reply)
+        except (errors.Unavailable, link.NoLocalCalls):
+            return NotImplemented
+        tensor = array if dtype is True else export(array, dtype, self._torch)
+        return tensor if self._assemble is None else self._assemble([tensor])
 
     def result(self, reply: bytes) -> Any:
         """NotImplemented if nothing ran, and the whole batch must be sent. It raises a failure."""

@@ -25,23 +25,30 @@ class Spinner:
         poller = select.poll()
         poller.register(descriptor, select.POLLIN)
         self._ready = poller.poll
-        self._next_look, self._has_core = 0.0, False
+        self._until_look = 0  # A look at the machine's load costs as much as a call.
         self._skips = 0  # Waits that go straight to sleep.
         self._penalty = 0  # How many those are, after the next time that it finds nothing.
 
-    def spin(self) -> None:
+    def wait(self, block: bool = True) -> None:
+        """For something to read. A blocked recv would also wake each time that the peer reads."""
         if self._skips:
             self._skips -= 1
+        elif self._spin():
             return
-        now = perf_counter()
-        if now >= self._next_look:
-            self._has_core = _has_a_core_to_spare()
-            self._next_look = now + 0.005
-        if not self._has_core:
-            return
-        ready, end = self._ready, now + _LONGEST
+        if block:
+            self._ready()
+
+    def _spin(self) -> bool:
+        if not self._until_look:
+            if not _has_a_core_to_spare():
+                self._skips = _MOST_SKIPS
+                return False
+            self._until_look = _MOST_SKIPS
+        self._until_look -= 1
+        ready, end = self._ready, perf_counter() + _LONGEST
         while not ready(0):
             if perf_counter() > end:
                 self._skips, self._penalty = self._penalty, min(2 * self._penalty + 1, _MOST_SKIPS)
-                return
+                return False
         self._penalty >>= 1
+        return True
