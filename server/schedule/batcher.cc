@@ -56,6 +56,9 @@ std::optional<Flush> Batcher::Due(Time now, Surroundings surroundings) const {
   if (!options_.adaptive) return std::nullopt;
   if (predicted_seconds_ >= ToSeconds(options_.window)) return Flush::kCost;
   if (surroundings.more_ready || surroundings.device_busy) return std::nullopt;
+  // A worker must be woken to watch the window, which costs more than a few tiny launches do.
+  constexpr double kWakeSeconds = 5e-6;
+  if (surroundings.on_cpu && predicted_seconds_ < kWakeSeconds) return Flush::kIdle;
   if (ops_ < options_.min_size && PromisesMinSize(now)) return std::nullopt;
   return Flush::kIdle;
 }

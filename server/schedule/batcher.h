@@ -36,6 +36,7 @@ class Batcher {
   struct Surroundings {
     bool more_ready = false;  // Further calls have already been received.
     bool device_busy = false;
+    bool on_cpu = false;
   };
 
   explicit Batcher(const BatcherOptions& options) : options_(options) {}

@@ -76,10 +76,10 @@ bool Scheduler::UnlockAndWatchGroups(Lock& lock, bool more_ready) {
 void Scheduler::CloseDueGroups(Time now, bool more_ready, Tasks* run_here) {
   for (Pool& pool : pools_) {
     if (!pool.HasGroup()) continue;
-    const bool busy =
-        pool.gpu() == nullptr ? cpu_workers_at_work() >= threads_ : pool.running() > 0;
+    const bool on_cpu = pool.gpu() == nullptr;
+    const bool busy = on_cpu ? cpu_workers_at_work() >= threads_ : pool.running() > 0;
     const std::optional<Flush> reason =
-        draining_ ? Flush::kDrain : pool.batcher().Due(now, {more_ready, busy});
+        draining_ ? Flush::kDrain : pool.batcher().Due(now, {more_ready, busy, on_cpu});
     if (reason) CloseGroup(pool, *reason, now, run_here);
   }
 }

@@ -13,6 +13,8 @@ from harness import THREADS, race, timer_of
 from huggingface_hub import hf_hub_download
 from report import Row, beside, comparison, show, table
 
+import opmux
+
 
 def _seconds(action: Callable[..., object], *args: object) -> float:
     start = time.perf_counter()
@@ -48,18 +50,24 @@ def _updating() -> Iterator[Row]:
     yield beside("Updating 64 MiB of weights", times[""], "a copy into warm memory", times["copy"])
 
 
+def _extra_for_first(mux: opmux.Client, length: int) -> float:
+    ids = np.ones((1, length), np.int64)
+    first, *later = (_seconds(mux.run, minilm.OP, ids, ids, ids) for _ in range(4))
+    return first - statistics.median(later)
+
+
 def _at_many_lengths(path: str) -> Iterator[Row]:
-    with Daemon() as daemon, daemon.connect() as mux:
-        mux.register(minilm.OP, path)
-        extra = []
-        for length in range(4, 104):
-            ids = np.ones((1, length), np.int64)
-            first, *later = (_seconds(mux.run, minilm.OP, ids, ids, ids) for _ in range(4))
-            extra.append(first - statistics.median(later))
-        planning = f"median {show(statistics.median(extra))}, most {show(max(extra))}"
-        yield "The first call at a new length, beyond a later one", planning
-        yield "The weights", f"{mux.ops(minilm.OP)[0].weight_bytes / 2**20:.0f} MiB"
-        yield "The daemon's resident memory afterwards", f"{daemon.resident_mib():.0f} MiB"
+    runs = []
+    for _ in range(3):
+        with Daemon() as daemon, daemon.connect() as mux:
+            mux.register(minilm.OP, path)
+            runs.append([_extra_for_first(mux, length) for length in range(4, 104)])
+            weights, resident = mux.ops(minilm.OP)[0].weight_bytes / 2**20, daemon.resident_mib()
+    extra = list(map(statistics.median, zip(*runs, strict=True)))
+    planning = f"median {show(statistics.median(extra))}, most {show(max(extra))}"
+    yield "The first call at a new length, beyond a later one", planning
+    yield "The weights", f"{weights:.0f} MiB"
+    yield "The daemon's resident memory afterwards", f"{resident:.0f} MiB"
 
 
 def loading_section() -> None:

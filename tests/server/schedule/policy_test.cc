@@ -78,6 +78,7 @@ TEST(Batcher, OnAnIdleDeviceItWaitsOnlyIfArrivalsPromiseMinSize) {
       batcher.Add(now += gap, {.overlaps = true});
     }
     EXPECT_EQ(batcher.Due(now, kIdle) == std::nullopt, waits);
+    EXPECT_EQ(batcher.Due(now, {.on_cpu = true}), Flush::kIdle);
     EXPECT_EQ(batcher.Due(now + 90us, kIdle), Flush::kIdle);
     batcher.Add(now, {.ops = 3, .overlaps = true});
     EXPECT_EQ(batcher.Due(now, kIdle), Flush::kIdle);
