@@ -25,8 +25,8 @@ ABSL_FLAG(std::string, memory_socket, "auto",
           "A Unix socket for local calls and shared memory, besides the one that this user's "
           "clients find by themselves. auto is only that one; empty is neither.");
 ABSL_FLAG(std::string, local_calls, "auto",
-          "Whether the local sockets take calls: true, false or auto. auto is true unless client "
-          "certificates are the only guard.");
+          "Whether the local sockets take calls: true, false or auto. auto is false where that "
+          "would get around client certificates.");
 ABSL_FLAG(int64_t, max_regions, 4096, "The most regions of shared memory, of all clients.");
 ABSL_FLAG(ByteSize, max_shared_memory, {}, "Their most bytes; 0 is the machine's RAM.");
 ABSL_FLAG(std::string, ops_dir, "",
@@ -152,7 +152,10 @@ absl::StatusOr<local::DoorOptions> ReadDoorOptions(const Flags& flags) {
   const int64_t budget = flags.engine.memory_budget;
   const std::string path = absl::GetFlag(FLAGS_memory_socket);
   OPMUX_RETURN_IF_ERROR(CheckRange("--max_regions", regions, 1, 32768));
-  bool takes_calls = flags.server.tls.client_ca.empty() || !flags.token_file.empty();
+  // With a token, a Unix listener already lets in those who have no certificate.
+  bool takes_calls = flags.server.tls.client_ca.empty() ||
+                     (!flags.token_file.empty() &&
+                      std::ranges::any_of(flags.server.listen, &host::Address::is_unix));
   if (const std::string text = absl::GetFlag(FLAGS_local_calls);
       text != "auto" && !absl::SimpleAtob(text, &takes_calls)) {
     return Invalid("--local_calls is ", Quote(text), ", but must be true, false or auto");

@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 
+#include "absl/container/flat_hash_set.h"
+
 namespace opmux::local {
 namespace {
 
@@ -104,11 +106,17 @@ bool CallLoop::ReadInbox() {
 
 void CallLoop::Tick(Time now) {
   next_tick_ = now + std::chrono::milliseconds(kTickMilliseconds);
-  std::vector<Connection*> stalled;
+  // Once a newcomer has been refused, each client keeps only one of its idle connections here.
+  const auto refused = shared_.daemon.connections.refused();
+  const bool crowded = std::exchange(refused_, refused) != refused;
+  absl::flat_hash_set<const metrics::Client*> idle;
+  std::vector<Connection*> unwanted;
   for (const auto& [key, connection] : connections_) {
-    if (connection->Stalled(now)) stalled.push_back(key);
+    const metrics::Client* client = connection->IdleClient();
+    const bool spare = crowded && client != nullptr && !idle.insert(client).second;
+    if (spare || connection->Stalled(now)) unwanted.push_back(key);
   }
-  for (Connection* connection : stalled) Close(connection);
+  for (Connection* connection : unwanted) Close(connection);
 }
 
 // It leaves alone a connection that has been closed.

@@ -56,6 +56,7 @@ class CallLoop final : private Connection::Loop {
   std::vector<char> scratch_ = std::vector<char>(FrameReader::kSmallBytes);
   Spinner spinner_;
   Time next_tick_;
+  uint64_t refused_ = 0;      // Connections of all doors, at the last tick.
   bool more_events_ = false;  // Other connections are ready, besides the one that is being read.
   bool polling_ = false;      // The batcher waits to hear that no more requests are ready.
 

@@ -132,6 +132,7 @@ void Connection::Take(const framing::RequestHeader& header, absl::Cord body, boo
     // A HealthCheckResponse of grpc.health.v1, with NOT_SERVING or SERVING.
     return Reply(header.id, absl::Cord(shared_.draining ? "\x08\x02" : "\x08\x01"));
   }
+  idle_looks_ = 0;
   const metrics::Method method = *ServiceMethod(header.method);
   if (const auto index = static_cast<size_t>(method); index < kEnvelopes.size()) {
     return Submit(header, kEnvelopes[index], std::move(body), more);
@@ -220,6 +221,13 @@ bool Connection::Stalled(Time now) {
   if (Frozen(now, patience)) return true;
   const std::lock_guard lock(mutex_);
   return reader_.Stalled(now, patience) || outbox_.Stalled(now, patience);
+}
+
+const metrics::Client* Connection::IdleClient() {
+  if (idle_looks_ < 0 || std::exchange(idle_looks_, 1) == 0) return nullptr;
+  const std::lock_guard lock(mutex_);
+  const bool idle = stream_ == nullptr && calls_.empty() && outbox_.empty() && !reader_.in_frame();
+  return idle ? client_.get() : nullptr;
 }
 
 void Connection::Close() {

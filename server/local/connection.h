@@ -63,6 +63,9 @@ class Connection final : public std::enable_shared_from_this<Connection>,
   // frozen while it holds a stream.
   bool Stalled(Time now);
 
+  // Its client, if this is a connection for calls that has had none since the last time of asking.
+  const metrics::Client* IdleClient();
+
   // Cancels its calls, and drops their replies.
   void Close();
 
@@ -94,6 +97,7 @@ class Connection final : public std::enable_shared_from_this<Connection>,
   FrameReader reader_{*this, shared_.arrivals};
   std::unique_ptr<StreamState> stream_;  // From its first request that belongs to a stream.
   bool stream_ended_ = false;
+  int idle_looks_ = -1;  // Since its last call. One that only watches the daemon has had none.
   Time seen_running_ = Clock::now();
 
   std::mutex mutex_;  // Guards the rest.

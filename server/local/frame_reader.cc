@@ -36,7 +36,7 @@ void FrameReader::Consume(absl::string_view fresh) {
   } else {
     pending_.erase(0, pending_.size() - bytes.size());
   }
-  if (!pending_.empty() || large_) last_read_ = Clock::now();
+  if (in_frame()) last_read_ = Clock::now();
 }
 
 // Returns false if nothing more can be taken now.
@@ -77,7 +77,7 @@ bool FrameReader::TakeOne(absl::string_view& bytes) {
 }
 
 bool FrameReader::Stalled(Time now, Duration patience) const {
-  if (state_ != State::kReading || (pending_.empty() && !large_)) return false;
+  if (state_ != State::kReading || !in_frame()) return false;
   if (now - last_read_ > patience) return true;
   if (!large_ || !arrivals_.wanted(now)) return false;
   // While others wait for its room, it gets a second, and another for each 16 MiB that it sends.

@@ -46,6 +46,8 @@ class FrameReader {
   void Resume() { Consume({}); }
 
   // Whether a request has begun to arrive, and has taken too long.
+  bool in_frame() const { return !pending_.empty() || large_ || to_skip_ > 0; }
+
   bool Stalled(Time now, Duration patience) const;
 
   State state() const { return state_; }

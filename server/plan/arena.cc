@@ -80,8 +80,8 @@ ArenaSize LayOut(absl::Span<ArenaBlock> blocks) {
       others.push_back(&block);
     }
   }
-  std::ranges::stable_sort(others, std::greater(), [](const ArenaBlock* block) {
-    return std::pair(block->last, block->bytes);
+  std::ranges::sort(others, std::greater(), [&](const ArenaBlock* block) {
+    return std::tuple(block->last, block->bytes, blocks.data() - block);
   });
   FreeRanges ranges(result_bytes);
   auto latest = blocks.rbegin();  // The last block that has not been given back.

@@ -18,6 +18,7 @@ class ConnectionCap {
   bool Admit(int socket);
 
   int64_t open();
+  uint64_t refused() const { return refused_.total(); }
 
  private:
   void ForgetClosed();

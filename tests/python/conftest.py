@@ -11,6 +11,7 @@ from daemon import LOCAL_CALLS, ROOT, Daemon
 from ways import WAYS
 
 from opmux._transport.connection import Connection
+from opmux._transport.local_channel import LocalChannel
 
 
 def pytest_addoption(parser):
@@ -29,13 +30,18 @@ def pytest_runtest_setup(item):
 @pytest.fixture
 def sent(monkeypatch):
     """The methods that blocking clients have called to run something."""
-    names, call = [], Connection.call
+    names, call, repeat = [], Connection.call, LocalChannel.repeat
 
     def noting(connection, name, *rest):
         names.extend([name] if name.startswith("Execute") else [])
         return call(connection, name, *rest)
 
+    def noting_repeat(*arguments):
+        names.append("ExecutePrepared")
+        return repeat(*arguments)
+
     monkeypatch.setattr(Connection, "call", noting)
+    monkeypatch.setattr(LocalChannel, "repeat", noting_repeat)
     return names
 
 

@@ -132,7 +132,7 @@ def test_a_client_that_stalls_is_the_only_one_affected():
         mux = daemon.connect()
         assert mux.run("neg", np.ones(1)) == -1
         until(lambda: mux.stats().devices[0].memory_used_bytes < 1 << 20)
-        assert daemon.resident_mib() < 120
+        assert daemon.resident_mib() < 120 and huge.file.read() == b""
         idle.send(HEALTH)
         assert idle.receive()[1] == 0
 

@@ -237,3 +237,69 @@ def test_a_child_does_not_hide_its_parents_death(python, shared):
             os._exit(0)
     """
     assert python(script) == "freed\n"
+
+
+def test_each_event_loop_gives_its_connection_back():
+    with Daemon("--max_connections=8") as daemon:
+        mux = opmux.aio.connect(daemon.address, retry_for=1)
+        assert [asyncio.run(mux.run("neg", i)) for i in range(40)] == list(range(0, -40, -1))
+
+
+def test_idle_connections_make_way_for_newcomers():
+    with Daemon("--max_connections=8") as daemon:
+        first = daemon.connect()
+        daemon.process.send_signal(signal.SIGSTOP)
+        burst = [first.submit("neg", 1) for _ in range(8)]
+        time.sleep(0.2)
+        daemon.process.send_signal(signal.SIGCONT)
+        assert [each.result() for each in burst] == [-1] * 8
+        others = [daemon.connect(name=f"other{i}") for i in range(4)]
+        assert [each.run("neg", 2) for each in (*others, first)] == [-2] * 5
+
+
+def test_a_fork_works_while_another_thread_traces(python):
+    script = """
+        import os, threading, time
+        import numpy as np, opmux
+
+        mux, x, done = opmux.connect(), np.ones(4), threading.Event()
+
+        def trace():
+            while not done.is_set():
+                mux.run(eval(f"lambda x: x{' * 1.5 + x' * 30} + {time.time()}"), x)
+
+        (thread := threading.Thread(target=trace)).start()
+        for _ in range(60):
+            time.sleep(0.007)
+            if (child := os.fork()) == 0:
+                os._exit(int(mux.run(lambda x: x * 3 + 1, x)[0]))
+            assert os.waitpid(child, 0)[1] >> 8 == 4
+        done.set()
+        thread.join()
+    """
+    python(script)
+
+
+def test_a_child_does_not_wait_for_its_parents_future(python, own_daemon):
+    script = """
+        import os, signal, sys
+        from pathlib import Path
+        import opmux
+
+        mux, daemon = opmux.connect(sys.argv[1]), int(sys.argv[2])
+        done = mux.submit("neg", 1)
+        done.result()
+        os.kill(daemon, signal.SIGSTOP)
+        tasks = list(Path(f"/proc/{daemon}/task").glob("*/stat"))
+        while any(") T " not in each.read_text() for each in tasks):
+            pass
+        pending = mux.submit("exp", 0.0)
+        if os.fork() == 0:
+            print(done.result(), type(pending.exception(9)).__name__, flush=True)
+            os._exit(0)
+        os.wait()
+        os.kill(daemon, signal.SIGCONT)
+        print(pending.result())
+    """
+    printed = python(script, own_daemon.address, str(own_daemon.process.pid))
+    assert printed.split() == ["-1", "FailedPrecondition", "1.0"]

@@ -68,3 +68,20 @@ def test_a_prepared_call_notices_a_reshaped_array_and_a_changed_global(mux):
         x.resize((2, 2) if step > 4 else 4, refcheck=False)
         scale[0] = 2 + (step > 8)
         assert_array_equal(call(), x * scale[0], strict=True)
+
+
+@pytest.mark.parametrize("op", ["add", lambda a, b, alpha: a + alpha * b])
+def test_a_keyword_of_a_prepared_call_lasts_for_one_run(mux, op):
+    x = np.ones(2, np.float32)
+    step = mux.prepare(op, x, x, alpha=2.0)
+    for _ in range(3):
+        assert [step()[0], step(alpha=5.0)[0], step()[0], step()[0]] == [3, 6, 3, 3]
+
+
+def test_a_closed_client_that_replays_keeps_its_ops_registered_again(own_daemon):
+    mux, x = own_daemon.connect(), np.ones(2)
+    mux.register("test.kept", lambda x: x + 1, x)
+    step = mux.prepare("test.kept", x)
+    step(), step(), mux.close(), step()
+    own_daemon.restart()
+    assert own_daemon.connect().run("test.kept", x).tolist() == [2, 2]

@@ -238,4 +238,5 @@ class BaseClient:
         registry.stop_keeping(self._connection)
         self._connection.reconnect()
         self._connection.shortcuts.clear()
+        self._connection.in_use = False
         ARENA.trim()

@@ -1,8 +1,6 @@
 """The blocking client."""
 
 import concurrent.futures
-import functools
-import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,13 +9,9 @@ from opmux._base import Explanation as Explanation
 from opmux._prepared import Preparation
 from opmux._shortcut import key_of
 from opmux._stream import Stream
+from opmux._transport import senders
 from opmux._transport.steps import drive
 from opmux.v1 import opmux_pb2 as pb
-
-
-@functools.cache
-def _senders(_process: int) -> concurrent.futures.ThreadPoolExecutor:
-    return concurrent.futures.ThreadPoolExecutor(64, "opmux")
 
 
 class Prepared:
@@ -74,7 +68,7 @@ class Client(BaseClient):
         """As run, without waiting. It copies each argument that is not from `share` or `empty`."""
         call = drive(self._connection, self._bind(op, args, kwargs, out))
         flight = self._flight(call, blocking=False)
-        return _senders(os.getpid()).submit(drive, self._connection, self._finish(flight))
+        return senders.submit(self._connection, self._finish(flight))
 
     @uncompiled
     def prepare(self, op: Op, /, *args: Any, out: Any = None, **kwargs: Any) -> Prepared:

@@ -6,8 +6,9 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from opmux._core import tree
+from opmux._core import forks, tree
 from opmux._core.arguments import Arguments
+from opmux._core.cached import cached
 from opmux._core.dtypes import FLOATS, HALVES, scalar_array
 from opmux._core.reach import Reach, global_generators
 from opmux._core.tensors import Kept, Tensor
@@ -28,9 +29,10 @@ class _Cache:
     def __init__(self) -> None:
         self.traces = Traces()
 
-    @functools.cached_property
+    @cached
     def capturer(self) -> Any:
-        from opmux._torch.capture import Capturer
+        with forks.IMPORTING:
+            from opmux._torch.capture import Capturer
 
         return Capturer()
 
@@ -141,7 +143,8 @@ class Python:
             raise TraceError("give a separate example for each input, and none in a dict")
         define = tracer.define
         if arguments.torch:
-            from opmux._torch.define import define
+            with forks.IMPORTING:
+                from opmux._torch.define import define
         once = functools.partial(define, self.name, self.body, arguments)
         is_module = arguments.torch and isinstance(self.body, sys.modules["torch"].nn.Module)
         why = "which a registered op cannot do"

@@ -11,10 +11,11 @@ import numpy as np
 from opmux import errors
 from opmux._core import forks, tree
 from opmux._core.arguments import Arguments
-from opmux._core.tensors import Tensor, mark_changed
+from opmux._core.tensors import Array, Tensor, mark_changed
 from opmux._core.watch import Watch
 from opmux._function import Python, Runnable, bind
 from opmux._graph.call import Call
+from opmux._graph.graph import draw_key
 from opmux._memory.arena import ARENA
 from opmux._transport.batch import Batch, Flight
 from opmux._transport.connection import Connection
@@ -30,6 +31,7 @@ class _Binding:
     def __init__(self, call: Call, batch: Batch) -> None:
         self.call, self.batch = call, batch
         batch.handles = Handles()
+        self.changed = False  # Whether its numbers are those of one run's keyword arguments.
         self.last: tuple[Flight, Replay] | None = None  # A run by its handle, to be repeated.
         given = [*call.arguments.tensors, *call.inputs, *call.targets]
         tensors = {id(each.source): each for each in given if isinstance(each, Tensor)}.values()
@@ -40,6 +42,9 @@ class _Binding:
             [each.source for each in tensors if isinstance(each.source, np.ndarray)],
             [each.source for each in tensors if each.torch],
         )
+
+    def draw(self) -> Array:
+        return draw_key(self.call.arguments.torch)
 
     def holds(self) -> bool:
         return self._forks == ARENA.forks and self._watch.unchanged()
@@ -60,6 +65,7 @@ class Preparation:
         self._connection, self._batch, self._op, self._out = connection, batch, op, out
         self._args, self._kwargs = tree.map_leaves((args, kwargs), lambda leaf: leaf)
         self._lock = threading.Lock()  # Guards the binding, and its inputs that hold numbers.
+        self._unused_keys: list[Array] = []  # Of replays that did not run, so that a seed holds.
         forks.track(self)
         self._is_python = isinstance(op, Python)  # Only that reads more than its arguments.
         first = functools.partial(bind, op, self._args, self._kwargs, out)
@@ -88,48 +94,52 @@ class Preparation:
         """Makes a blocking run the short way. NotImplemented if it must be made the long way."""
         with self._lock:
             known = self._binding
-            if (last := known.last) is None or not self._renewed(known, changes):
+            last = known.last if self._connection.in_use else None
+            if last is None or not self._renewed(known, changes):
                 return NotImplemented
             flight, replay = last
             parts = replay.parts()
-        if not flight.regions:
-            return replay.run(self._connection, parts, timeout)
-        lease = RegionLease(self._connection, flight)
-        try:
-            return self._replay_in_place(lease, flight, replay, b"".join(parts[1:]), timeout)
-        except Unrepeatable as error:
-            raise errors.Unavailable(*error.args) from None
-        except errors.Unavailable:
-            return NotImplemented
+            key = None if known.call.key is None else known.call.key.array
+        if flight.regions:
+            result = self._replay_in_place(flight, replay, b"".join(parts[1:]), timeout)
+        else:
+            result = replay.run(self._connection, parts, timeout)
+        if result is NotImplemented and key is not None:
+            self._unused_keys.append(key)
+        return result
 
-    def _replay_in_place(
-        self, lease: RegionLease, flight: Flight, replay: Replay, request: bytes, timeout: Any
-    ) -> Any:
-        sent, reply = False, b""
+    def _replay_in_place(self, flight: Flight, replay: Replay, request: bytes, timeout: Any) -> Any:
+        lease, sent, reply = RegionLease(self._connection, flight), False, b""
         try:
             if sent := lease.enter(flight.ids):
                 reply = self._connection.call("ExecutePrepared", request, timeout)
             sent = False
             lease.release()
         except BaseException as error:
-            drive(self._connection, lease.after_failure(error, sent))
+            try:
+                drive(self._connection, lease.after_failure(error, sent))
+            except Unrepeatable as worse:
+                raise errors.Unavailable(*worse.args) from None
+            if isinstance(error, errors.Unavailable):
+                return NotImplemented
             raise
         if reply and flight.batch.torch_targets:
             mark_changed(flight.batch.torch_targets)
         return replay.result(reply) if reply else NotImplemented
 
     def after_fork(self) -> None:
-        self._lock = threading.Lock()
+        self._lock, self._unused_keys = threading.Lock(), []
 
     def _renewed(self, known: _Binding, changes: dict[str, Any]) -> bool:
         if not known.holds():
             return False
-        if (changes or self._undo or self._is_python) and not known.call.renew(
-            self._undo | changes
-        ):
-            return False
+        if changes or known.changed or self._undo or self._is_python:
+            known.changed = True
+            if not known.call.renew(self._undo | changes):
+                return False
+            known.changed = bool(changes)
         if known.call.key is not None:
-            known.call.redraw()
+            known.call.key.array = self._unused_keys.pop() if self._unused_keys else known.draw()
         return True
 
     def _keep(self, call: Call, changes: dict[str, Any]) -> None:

@@ -16,11 +16,11 @@ void Convert(const Loops& loops, Dtype to_dtype, std::byte* to, Dtype from_dtype
   }
   if (chain.empty()) return static_cast<void>(std::memcpy(to, from, count * SizeOf(to_dtype)));
 
-  constexpr int64_t kBlock = 512;
-  alignas(64) std::array<std::array<std::byte, kBlock * 8>, 2> buffers;
+  constexpr int64_t kRun = 512;
+  alignas(64) std::array<std::array<std::byte, kRun * 8>, 2> buffers;
   for (int64_t length = 0; count > 0; count -= length) {
     const bool tail = count < kGranule;
-    length = tail ? count : std::min(kBlock, count - count % kGranule);
+    length = tail ? count : std::min(kRun, count - count % kGranule);
     const std::byte* in = from;
     if (tail) {
       std::memset(buffers[1].data(), 0, kGranule * 8);

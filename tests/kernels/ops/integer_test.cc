@@ -79,8 +79,9 @@ TEST_P(Integers, AProductOfIntegersWraps) {
 
 TEST_P(Integers, PhiloxGivesItsPublishedWords) {
   const auto words = [this](uint64_t key, uint64_t stream, double count) {
-    const Values both = Values::Vector(
-        Dtype::kI64, {Real(static_cast<int64_t>(key)), Real(static_cast<int64_t>(stream))});
+    const Values both =
+        Values::Vector(Dtype::kI64, {static_cast<Real>(static_cast<int64_t>(key)),
+                                     static_cast<Real>(static_cast<int64_t>(stream))});
     return runner().Apply("philox", {both}, {{"shape", count}}).values;
   };
   const auto as_signed = [](const std::array<uint32_t, 4>& block) {

@@ -20,7 +20,7 @@ Exact ExactAttention(const std::vector<Values>& in, bool causal) {
       Real score = 0;
       for (int64_t i = 0; i < q[3]; ++i)
         score += in[0].At({at[0], at[1], at[2], i}) * in[1].At({at[0], head, key, i});
-      score /= std::sqrt(Real(q[3]));
+      score /= std::sqrt(static_cast<Real>(q[3]));
       if (in.size() == 4) {
         const Real mask = in[3].At({at[0], at[1], at[2], key});
         score += in[3].dtype != Dtype::kBool ? mask : mask != 0 ? 0 : -kInf;

@@ -59,6 +59,32 @@ def test_a_dataloader_may_fork_after_calls(python):
     assert python(script).split() == ["True", "True"]
 
 
+def test_a_fork_works_while_another_thread_loads_the_capture(python):
+    script = """
+        import os, sys, threading, time
+        import opmux, torch
+
+        mux, x = opmux.connect(), torch.ones(4)
+        (thread := threading.Thread(target=mux.run, args=(lambda x: x * 2, x))).start()
+        while "opmux._torch.capture" not in sys.modules:
+            time.sleep(0.001)
+        if (child := os.fork()) == 0:
+            os._exit(int(mux.run(lambda x: x + 1, x).sum()))
+        print(os.waitpid(child, 0)[1] >> 8)
+        thread.join()
+    """
+    assert python(script) == "8\n"
+
+
+def test_a_restart_does_not_change_what_a_seed_gives(own_daemon):
+    noise = own_daemon.connect().prepare(torch.rand_like, torch.zeros(2))
+    drawn = []
+    for between in (noise, own_daemon.restart):
+        noise(), noise(), between(), torch.manual_seed(0)
+        drawn.append(noise())
+    assert torch.equal(*drawn)
+
+
 def test_adamw_goes_on_after_a_restart(own_daemon):
     torch.manual_seed(0)
     model = torch.nn.Sequential(*[torch.nn.Linear(16, 16) for _ in range(150)]).double()

@@ -111,7 +111,7 @@ def seeded():
     torch.manual_seed(0)
 
 
-@pytest.mark.parametrize(("dtype", "least"), [("f32", 360), ("bf16", 350), ("i64", 268)])
+@pytest.mark.parametrize(("dtype", "least"), [("f32", 415), ("bf16", 350), ("i64", 268)])
 def test_samples(shared, full, dtype, least):
     """An op agrees if all its samples do."""
     ops = [op for op in op_db if DTYPES[dtype] in op.supported_dtypes("cpu")]

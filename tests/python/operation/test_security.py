@@ -113,7 +113,12 @@ def test_mutual_tls_and_a_plain_unix_socket_beside_it(keys, tmp_path):
 @pytest.mark.local
 @pytest.mark.parametrize(
     ("more", "words"),
-    [("", "cannot reach"), ("--local_calls=true", "ok"), ("--token_file=K/token", "a token")],
+    [
+        ("", "cannot reach"),
+        ("--token_file=K/token", "cannot reach"),
+        ("--local_calls=true", "ok"),
+        ("--local_calls=true --token_file=K/token", "a token"),
+    ],
 )
 def test_the_local_socket_lets_in_nobody_whom_certificates_keep_out(keys, more, words):
     flags = f"--tls_cert=K/server.pem --tls_key=K/server.key --tls_client_ca=K/ca.pem {more}"

@@ -1,11 +1,14 @@
 """Dtypes, under the daemon's names, and PyTorch's rules for mixing them."""
 
+import contextlib
 import functools
+import sys
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from opmux._core import forks
 from opmux.errors import InvalidArgument
 
 # In the order of the wire's enum, from 1, with the names that NumPy and PyTorch share.
@@ -78,7 +81,9 @@ def numpy_dtype(dtype: str) -> "np.dtype[Any]":
     if dtype != "bf16":
         return STORAGE[dtype]
     try:
-        import ml_dtypes
+        # A fork takes this lock first, so a thread that holds another must not wait for it.
+        with contextlib.nullcontext() if "ml_dtypes" in sys.modules else forks.IMPORTING:
+            import ml_dtypes
     except ImportError:
         raise InvalidArgument(
             "NumPy has no bf16; install ml_dtypes, pass torch tensors, or convert with .float()"

@@ -29,6 +29,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from opmux._core.cached import cached
 from opmux._core.tensors import Array
 from opmux.errors import TraceError
 
@@ -223,7 +224,7 @@ class Reach:
                 return True
         return self.again().key == self.key
 
-    @functools.cached_property
+    @cached
     def _flat(self) -> _Code | None:
         """The code of a lone function that names only what cannot change, as most do."""
         function, *named = self._queue

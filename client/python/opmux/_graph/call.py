@@ -54,11 +54,6 @@ class Call:
         """
         return not changes
 
-    def redraw(self) -> None:
-        """Gives it another random key. A prepared call asks for this before each run."""
-        if self.key is not None:
-            self.key.array = draw_key(self.arguments.torch)
-
     def write_to(self, output: int, target: Tensor | Kept) -> None:
         wanted, own = self.types[output], Type(target.dtype, target.shape)
         if wanted is not None and wanted != own:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
+from opmux._core.cached import cached
 from opmux._core.dtypes import CODES, Shape, Type, scalar_array
 from opmux._core.tensors import Kept, Tensor
 from opmux._graph.definition import Definition
@@ -102,7 +103,7 @@ class Trace:
                 made.hold(f"t{each}", self.graph.held[each])
         return made
 
-    @functools.cached_property
+    @cached
     def call(self) -> tuple[Callee | None, Sequence[int]]:
         """The op to call, if there is any work, and the tensors to pass it."""
         if not self.nodes:

@@ -202,5 +202,5 @@ class Arena:
 
 
 ARENA = Arena()
-os.register_at_fork(before=ARENA.before_fork, after_in_child=ARENA.after_fork_in_child)
-forks.hold_off(ARENA._lock)
+os.register_at_fork(after_in_child=ARENA.after_fork_in_child)
+forks.hold_off(ARENA._lock, then=ARENA.before_fork)

@@ -41,6 +41,7 @@ class Connection:
         self.keeper: Any = None  # What sends its registered ops again after a restart.
         self._named_socket, self._call_socket = settings.sockets()
         self._channel: Channel | None = None
+        self.in_use = False  # Whether a call has gone the long way since it was last closed.
         self.local: LocalChannel | None = None  # That channel, if it is such a one.
         self._found = False  # Whether a daemon was at the socket for calls, when it last looked.
         forks.track(self)

@@ -175,6 +175,7 @@ def execute(
                     raise SocketGone(*error.args) from None
             continue
         if not failures or not any(isinstance(each, errors.NotFound) for each in failures.values()):
+            connection.in_use = True
             registry.note_answer(connection, flight, bool(failures))
             return failures
         named = batch.named[0] if batch.named else None  # A batch names at most one.

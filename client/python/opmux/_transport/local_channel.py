@@ -10,7 +10,7 @@ import os
 import socket
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from opmux import errors
@@ -70,11 +70,18 @@ class _Replies:
         return reply
 
 
+def _close_all(multiplexers: Iterable[Multiplexer]) -> None:
+    for each in list(multiplexers):
+        each.close_soon()
+
+
 class LocalChannel:
     def __init__(self, settings: Settings, path: str) -> None:
         self._settings, self._path = settings, path
         self._idle: list[_Entry] = []
         self._by_loop: dict[Any, asyncio.Task[Multiplexer]] = {}
+        self._multiplexers = weakref.WeakSet[Multiplexer]()  # An open loop holds on to its own.
+        weakref.finalize(self, _close_all, self._multiplexers).atexit = False
 
     def _dial(self, timeout: float | None) -> LocalSocket:
         return links.dial(self._settings, self._path, timeout)
@@ -143,7 +150,7 @@ class LocalChannel:
 
     async def _connect(self) -> Multiplexer:
         made = Multiplexer(self._settings, await asyncio.to_thread(self._dial, 20))
-        weakref.finalize(self, made.close_soon).atexit = False
+        self._multiplexers.add(made)
         return made
 
     async def call_async(self, method: str, request: bytes, timeout: float | None) -> bytes:

@@ -2,7 +2,6 @@
 
 import codecs
 import dataclasses
-import functools
 import os
 import re
 import sys
@@ -11,6 +10,7 @@ from typing import Any
 
 from opmux import errors
 from opmux._core import local_socket
+from opmux._core.cached import cached
 from opmux.v1 import opmux_pb2 as pb
 
 
@@ -84,7 +84,7 @@ class Options:
     device: str = ""
     fast: bool = False
 
-    @functools.cached_property
+    @cached
     def wire(self) -> bytes:
         accuracy = pb.ACCURACY_FAST if self.fast else pb.ACCURACY_UNSPECIFIED
         request = pb.ExecuteBatchRequest(
