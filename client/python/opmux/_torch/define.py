@@ -194,9 +194,9 @@ class _Assembler:
             results = [self._checked(graph, conditions, each) for each in results]
         if graph.random_key is not None:
             names[graph.random_key] = KEY_INPUT
-        for number, value in graph.held.items():
-            if number not in names:
-                names[number] = self._held.get(content_of(value), "")
+        for tensor, value in graph.held.items():
+            if tensor not in names:
+                names[tensor] = self._held.get(content_of(value), "")
 
         def name(tensor: int) -> str:
             return names.get(tensor) or f"%{number}.{tensor}"
