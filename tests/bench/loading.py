@@ -1,6 +1,8 @@
 """What a model costs besides its calls: registering, planning, holding and updating."""
 
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 
@@ -22,20 +24,31 @@ def _seconds(action: Callable[..., object], *args: object) -> float:
     return time.perf_counter() - start
 
 
+_FIRST_LOAD = """
+import sys, time, onnxruntime
+options, start = onnxruntime.SessionOptions(), time.perf_counter()
+options.intra_op_num_threads = int(sys.argv[2])
+session = onnxruntime.InferenceSession(sys.argv[1], options)
+print(time.perf_counter() - start)
+"""
+
+
 def _registering(path: str) -> Iterator[Row]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = THREADS
     for way, settings in (("shared memory", {}), ("gRPC alone", {"memory_socket": ""})):
-        ours, theirs = [], []
+        ours, theirs, fresh = [], [], []
         for _ in range(5):
             with Daemon() as daemon, daemon.connect(**settings) as mux:
                 mux.stats()
                 ours.append(_seconds(mux.register, minilm.OP, path))
             theirs.append(_seconds(onnxruntime.InferenceSession, path, options))
+            command = [sys.executable, "-c", _FIRST_LOAD, path, str(THREADS)]
+            fresh.append(float(subprocess.check_output(command)))
         label = f"Registering MiniLM from ONNX, over {way}"
-        yield beside(
-            label, statistics.median(ours), "ONNX Runtime's load", statistics.median(theirs)
-        )
+        for peer, times in (("first load", fresh), ("load in a warm process", theirs)):
+            mine, other = statistics.median(ours), statistics.median(times)
+            yield beside(label, mine, f"ONNX Runtime's {peer}", other)
 
 
 def _updating() -> Iterator[Row]:

@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <mutex>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -27,20 +26,6 @@ void Sgemm(int64_t m, int64_t n, int64_t k, const Matrix& a, const Matrix& b, st
       b.stride, accumulate ? 1 : 0, reinterpret_cast<float*>(c), c_stride);
   if (status != dnnl_success) {
     throw std::runtime_error("oneDNN's sgemm failed with status " + std::to_string(status));
-  }
-}
-
-// oneDNN compiles its loops at their first use, which takes longer than a small model does.
-void CompileSgemm() {
-  constexpr int64_t kSize = 64;
-  const std::vector<float> zeros(kSize * kSize);
-  std::vector<float> result(kSize * kSize);
-  for (const bool transposed : {false, true}) {
-    for (const int64_t rows : {int64_t{1}, int64_t{4}, kSize}) {
-      Sgemm(rows, kSize, kSize, Matrix::Of(zeros.data(), kSize),
-            Matrix::Of(zeros.data(), kSize, transposed),
-            reinterpret_cast<std::byte*>(result.data()), kSize, /*accumulate=*/false);
-    }
   }
 }
 
@@ -195,9 +180,20 @@ bool ReadsPacked(const Loops& loops, Dtype dtype, int64_t m, int64_t n, int64_t 
   return dtype == Dtype::kF32 && loops.multiply != nullptr && m >= 12 && n >= 8 && k > 0;
 }
 
+void CompileGemm() {
+  constexpr int64_t kSize = 64;
+  const std::vector<float> zeros(kSize * kSize);
+  std::vector<float> result(kSize * kSize);
+  for (const bool transposed : {false, true}) {
+    for (const int64_t rows : {int64_t{1}, int64_t{4}, kSize}) {
+      Sgemm(rows, kSize, kSize, Matrix::Of(zeros.data(), kSize),
+            Matrix::Of(zeros.data(), kSize, transposed),
+            reinterpret_cast<std::byte*>(result.data()), kSize, /*accumulate=*/false);
+    }
+  }
+}
+
 Packing PackingOf(const Loops& loops, int input, int64_t k, int64_t n, bool transposed) {
-  static std::once_flag compiled;  // While a model is registered, so that no caller waits for it.
-  std::call_once(compiled, CompileSgemm);
   return {input, absl::StrCat("strips ", k, transposed ? " transposed" : ""),
           k * RoundUp(n, kPackedWidth) * int64_t{sizeof(float)},
           [=, &loops](const std::byte* weights, std::byte* packed) {

@@ -55,6 +55,9 @@ void Gemm(const Loops& loops, const Product& product, Scratch scratch);
 // Whether Gemm reads `packed_b` for a product of that size.
 bool ReadsPacked(const Loops& loops, Dtype dtype, int64_t m, int64_t n, int64_t k);
 
+// oneDNN otherwise compiles its loops at their first use, which takes longer than a small model.
+void CompileGemm();
+
 // Cuts a constant f32 matrix of [k, n], which is that input of a kernel, into the strips that Gemm
 // would otherwise make for each product.
 Packing PackingOf(const Loops& loops, int input, int64_t k, int64_t n, bool transposed);

@@ -2,6 +2,7 @@
 
 #include <google/protobuf/arena.h>
 #include <google/protobuf/io/zero_copy_stream.h>
+#include <sys/mman.h>
 
 #include "absl/strings/match.h"
 #include "kernels/core/status.h"
@@ -11,19 +12,29 @@
 namespace opmux::onnx {
 namespace {
 
+// Faults of single pages would take most of the time that a large string needs to be read.
+void MapAtOnce(const std::string& room) {
+  constexpr uintptr_t kPage = 4096;
+  constexpr size_t kOwnMapping = 32 << 20;  // malloc keeps nothing else beside one this large.
+  const uintptr_t skipped = -reinterpret_cast<uintptr_t>(room.data()) % kPage;
+  char* start = const_cast<char*>(room.data()) + skipped;
+  const size_t bytes = (room.capacity() - skipped) / kPage * kPage;
+  madvise(start, bytes, bytes >= kOwnMapping ? MADV_HUGEPAGE : MADV_POPULATE_WRITE);
+}
+
 // Parsing can multiply a file's size. So this feeds the parser small slices, charges what its arena
 // has grown by, and ends the file if the budget refuses.
 class ChargingStream final : public google::protobuf::io::ZeroCopyInputStream {
  public:
-  ChargingStream(FileChunks chunks, const google::protobuf::Arena& arena, WeightStore& store)
-      : chunks_(std::move(chunks)), arena_(arena), store_(store) {}
+  ChargingStream(FileChunks chunks, const v1::Model& model, WeightStore& store)
+      : chunks_(std::move(chunks)), model_(model), store_(store) {}
 
   const absl::Status& status() const { return status_; }
 
   bool Next(const void** data, int* size) override {
-    constexpr int64_t kSliceBytes = 64 << 10;
     constexpr uint64_t kLargestOutline = 1 << 30;
-    if (const uint64_t taken = arena_.SpaceAllocated(); taken > charged_ && status_.ok()) {
+    if (const uint64_t taken = model_.GetArena()->SpaceAllocated();
+        taken > charged_ && status_.ok()) {
       status_ = taken > kLargestOutline
                     ? Invalid("it takes more than 1 GiB without its raw data")
                     : store_.Reserve(static_cast<double>(taken - std::exchange(charged_, taken)));
@@ -33,6 +44,7 @@ class ChargingStream final : public google::protobuf::io::ZeroCopyInputStream {
       offset_ = 0;
     }
     if (chunks_.empty() || !status_.ok()) return false;
+    NoteWeight();
     *data = chunks_.front().data.get() + offset_;
     *size = static_cast<int>(std::min(kSliceBytes, chunks_.front().bytes - offset_));
     BackUp(-*size);
@@ -56,8 +68,21 @@ class ChargingStream final : public google::protobuf::io::ZeroCopyInputStream {
   int64_t ByteCount() const override { return position_; }
 
  private:
+  static constexpr int64_t kSliceBytes = 64 << 10;
+
+  // The parser makes room for a weight's bytes before it asks for them.
+  void NoteWeight() {
+    const auto& weights = model_.graph().initializer();
+    if (weights.empty()) return;
+    const std::string& room = weights.rbegin()->raw_data();
+    if (room.capacity() > kSliceBytes && std::exchange(noted_, room.data()) != room.data()) {
+      MapAtOnce(room);
+    }
+  }
+
   FileChunks chunks_;
-  const google::protobuf::Arena& arena_;
+  const v1::Model& model_;
+  const char* noted_ = nullptr;
   WeightStore& store_;
   int64_t offset_ = 0;  // In the first chunk.
   int64_t position_ = 0;
@@ -73,7 +98,7 @@ absl::Status Parse(FileChunks file, v1::Model& model, WeightStore& store) {
     return Invalid("it is a Git LFS pointer, not the model; run `git lfs pull`");
   }
   const std::string beginning = QuoteBytes(start.substr(0, 16));
-  ChargingStream stream(std::move(file), *model.GetArena(), store);
+  ChargingStream stream(std::move(file), model, store);
   const bool parsed = model.ParseFromZeroCopyStream(&stream);
   OPMUX_RETURN_IF_ERROR(stream.status());
   if (parsed && model.has_graph() && !model.opset_import().empty()) return absl::OkStatus();
