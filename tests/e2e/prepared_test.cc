@@ -261,8 +261,11 @@ TEST(Refusal, SaysInItsDetailsThatNothingRan) {
   const Client& client = daemon.client();
   std::vector<std::future<BatchReply>> replies;
   replies.reserve(8);
-  for (int i = 0; i < 8; ++i) replies.push_back(client.Submit(LongWork(2000)));
-  // Any two of them may be the ones that get the thread and the place in the queue.
+  replies.push_back(client.Submit(LongWork(2000)));
+  ASSERT_TRUE(Eventually([&] { return CpuOf(client).utilization() > 0; }));
+  for (int i = 1; i < 8; ++i) replies.push_back(client.Submit(LongWork(2000)));
+  ASSERT_TRUE(Eventually([&] { return CpuOf(client).queued() > 0; }));
+  // Any of them may be the one that gets the place in the queue.
   size_t first = 0;
   while (replies[first].wait_for(std::chrono::milliseconds(1)) != std::future_status::ready) {
     first = (first + 1) % replies.size();
