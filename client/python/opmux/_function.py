@@ -8,7 +8,6 @@ from typing import Any
 
 from opmux._core import forks, tree
 from opmux._core.arguments import Arguments
-from opmux._core.cached import cached
 from opmux._core.dtypes import FLOATS, HALVES, scalar_array
 from opmux._core.reach import Reach, global_generators
 from opmux._core.tensors import Kept, Tensor
@@ -28,13 +27,16 @@ class _Cache:
 
     def __init__(self) -> None:
         self.traces = Traces()
+        self._capturer: Any = None
 
-    @cached
-    def capturer(self) -> Any:
-        with forks.IMPORTING:
+    def capture(self, *what: Any) -> Any:
+        if self._capturer is not None:
+            return self._capturer.bind(*what)
+        with forks.IMPORTING:  # PyTorch imports more of itself all through a first capture.
             from opmux._torch.capture import Capturer
 
-        return Capturer()
+            self._capturer = self._capturer or Capturer()
+            return self._capturer.bind(*what)
 
 
 class Function:
@@ -103,7 +105,7 @@ class Python:
         arguments = Arguments(args, kwargs)
         if not arguments.torch:
             return tracer.bind(self.name, self.body, self._cache.traces, arguments)
-        call: Call = self._cache.capturer.bind(self.name, self.body, arguments, copies)
+        call: Call = self._cache.capture(self.name, self.body, arguments, copies)
         return call
 
     def once(

@@ -59,21 +59,22 @@ def test_a_dataloader_may_fork_after_calls(python):
     assert python(script).split() == ["True", "True"]
 
 
-def test_a_fork_works_while_another_thread_loads_the_capture(python):
+@pytest.mark.parametrize("module", ["opmux._torch.capture", "opmux._torch.aten"])
+def test_a_fork_works_while_another_thread_loads_the_capture(python, module):
     script = """
         import os, sys, threading, time
         import opmux, torch
 
         mux, x = opmux.connect(), torch.ones(4)
         (thread := threading.Thread(target=mux.run, args=(lambda x: x * 2, x))).start()
-        while "opmux._torch.capture" not in sys.modules:
+        while sys.argv[1] not in sys.modules:
             time.sleep(0.001)
         if (child := os.fork()) == 0:
             os._exit(int(mux.run(lambda x: x + 1, x).sum()))
         print(os.waitpid(child, 0)[1] >> 8)
         thread.join()
     """
-    assert python(script) == "8\n"
+    assert python(script, module) == "8\n"
 
 
 def test_a_restart_does_not_change_what_a_seed_gives(own_daemon):

@@ -29,7 +29,8 @@ def _ends_of_results(response: pb.ExecuteBatchResponse, reply: bytes) -> Iterato
 
 def _assembler(call: Call, positions: list[int]) -> Callable[[list[Any]], Any] | None:
     """Makes the call's result of the tensors in the reply. None if that is the only one itself."""
-    if call.out is None and call.result == (None, None, Output(0)) and positions == [0]:
+    lone = type(call.result[2]) is Output and call.result == (None, None, Output(0))
+    if lone and call.out is None and positions == [0]:
         return None
     result, out = call.result, call.out  # The call itself would keep its arguments alive.
 
