@@ -41,8 +41,8 @@ class Connection:
         self.keeper: Any = None  # What sends its registered ops again after a restart.
         self._named_socket, self._call_socket = settings.sockets()
         self._channel: Channel | None = None
-        self.in_use = False  # Whether a call has gone the long way since it was last closed.
         self.local: LocalChannel | None = None  # That channel, if it is such a one.
+        self.in_use = False  # Whether a call has gone the long way since it was last closed.
         self._found = False  # Whether a daemon was at the socket for calls, when it last looked.
         forks.track(self)
 
@@ -53,8 +53,8 @@ class Connection:
         """The child is a caller of its own, and the registered ops stay its parent's."""
         grpc_forks.keep_for_good(self._channel)
         grpc_forks.keep_for_good(self.keeper)
-        self._channel, self.keeper, self.handles, self.shortcuts = None, None, {}, {}
-        self.local = None
+        self.reconnect()
+        self.keeper, self.handles, self.shortcuts = None, {}, {}
         self.catalog = self.catalog.without_snapshots()
 
     @property

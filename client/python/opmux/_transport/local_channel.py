@@ -132,7 +132,7 @@ class LocalChannel:
         if len(self._idle) < _MOST_IDLE:
             self._idle.append(entry)
         if isinstance(reply, errors.Error):
-            raise reply.with_traceback(None)
+            raise reply
         return reply
 
     def _drop(self, entry: _Entry, error: BaseException, reused: bool) -> None:
