@@ -12,9 +12,11 @@
 
 namespace opmux::framing {
 
-// A connection for calls opens with this, a tab, the client's name, a tab, its token and a newline.
+// A connection for calls opens with a line of words between tabs: this, the client's name, its
+// token, and any places at one of which the daemon must listen.
 inline constexpr absl::string_view kGreeting = "opmux/1";
 inline constexpr size_t kLongestGreeting = 4096;
+inline constexpr size_t kMostPlaces = 16;
 
 // Further requests of a connection wait until one of these has been answered.
 inline constexpr size_t kMostInFlight = 256;
@@ -63,12 +65,23 @@ inline bool IsPrivateFolder(const std::string& path) {
          folder.st_uid == geteuid() && (folder.st_mode & 0077) == 0;
 }
 
-// The socket of the daemon at a numeric loopback address, such as "127.0.0.1:7470"; or nothing if
-// the network namespace is unknown. Containers that share /tmp each have their own loopback.
-inline std::string DefaultSocket(absl::string_view address) {
+// Names this network namespace, or is empty. Each container has its own loopback.
+inline std::string Network() {
   struct stat network = {};
-  if (stat("/proc/self/ns/net", &network) != 0) return "";
-  return absl::StrCat(DefaultFolder(), "/", network.st_ino, "-", address);
+  return stat("/proc/self/ns/net", &network) == 0 ? absl::StrCat(network.st_ino) : "";
+}
+
+// The socket of the daemon at a numeric loopback address, such as "127.0.0.1:7470"; or nothing if
+// the network namespace is unknown.
+inline std::string DefaultSocket(absl::string_view address) {
+  const std::string network = Network();
+  return network.empty() ? "" : absl::StrCat(DefaultFolder(), "/", network, "-", address);
+}
+
+// Names a Unix socket in the same way wherever it is mounted; empty if there is no such file.
+inline std::string PlaceOfFile(const std::string& path) {
+  struct stat file = {};
+  return stat(path.c_str(), &file) == 0 ? absl::StrCat(file.st_dev, ",", file.st_ino) : "";
 }
 
 }  // namespace opmux::framing

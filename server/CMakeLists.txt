@@ -1,7 +1,7 @@
 # One library for each folder, from the bottom up. Each uses only those above it in this file.
 
 opmux_library(opmux_host
-  SOURCES host/address.cc host/flag_support.cc host/limits.cc host/logging.cc
+  SOURCES host/address.cc host/flag_support.cc host/limits.cc host/logging.cc host/reach.cc
   PUBLIC opmux_core
   PRIVATE opmux_text_file spdlog::spdlog)
 

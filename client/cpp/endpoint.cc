@@ -44,6 +44,7 @@ Endpoint::Endpoint(const ClientSettings& settings) : settings_(settings) {
   // be another daemon's.
   if (named && (settings.memory_socket || settings.address == DefaultAddress())) {
     target.path = std::string(absl::StripPrefix(*named, "unix:"));
+    target.named = true;
   } else if (!target.tls) {
     target.path = DefaultSocketOf(settings.address);
   }

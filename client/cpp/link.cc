@@ -66,8 +66,12 @@ absl::StatusOr<std::unique_ptr<Link>> Link::Open(std::shared_ptr<const LocalTarg
     }
     if (error == EACCES || ConnectTo(link->socket(), to.path) != 0) return OnlyGrpc();
   }
+  // A default socket's path is made of the address, and so is its proof.
+  const absl::StatusOr<std::string> places = to.named ? PlacesOf(to.address) : "";
+  if (!places.ok()) return Unreachable(to.address, places.status().message(), /*nothing_ran=*/true);
   const std::string name = (to.name.empty() ? ProcessName() : to.name).substr(0, 256);
-  const std::string greeting = absl::StrCat(framing::kGreeting, "\t", name, "\t", to.token, "\n");
+  const std::string greeting =
+      absl::StrCat(framing::kGreeting, "\t", name, "\t", to.token, *places, "\n");
   send(link->socket(), greeting.data(), greeting.size(), MSG_NOSIGNAL);  // Welcome sees a failure.
   return link;
 }
@@ -80,9 +84,7 @@ absl::Status Link::Welcome(Deadline deadline) {
   }
   absl::string_view line(buffer_.get(), std::exchange(end_, 0) - 1);
   if (absl::ConsumePrefix(&line, "busy ")) return Unreachable(target_->address, line, true);
-  if (line == "ok") return absl::OkStatus();
-  const bool same = absl::ConsumePrefix(&line, "ok ") && MayHavePort(target_->address, line);
-  return same ? absl::OkStatus() : OnlyGrpc();
+  return line == "ok" ? absl::OkStatus() : OnlyGrpc();
 }
 
 absl::Status Link::Send(Frame& frame, Deadline deadline) const {

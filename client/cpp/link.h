@@ -16,6 +16,7 @@ struct LocalTarget {
   std::string name;  // Empty for that of the process, which a fork changes.
   std::string token;
   bool tls = false;
+  bool named = false;  // Whether the path is the user's, and so could be another daemon's.
 };
 
 // Whether that failure to connect means that the daemon is there, but only gRPC reaches it.

@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <sys/un.h>
 
+#include <array>
 #include <cstring>
 #include <memory>
 
@@ -25,6 +26,17 @@ bool SplitAddress(const std::string& address, std::string& host, int& port) {
   const bool bracketed = absl::ConsumePrefix(&name, "[") && absl::ConsumeSuffix(&name, "]");
   host = std::string(name);
   return !absl::StrContains(host, '/') && (bracketed || !absl::StrContains(host, ':'));
+}
+
+using Resolved = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
+
+absl::StatusOr<Resolved> Resolve(const std::string& host, int port) {
+  const addrinfo hints = {.ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (const int error = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found)) {
+    return absl::UnavailableError(gai_strerror(error));
+  }
+  return Resolved(found, freeaddrinfo);
 }
 
 // A daemon speaks first, once its local socket is up. Returns the errno, or 0.
@@ -57,11 +69,27 @@ std::string DefaultSocketOf(const std::string& address) {
   return framing::DefaultSocket(absl::StrCat("[::1]:", port));
 }
 
-bool MayHavePort(const std::string& address, absl::string_view ports) {
+absl::StatusOr<std::string> PlacesOf(const std::string& address) {
+  if (absl::string_view path = address;
+      absl::ConsumePrefix(&path, "unix://") || absl::ConsumePrefix(&path, "unix:")) {
+    const std::string place = framing::PlaceOfFile(std::string(path));
+    if (place.empty()) return absl::UnavailableError(std::strerror(errno));
+    return "\t" + place;
+  }
   std::string host;
   int port = 0;
-  return !SplitAddress(address, host, port) ||
-         absl::StrContains(absl::StrCat(" ", ports, " "), absl::StrCat(" ", port, " "));
+  if (!SplitAddress(address, host, port)) return "\t";  // Only gRPC knows where that is.
+  const absl::StatusOr<Resolved> found = Resolve(host, port);
+  if (!found.ok()) return found.status();
+  std::string places;
+  const addrinfo* each = found->get();
+  for (size_t i = 0; each != nullptr && i < framing::kMostPlaces; ++i, each = each->ai_next) {
+    std::array<char, NI_MAXHOST> number = {};
+    getnameinfo(each->ai_addr, each->ai_addrlen, number.data(), number.size(), nullptr, 0,
+                NI_NUMERICHOST);
+    absl::StrAppend(&places, "\t", framing::Network(), ",", number.data(), ",", port);
+  }
+  return places;
 }
 
 int ConnectTo(int socket, const std::string& path) {
@@ -81,17 +109,13 @@ int ConnectTo(int socket, const std::string& path) {
 std::string WhyAbsent(const std::string& address) {
   std::string host;
   int port = 0;
-  const addrinfo hints = {.ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
   if (!SplitAddress(address, host, port)) return "";
-  if (const int error = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found)) {
-    return gai_strerror(error);
-  }
+  const absl::StatusOr<Resolved> found = Resolve(host, port);
+  if (!found.ok()) return std::string(found.status().message());
   int error = ECONNREFUSED;
-  for (const addrinfo* each = found; each != nullptr && error != 0; each = each->ai_next) {
+  for (const addrinfo* each = found->get(); each != nullptr && error != 0; each = each->ai_next) {
     error = Knock(*each);
   }
-  freeaddrinfo(found);
   if (error == ECONNRESET) return "it may have stopped, or be at --max_connections";
   return error == 0 ? "" : std::strerror(error);
 }

@@ -3,15 +3,15 @@
 
 #include <string>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 
 namespace opmux::internal {
 
 // Where this user's daemon at that address has its socket; empty unless it is a loopback one.
 std::string DefaultSocketOf(const std::string& address);
 
-// Whether the address may be that of a daemon with those ports, which have spaces between them.
-bool MayHavePort(const std::string& address, absl::string_view ports);
+// Where the address leads, as words of a greeting that each follow a tab; or why it leads nowhere.
+absl::StatusOr<std::string> PlacesOf(const std::string& address);
 
 // Returns the errno, or 0. EACCES also means that a default socket could be another user's.
 int ConnectTo(int socket, const std::string& path);

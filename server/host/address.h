@@ -45,12 +45,6 @@ class Address {
   std::vector<sockaddr_storage> resolved_;
 };
 
-// How TCP clients reach a server.
-struct Reach {
-  std::vector<int> ports;
-  std::vector<std::string> plain_loopback;  // The numeric loopback addresses that need no TLS.
-};
-
 // Whether the Unix socket at that path is one that its process has left behind.
 bool NobodyListensAt(const std::string& path);
 

@@ -8,8 +8,7 @@ namespace opmux::local {
 
 absl::StatusOr<std::unique_ptr<Door>> Door::Open(const DoorOptions& options,
                                                  const host::Reach& grpc, service::Daemon& daemon) {
-  std::unique_ptr<Door> door(new Door(options, daemon));
-  for (const int port : grpc.ports) absl::StrAppend(&door->welcome_, " ", port);
+  std::unique_ptr<Door> door(new Door(options, grpc, daemon));
   std::vector<Descriptor> listeners;
   const auto listen = [&](const absl::StatusOr<host::Address>& address, int mode) -> absl::Status {
     OPMUX_RETURN_IF_ERROR(address.status());
@@ -22,7 +21,7 @@ absl::StatusOr<std::unique_ptr<Door>> Door::Open(const DoorOptions& options,
     const absl::Status status = listen(*options.socket, daemon.options.socket_mode);
     if (!status.ok()) return WithContext(status, "--memory_socket");
   }
-  for (const std::string& address : grpc.plain_loopback) {
+  for (const std::string& address : grpc.plain_loopback()) {
     if (!options.default_sockets) break;
     if (const absl::Status status = listen(PrepareDefaultSocket(address), 0600); !status.ok()) {
       host::Log(host::Severity::kWarning,
@@ -56,10 +55,15 @@ void Door::RemoveFiles() {
 }
 
 // As over gRPC, one without the token may connect and ask for the daemon's health.
-void Door::Welcome(Descriptor socket, absl::string_view name, absl::string_view token) {
+void Door::Welcome(Descriptor socket, const Greeting& greeting) {
+  const auto& [name, token, places] = greeting;
   service::Daemon& daemon = shared_.daemon;
   if (!takes_calls_) {
     return Say(socket.get(), "error this socket takes only memory; see --local_calls");
+  }
+  if (!places.empty() &&
+      std::ranges::none_of(places, std::bind_front(&host::Reach::Includes, &grpc_))) {
+    return Say(socket.get(), "error this daemon does not listen at that address");
   }
   if (!daemon.connections.Admit(socket.get())) {
     return Say(socket.get(), "busy the daemon is at --max_connections");
@@ -73,7 +77,7 @@ void Door::Welcome(Descriptor socket, absl::string_view name, absl::string_view 
   visitor.client = visitor.token.ok()
                        ? daemon.engine.clients().Named(name.empty() ? process : name)
                        : std::shared_ptr<metrics::Client>(new metrics::Client{process});
-  Say(socket.get(), welcome_);
+  Say(socket.get(), "ok");
   visitor.socket = std::move(socket);
   visitor.process = peer.pid;
   loops_[welcomed_ % loops_.size()].Add(std::move(visitor));

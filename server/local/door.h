@@ -3,7 +3,7 @@
 
 #include <deque>
 
-#include "server/host/address.h"
+#include "server/host/reach.h"
 #include "server/local/call_loop.h"
 #include "server/local/greeter.h"
 
@@ -39,14 +39,16 @@ class Door {
   void RemoveFiles();
 
  private:
-  Door(const DoorOptions& options, service::Daemon& daemon)
-      : takes_calls_(options.takes_calls), shared_{daemon, Arrivals(options.arriving_bytes)} {}
+  Door(const DoorOptions& options, host::Reach grpc, service::Daemon& daemon)
+      : takes_calls_(options.takes_calls),
+        grpc_(std::move(grpc)),
+        shared_{daemon, Arrivals(options.arriving_bytes)} {}
 
-  void Welcome(Descriptor socket, absl::string_view name, absl::string_view token);
+  void Welcome(Descriptor socket, const Greeting& greeting);
 
   const bool takes_calls_;
+  const host::Reach grpc_;
   Shared shared_;
-  std::string welcome_ = "ok";  // With the ports, by which a client knows the daemon.
   std::vector<std::string> paths_;
   std::deque<CallLoop> loops_;
   size_t welcomed_ = 0;  // For the greeter's thread.

@@ -141,12 +141,14 @@ class PollingGreeter final : public Greeter {
     const absl::string_view line = absl::string_view(client.text).substr(0, client.text.size() - 1);
     const std::vector<absl::string_view> words = absl::StrSplit(line, '\t');
     if (client.text.find('\n') != line.size() || line.size() >= framing::kLongestGreeting ||
-        words.size() != 3 || words[0] != framing::kGreeting) {
+        words.size() < 3 || words.size() > 3 + framing::kMostPlaces ||
+        words[0] != framing::kGreeting) {
       return Say(client.connection.get(),
                  absl::StrCat("error send one line with ", framing::kGreeting,
                               ", a name and a token, with tabs between, and wait for the answer"));
     }
-    welcome_(std::move(client.connection), words[1], words[2]);
+    welcome_(std::move(client.connection),
+             {words[1], words[2], absl::MakeConstSpan(words).subspan(3)});
   }
 
   const std::vector<Descriptor> listeners_;

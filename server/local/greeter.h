@@ -5,15 +5,21 @@
 #include <functional>
 #include <memory>
 
+#include "absl/types/span.h"
 #include "server/local/mapping.h"
 #include "server/memory/regions.h"
 
 namespace opmux::local {
 
+struct Greeting {
+  absl::string_view name, token;
+  absl::Span<const absl::string_view> places;  // The daemon must listen at one, if there are any.
+};
+
 class Greeter {
  public:
-  // Gets a connection with the name and the token that it gave, and must answer it with Say.
-  using Welcome = std::function<void(Descriptor, absl::string_view name, absl::string_view token)>;
+  // Gets a connection with its greeting, and must answer it with Say.
+  using Welcome = std::function<void(Descriptor, const Greeting&)>;
 
   // `regions` outlives it.
   static std::unique_ptr<Greeter> Start(std::vector<Descriptor> listeners,

@@ -151,14 +151,8 @@ class GrpcServer final : public Server {
     for (const host::Address& address : options_.listen) {
       OPMUX_ASSIGN_OR_RETURN(auto listening, address.Listen(daemon_.options.socket_mode));
       addresses_.push_back(address.ToString(listening.port));
-      if (address.is_unix()) {
-        paths_.push_back(address.path());
-      } else {
-        reach_.ports.push_back(listening.port);
-      }
-      if (options_.tls.cert.empty()) {
-        std::ranges::move(listening.loopback, std::back_inserter(reach_.plain_loopback));
-      }
+      if (address.is_unix()) paths_.push_back(address.path());
+      reach_.Add(address, listening, /*tls=*/!options_.tls.cert.empty());
       doors_.push_back(builder.experimental().AddExternalConnectionAcceptor(
           grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
           address.is_unix() ? grpc::InsecureServerCredentials() : tls));

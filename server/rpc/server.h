@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "server/host/address.h"
+#include "server/host/reach.h"
 #include "server/rpc/credentials.h"
 #include "server/service/daemon.h"
 

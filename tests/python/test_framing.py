@@ -140,7 +140,7 @@ def test_a_client_that_stalls_is_the_only_one_affected():
 def test_local_connections_count_against_the_cap():
     with Daemon("--max_connections=2") as daemon:
         first, _, third = (Raw(daemon) for _ in range(3))
-        assert (first.answer, third.answer[:5]) == (f"ok {daemon.address.split(':')[1]}\n", "busy ")
+        assert (first.answer, third.answer[:5]) == ("ok\n", "busy ")
         first.close()
         until(lambda: Raw(daemon).answer == first.answer)
 

@@ -18,6 +18,7 @@ from numpy.testing import assert_array_equal
 
 import opmux
 from opmux._core import local_socket
+from opmux._transport import link
 from opmux._transport.settings import Settings
 
 pytestmark = pytest.mark.local
@@ -84,6 +85,48 @@ def test_calls_go_to_the_daemon_that_the_address_names(own_daemon, daemon, monke
     command += [daemon.address, "--memory_socket", own_daemon.socket]
     assert subprocess.run(command, capture_output=True).returncode != 0
     assert ends(daemon.connect(memory_socket=own_daemon.socket)) == "GrpcChannel"
+
+
+def reaches(address, socket):
+    """Whether Python's calls take that socket. The command line must agree."""
+    try:
+        link.dial(Settings(address, socket), socket, 5).close()
+    except link.NoLocalCalls:
+        taken = False
+    else:
+        taken = True
+    command = [BIN / "opmux", "ops", "test.mine", "--address", address, "--memory_socket", socket]
+    assert (subprocess.run(command, capture_output=True).returncode == 0) == taken
+    return taken
+
+
+def test_a_named_socket_takes_calls_only_if_its_daemon_listens_at_the_address(tmp_path):
+    with Daemon(f"--listen=127.0.0.1:0,unix:{tmp_path}/one") as one:
+        port = one.address.rpartition(":")[2]
+        one.connect().register("test.mine", np.negative, np.ones(1))
+        (tmp_path / "link").symlink_to("one")
+        with Daemon(f"--listen=127.0.0.2:{port},unix:{tmp_path}/two"):
+            for address in (f"localhost:{port}", f"unix:{tmp_path}/one", f"unix://{tmp_path}/link"):
+                assert reaches(address, one.socket)
+            for address in (f"127.0.0.2:{port}", f"unix:{tmp_path}/two"):
+                assert not reaches(address, one.socket)
+
+
+def test_a_daemon_at_every_interface_is_not_that_of_another_host_or_container(tmp_path):
+    (tmp_path / "token").write_text("a-long-and-secret-word")
+    with Daemon("--listen=0.0.0.0:0", f"--token_file={tmp_path}/token") as daemon:
+        port, here = daemon.address.rpartition(":")[2], local_socket.network()
+        for place, answer in {
+            f"{here},127.0.0.1,{port}": "ok",
+            f"{here},192.0.2.1,{port}\t{here},127.0.0.2,{port}": "ok",
+            f"{here},192.0.2.1,{port}": "error",
+            f"{here},127.0.0.1,1": "error",
+            f"1,127.0.0.1,{port}": "error",
+            "": "error",
+        }.items():
+            with local_socket.connect(daemon.socket, 5) as raw:
+                raw.sendall(f"opmux/1\t\t\t{place}\n".encode())
+                assert raw.read_line().split()[0] == answer
 
 
 def test_a_daemon_without_a_socket_is_reached_over_grpc_and_the_next_one_without_it():

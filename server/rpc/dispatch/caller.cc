@@ -1,6 +1,7 @@
 #include "server/rpc/dispatch/caller.h"
 
 #include "absl/strings/match.h"
+#include "absl/strings/strip.h"
 #include "server/rpc/bytes.h"
 
 namespace opmux::rpc {
@@ -10,6 +11,14 @@ std::optional<absl::string_view> Metadata(const grpc::ServerContext& context, co
   const auto found = context.client_metadata().find(key);
   if (found == context.client_metadata().end()) return std::nullopt;
   return absl::string_view(found->second.data(), found->second.size());
+}
+
+// The Python client's user agent is "opmux (NAME)", and then what gRPC adds.
+std::optional<absl::string_view> NameOf(const grpc::ServerContext& context) {
+  if (const auto name = Metadata(context, "opmux-client")) return name;
+  absl::string_view agent = Metadata(context, "user-agent").value_or("");
+  if (!absl::ConsumePrefix(&agent, "opmux (")) return std::nullopt;
+  return agent.substr(0, agent.rfind(") grpc-"));
 }
 
 }  // namespace
@@ -24,7 +33,7 @@ absl::StatusOr<std::shared_ptr<metrics::Client>> Admit(service::Daemon& daemon,
   if (absl::Status status = daemon.token.Check(token); !status.ok()) {
     return daemon.Refuse(method, metrics::Client{context.peer()}, std::move(status));
   }
-  const std::optional<absl::string_view> name = Metadata(context, "opmux-client");
+  const std::optional<absl::string_view> name = NameOf(context);
   return name ? daemon.engine.clients().Named(*name)
               : daemon.engine.clients().Named(context.peer());
 }

@@ -37,16 +37,23 @@ def _default_folder() -> str:
     return f"/tmp/opmux-{os.geteuid()}"
 
 
+def network() -> str:
+    """Names this network namespace, or is empty. Each container has its own loopback."""
+    try:
+        return str(os.stat("/proc/self/ns/net").st_ino)
+    except OSError:
+        return ""
+
+
 def default_path(address: str) -> str:
     """Where this user's daemon at that address has its socket; "" unless it is a loopback one."""
     host, _, port = address.rpartition(":")
     try:
         number = ipaddress.ip_address("127.0.0.1" if host == "localhost" else host.strip("[]"))
         name = f"{number}:{int(port)}" if number.version == 4 else f"[{number}]:{int(port)}"
-        network = os.stat("/proc/self/ns/net").st_ino  # Each container has its own loopback.
-    except (ValueError, OSError):
+    except ValueError:
         return ""
-    return f"{_default_folder()}/{network}-{name}" if number.is_loopback else ""
+    return f"{_default_folder()}/{network()}-{name}" if number.is_loopback and network() else ""
 
 
 def connect(path: str, timeout: float | None) -> LocalSocket:

@@ -80,7 +80,9 @@ class _Methods(dict[str, Any]):
 
     def __init__(self, settings: Settings, library: Any) -> None:
         """`library` is grpc or grpc.aio."""
-        options = [*_OPTIONS, *([_BALANCING] if settings.balance else [])]
+        # That header is sent anyway, while one of our own would cost each call a few microseconds.
+        agent = "grpc.primary_user_agent", f"opmux ({settings.caller()})"
+        options = [*_OPTIONS, agent, *([_BALANCING] if settings.balance else [])]
         if settings.tls:
             self.grpc = library.secure_channel(
                 settings.address, _credentials_for(settings), options
@@ -115,8 +117,7 @@ class GrpcChannel:
     def __init__(self, settings: Settings) -> None:
         grpc_forks.note_start()
         self.settings, token = settings, settings.token()
-        self._metadata: tuple[tuple[str, str], ...] = (("opmux-client", settings.caller()),)
-        self._metadata += (("authorization", f"Bearer {token}"),) if token else ()
+        self._metadata = (("authorization", f"Bearer {token}"),) if token else None
         self._by_loop: dict[Any, _Methods] = {}  # None is for blocking calls.
 
     def _open(self, loop: Any) -> _Methods:

@@ -1,6 +1,7 @@
 """One connection for calls on the local socket, and its framing; see docs/local-calls.md."""
 
 import math
+import os
 import select
 import socket
 import struct
@@ -16,6 +17,7 @@ _NAMES = """ExecuteBatch ExecutePrepared ExecuteStream RegisterOp LoadModel Unre
 METHODS = {name: number for number, name in enumerate(_NAMES.split(), 1)}
 HEADER = struct.Struct("<IIII")
 MOST_IN_FLIGHT = 256
+_MOST_PLACES = 16
 CHUNK = 64 << 10
 
 NO_SIGNAL = int(socket.MSG_NOSIGNAL)
@@ -72,9 +74,25 @@ def _check_address(settings: Settings, timeout: float | None) -> None:
         raise unavailable(settings, error, nothing_ran=True) from None
 
 
+def _places(settings: Settings, path: str) -> list[str]:
+    """Where the address leads. The daemon at a socket that the user named must listen there."""
+    if path == local_socket.default_path(settings.address):
+        return []
+    try:
+        if settings.address.startswith("unix:"):
+            file = os.stat(settings.address.removeprefix("unix:").removeprefix("//"))
+            return [f"{file.st_dev},{file.st_ino}"]
+        if (address := _host_and_port(settings.address)) is None:
+            raise NoLocalCalls  # Only gRPC knows where that is.
+        found = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)[:_MOST_PLACES]
+    except (OSError, OverflowError, UnicodeError) as error:
+        raise unavailable(settings, error, nothing_ran=True) from None
+    return [f"{local_socket.network()},{each[4][0]},{address[1]}" for each in found]
+
+
 def dial(settings: Settings, path: str, timeout: float | None) -> LocalSocket:
     """A connection that has been greeted, and that blocks."""
-    greeting = f"opmux/1\t{settings.caller()[:256]}\t{settings.token()}\n".encode()
+    words = ["opmux/1", settings.caller()[:256], settings.token()]
     timeout = None if deadline_of(timeout) is None else max(timeout or 0, 0.001)
     for last in (False, True):
         try:
@@ -86,8 +104,9 @@ def dial(settings: Settings, path: str, timeout: float | None) -> LocalSocket:
             if last:
                 raise NoLocalCalls from None
             _check_address(settings, timeout)
+    greeting = "\t".join(words + _places(settings, path)) + "\n"
     try:
-        link.sendall(greeting, NO_SIGNAL)
+        link.sendall(greeting.encode(), NO_SIGNAL)
         word, _, why = link.read_line().partition(" ")
     except TimeoutError:
         raise timed_out() from None
@@ -95,8 +114,7 @@ def dial(settings: Settings, path: str, timeout: float | None) -> LocalSocket:
         word, why = "", str(error)
     if word in ("", "busy"):
         raise unavailable(settings, why or "it has stopped", nothing_ran=True)
-    address = _host_and_port(settings.address)
-    if word != "ok" or address and why and str(address[1]) not in why.split():  # Another daemon.
+    if word != "ok":
         raise NoLocalCalls
     link.settimeout(None)
     return link
