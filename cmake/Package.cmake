@@ -3,8 +3,6 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-# The path to the single-threaded BLIS stays.
-set_target_properties(opmuxd PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS opmuxd opmux)
 install(FILES kernels/plugin/opmux_plugin.h TYPE INCLUDE)
 install(FILES README.md LICENSE TYPE DOC)
@@ -42,8 +40,7 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "ocl-icd-libopencl1, libgrpc++-dev, protobuf-compiler-grpc")
-# dpkg-shlibdeps would accept any build of BLIS, and a threaded one would fight the daemon's threads.
-set(CPACK_DEBIAN_PACKAGE_DEPENDS "init-system-helpers, libblis4-serial, passwd")
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "init-system-helpers, passwd")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA conffiles postinst postrm prerm)
 list(TRANSFORM CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA PREPEND ${PROJECT_SOURCE_DIR}/deploy/debian/)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)

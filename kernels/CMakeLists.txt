@@ -32,8 +32,7 @@ opmux_library(opmux_cpu
           cpu/program/tape.cc cpu/program/tape_runner.cc cpu/target.cc cpu/thread_pool.cc
           cpu/tile_context.cc
   PUBLIC opmux_core
-  PRIVATE TBB::tbb hwy::hwy PkgConfig::SLEEF ${DNNL_LIBRARY} OpenMP::OpenMP_CXX ${BLIS_LIBRARY})
-target_include_directories(opmux_cpu SYSTEM PRIVATE ${BLIS_INCLUDE_DIR})
+  PRIVATE TBB::tbb hwy::hwy PkgConfig::SLEEF)
 # Leaves Highway the four targets of cpu/target.h, with its one-lane target as the fallback.
 target_compile_definitions(opmux_cpu PRIVATE HWY_DISABLED_TARGETS=HWY_SSSE3 HWY_BROKEN_EMU128=1)
 # These leave their simplest loops to the compiler's vectoriser.

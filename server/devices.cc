@@ -6,7 +6,6 @@
 #include "kernels/core/status.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/cpu/cpu_kernels.h"
-#include "kernels/cpu/gemm/gemm.h"
 #include "kernels/gpu/drivers/cuda_driver.h"
 #include "kernels/gpu/drivers/opencl_driver.h"
 #include "kernels/gpu/gpu_device.h"
@@ -72,7 +71,6 @@ absl::StatusOr<Hardware> Hardware::Start(const DeviceOptions& options, int threa
   const std::vector<OpDef> ops = BuiltinOps();
   OPMUX_RETURN_IF_ERROR(registry.Register(ops, cpu::CpuKernels(*target, ops)));
   Hardware hardware = {cpu::MakeCpuDevice(*target, threads)};
-  cpu::CompileGemm();
 
   for (const Backend backend : {Backend::kCuda, Backend::kOpenCl}) {
     const bool named = std::ranges::count(kinds, Name(backend)) > 0;

@@ -22,7 +22,8 @@ include(GoogleTest)
 
 opmux_test(kernel_tests
   SOURCES kernels/core/core_test.cc kernels/core/lru_cache_test.cc kernels/cpu/thread_pool_test.cc
-          kernels/ops/elementwise_test.cc kernels/ops/known_faults_test.cc
+          kernels/ops/elementwise_test.cc kernels/ops/invariance_test.cc
+          kernels/ops/known_faults_test.cc
           kernels/ops/network_test.cc kernels/ops/op_rules_test.cc kernels/ops/reduction_test.cc
           kernels/ops/integer_test.cc kernels/ops/sequence_test.cc kernels/ops/shape_test.cc
           kernels/ops/window_test.cc kernels/plugin/plugin_test.cc

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <string>
+#include <tuple>
 
 #include "absl/container/flat_hash_map.h"
 #include "kernels/core/dtype.h"
@@ -38,7 +39,7 @@ struct FoldLoops {
   // out[r] = the fold of row r of x, which is [rows, width].
   void (*rows)(void* out, const void* x, int64_t rows, int64_t width) = nullptr;
 
-  // The folds of x's columns, into `out` or, with `resume`, on top of what it holds.
+  // The folds of x's columns, each in turn, into `out` or, with `resume`, on top of what it holds.
   void (*columns)(void* out, const void* x, int64_t rows, int64_t width, bool resume) = nullptr;
 
   // The widest row on which a sum keeps its error bound.
@@ -75,21 +76,31 @@ struct FilterLoops {
                            int64_t taps, int64_t n) = nullptr;
 };
 
-// A piece of c = a * b + addend, in f32. b is packed into strips of kStripWidth columns, each
-// row after row and aligned to 64. The last is padded with zeros.
-inline constexpr int64_t kStripWidth = 16;
+// The columns in a strip of a packed matrix, whose rows are a cache line each.
+template <class T>
+inline constexpr int64_t kStripWidth = 64 / sizeof(T);
+
+// A piece of c = a * b + addend. b is packed into strips, each row after row and aligned to 64. The
+// last is padded with zeros. Each result adds its terms in turn, and then its addend.
+template <class T>
 struct Panel {
   int64_t rows;
   int64_t columns;
   int64_t depth;
-  const float* a;
+  const T* a;
   int64_t a_stride;
-  const float* strips;
-  float* c;
+  const T* strips;
+  T* c;
   int64_t c_stride;
-  const float* addend;  // Or null. It may be c.
+  const T* addend;  // Or null. It may be c.
   int64_t addend_stride;
-  absl::Span<const float> ahead;  // To be fetched into cache meanwhile. What has been is removed.
+  absl::Span<const T> ahead;  // To be fetched into cache meanwhile. What has been is removed.
+};
+
+template <class T>
+struct ProductLoops {
+  void (*multiply)(Panel<T>& panel) = nullptr;
+  T (*dot)(const T* a, const T* b, int64_t n) = nullptr;  // n is at least kGranule.
 };
 
 struct Loops {
@@ -112,7 +123,7 @@ struct Loops {
   std::array<ByDtype<FoldLoops>, 4> folds;  // By Fold and compute dtype.
   ByDtype<RowLoops> rows;
   ByDtype<FilterLoops> filters;
-  void (*multiply)(Panel& panel) = nullptr;  // Where it is null, a library does better.
+  std::tuple<ProductLoops<float>, ProductLoops<double>> products;
 
   // For i32 and i64: sums[i] += *factor * row[i], which wraps.
   ByDtype<void (*)(void* sums, const void* factor, const void* row, int64_t n)> add_multiple;

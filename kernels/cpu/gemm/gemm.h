@@ -1,5 +1,5 @@
-// One matrix product on the calling thread: our own loops or oneDNN for f32, BLIS for f64, and our
-// own loops for i32 and i64.
+// One matrix product on the calling thread. The order of each sum follows from k alone, and never
+// from m or n. No BLAS promises that, which is why the loops are our own.
 #pragma once
 
 #include <cstddef>
@@ -27,7 +27,7 @@ struct Matrix {
   bool transposed;
 };
 
-// The columns of a packed matrix from `first` on, which is a multiple of kStripWidth.
+// The columns of a packed matrix from `first` on, which is a multiple of a strip's width.
 struct PackedColumns {
   const std::byte* matrix = nullptr;
   int64_t first = 0;
@@ -44,19 +44,12 @@ struct Product {
   const std::byte* bias;
   std::byte* c;
   int64_t c_stride;
-  PackedColumns packed_b;   // Optional: the same elements as b.
-  bool accumulate = false;  // Adds to what c holds. There is no bias then.
-  bool rows_apart = false;  // A row's bits must not depend on m, even if that is slower.
+  PackedColumns packed_b;    // Optional: the same elements as b, in f32.
+  bool accumulate = false;   // Adds to what c holds. There is no bias then.
+  bool b_is_vector = false;  // By its rank, so n is always 1. That allows a faster order.
 };
 
-// Throws if the library fails.
 void Gemm(const Loops& loops, const Product& product, Scratch scratch);
-
-// Whether Gemm reads `packed_b` for a product of that size.
-bool ReadsPacked(const Loops& loops, Dtype dtype, int64_t m, int64_t n, int64_t k);
-
-// oneDNN otherwise compiles its loops at their first use, which takes longer than a small model.
-void CompileGemm();
 
 // Cuts a constant f32 matrix of [k, n], which is that input of a kernel, into the strips that Gemm
 // would otherwise make for each product.

@@ -22,7 +22,7 @@ class Convolver {
         filters_(call.inputs[1].shape()[0] / groups_),
         terms_(channels_ * window_.taps()),
         depthwise_(channels_ == 1 && filters_ < 4 && terms_ <= kMostDepthwiseTerms),
-        run_(EvenShare(window_.outputs(), depthwise_ ? kDepthwiseRun : kLongestRun, kStripWidth)),
+        run_(EvenShare(window_.outputs(), depthwise_ ? kDepthwiseRun : kLongestRun, kGranule)),
         block_(EvenShare(filters_, kMostFilters, 6)) {
     Scratch scratch(call.scratch);
     for (size_t i = 0; i < call.inputs.size(); ++i) {

@@ -27,8 +27,9 @@ class TiledProduct {
     constexpr int64_t kMostRows = 256;
     const int64_t k = shape_.k;
     const int64_t n = shape_.n;
+    const bool mostly_padding = n < 16 || (n < 64 && k > 4096);
     if (call_.inputs[1].data == nullptr || Elements(shape_.batch_b) != 1 || rows_ > kMostRows ||
-        n < 64 || !ReadsPacked(loops, stored(), rows_, columns_, k)) {
+        stored() != Dtype::kF32 || k == 0 || mostly_padding) {
       return std::nullopt;
     }
     return PackingOf(loops, 1, k, n, shape_.transpose_b);
@@ -84,7 +85,6 @@ class TiledProduct {
   Tiling tiling() const { return {Tiles(), static_cast<int64_t>(std::min(TileWork(), 1e9)) / 16}; }
 
   // Each tile packs its operands again, so their number grows only as the cube root of the work.
-  // The thread count has no say, because tile edges can change rounding.
   void ChooseTiles() {
     constexpr double kLeastWork = 1 << 20;
     constexpr double kMostWork = 1 << 30;  // Bounds the wait for a cancellation.
@@ -124,7 +124,8 @@ class TiledProduct {
           .bias = tile.bias == nullptr ? nullptr : tile.bias + tile.column * width(),
           .c = c,
           .c_stride = c_stride,
-          .packed_b = {call_.packed, tile.column}},
+          .packed_b = {call_.packed, tile.column},
+          .b_is_vector = call_.inputs[1].shape().size() == 1},
          scratch);
     for (int64_t row = 0; row < rows && staged; ++row) {
       Convert(loops, stored(), out + row * n * SizeOf(stored()), ComputeDtype(stored()),

@@ -96,8 +96,7 @@ class Recurrence : RecurrentLayout {
           .bias = reinterpret_cast<const std::byte*>(bias_ + column),
           .c = reinterpret_cast<std::byte*>(sums + column),
           .c_stride = sums_pitch,
-          .packed_b = {column == 0 ? call_.packed : nullptr},
-          .rows_apart = true},
+          .packed_b = {column == 0 ? call_.packed : nullptr}},
          scratch);
   }
 
@@ -178,7 +177,7 @@ void AddRecurrentKernel(KernelTable& table) {
       },
       [](const Loops& loops, const KernelCall& call) -> std::optional<Packing> {
         const TensorRef& weight = call.inputs[1];
-        if (weight.data == nullptr || weight.dtype() != Dtype::kF32 || loops.multiply == nullptr) {
+        if (weight.data == nullptr || weight.dtype() != Dtype::kF32) {
           return std::nullopt;
         }
         return PackingOf(loops, 1, weight.shape()[1], weight.shape()[0], /*transposed=*/true);

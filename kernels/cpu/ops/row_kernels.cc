@@ -15,11 +15,13 @@ using Value = Formula::Value;
 class Rows {
  public:
   Rows(const KernelCall& call, int dim)
-      : x_(call.inputs[0]), y_(call.outputs[0]), axis_(x_.shape(), dim) {}
+      : x_(call.inputs[0]),
+        y_(call.outputs[0]),
+        axis_(x_.shape(), dim),
+        last_(dim + 1 >= std::ssize(x_.shape())) {}
 
-  bool fit_in_cache() const {
-    return axis_.inner == 1 && axis_.size >= kGranule && axis_.size <= kLongest;
-  }
+  // Later dimensions of size 1 would do too, but a row would then round otherwise when it is alone.
+  bool fit_in_cache() const { return last_ && axis_.size >= kGranule && axis_.size <= kLongest; }
   int64_t count() const { return axis_.outer; }
   int64_t length() const { return axis_.size; }
   Dtype compute_dtype() const { return ComputeDtype(x_.dtype()); }
@@ -57,6 +59,7 @@ class Rows {
   TensorRef x_;
   TensorRef y_;
   Axis axis_;
+  bool last_;
 };
 
 DimSet Only(int dim) { return DimSet().set(dim); }

@@ -8,6 +8,17 @@ namespace {
 // A long fold is cut into parts of at least this many terms, whose results are folded in turn.
 constexpr int64_t kShortestPart = 128;
 
+// Columns of at least this many terms are first folded as kGranule interleaved ones. Vectors are
+// then full even if there is only one column.
+constexpr int64_t kInterleavedFrom = 2048;
+
+// It limits a leaf, and so must not depend on how the sources happen to lie.
+int64_t BlockOf(const FoldTask& task) {
+  const bool plain = task.tape.instructions().size() <= 1 && task.sources.size() == 1 &&
+                     SizeOf(task.sources[0].dtype) >= 4;
+  return plain ? 8192 : TapeRunner::BufferedBlockSize(task.tape, task.sources);
+}
+
 class Folder {
  public:
   Folder(const FoldTask& task, RunContext& context)
@@ -15,11 +26,10 @@ class Folder {
         context_(context),
         loops_(task.tape.loops().folds[static_cast<size_t>(task.fold)][task.dtype]),
         width_(SizeOf(task.dtype)),
-        block_(TapeRunner::BlockSize(task.tape, task.sources, task.results * task.terms)),
+        block_(std::min(BlockOf(task), RoundUp(task.results * task.terms, kGranule))),
         leaf_(std::min(block_, loops_.longest_row)),
         strip_(std::min({task.results, block_, kWidestStrip})),
-        part_(task.columns ? std::max(kShortestPart, Tiling::kElements / strip_)
-                           : std::min(Tiling::kElements, leaf_ * kMostLeaves)) {}
+        part_(task.columns ? kShortestPart : std::min(Tiling::kElements, leaf_ * kMostLeaves)) {}
 
   int64_t parts() const { return CeilDiv(task_.terms, part_); }
 
@@ -28,6 +38,16 @@ class Folder {
     if (task_.columns) return Columns(out);
     if (task_.terms <= leaf_) return ShortRows(out);
     LongRows(out);
+  }
+
+  // For columns: the fold of a few terms, from that one on.
+  void RunFrom(int64_t first, std::byte* out) const {
+    const auto tile = [&](TapeRunner& runner, int64_t strip, int64_t last) {
+      for (; strip < last; ++strip) {
+        Strip(runner, out + strip * strip_ * width_, strip * strip_, first, task_.terms);
+      }
+    };
+    ForEachTile(CeilDiv(task_.results, strip_), strip_ * (task_.terms - first), tile);
   }
 
  private:
@@ -119,11 +139,32 @@ class Folder {
   int64_t part_;
 };
 
+// Folds an array that an earlier level of the task has made.
+void FoldParts(const FoldTask& task, const std::byte* parts, int64_t terms, std::byte* out,
+               Scratch scratch, RunContext& context) {
+  const int64_t count = terms * task.results;
+  Tape tape(task.tape.loops());
+  tape.Expose(tape.Input(task.dtype));
+  tape.Finish();
+  const Source source = {task.dtype, parts, count, Walk(count, 1)};
+  RunFold({tape, {&source, 1}, task.fold, task.dtype, task.results, terms, task.columns}, out,
+          scratch, context);
+}
+
+void FoldInParts(const FoldTask& task, std::byte* out, Scratch scratch, RunContext& context) {
+  const Folder folder(task, context);
+  if (folder.parts() == 1) return folder.Run(out);
+  std::byte* parts = scratch.Take(folder.parts() * task.results * SizeOf(task.dtype));
+  folder.Run(parts);
+  FoldParts(task, parts, folder.parts(), out, scratch, context);
+}
+
 }  // namespace
 
 // Each level keeps at most 2 / kShortestPart of the one before, and there are fewer than 16.
+// Interleaving adds less than 2 / kShortestPart of the elements.
 int64_t FoldScratchBytes(int64_t elements) {
-  return elements <= kShortestPart ? 0 : elements / (kShortestPart / 4) * 8 + 16 * Scratch::Size(1);
+  return elements <= kShortestPart ? 0 : elements / (kShortestPart / 4) * 8 + 32 * Scratch::Size(1);
 }
 
 void RunFold(const FoldTask& task, std::byte* out, Scratch scratch, RunContext& context) {
@@ -132,18 +173,19 @@ void RunFold(const FoldTask& task, std::byte* out, Scratch scratch, RunContext& 
     return loops.folds[static_cast<size_t>(task.fold)][task.dtype].columns(out, nullptr, 0,
                                                                            task.results, false);
   }
-  const Folder folder(task, context);
-  if (folder.parts() == 1) return folder.Run(out);
+  if (!task.columns || task.terms < kInterleavedFrom)
+    return FoldInParts(task, out, scratch, context);
 
-  const int64_t count = folder.parts() * task.results;
-  std::byte* parts = scratch.Take(count * SizeOf(task.dtype));
-  folder.Run(parts);
-  Tape tape(loops);
-  tape.Expose(tape.Input(task.dtype));
-  tape.Finish();
-  const Source source = {task.dtype, parts, count, Walk(count, 1)};
-  RunFold({tape, {&source, 1}, task.fold, task.dtype, task.results, folder.parts(), task.columns},
-          out, scratch, context);
+  // The same elements as a matrix that is kGranule times as wide, and then the rows left over.
+  FoldTask wide = task;
+  wide.results *= kGranule;
+  wide.terms /= kGranule;
+  const int64_t row_bytes = task.results * SizeOf(task.dtype);
+  std::byte* parts = scratch.Take((kGranule + 1) * row_bytes);
+  FoldInParts(wide, parts, scratch, context);
+  const bool rest = task.terms % kGranule != 0;
+  if (rest) Folder(task, context).RunFrom(wide.terms * kGranule, parts + kGranule * row_bytes);
+  FoldParts(task, parts, kGranule + (rest ? 1 : 0), out, scratch, context);
 }
 
 }  // namespace opmux::cpu

@@ -1,5 +1,5 @@
 // Reduces what a Tape computes, without storing it. Sums are pairwise, over a tree that follows
-// from the sizes alone, so that threads change no bits.
+// from the number of terms alone, so that neither threads nor other results change any bits.
 #pragma once
 
 #include "kernels/cpu/program/tape_runner.h"

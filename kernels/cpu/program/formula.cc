@@ -71,12 +71,9 @@ void Formula::Reduce(Value value, Fold fold, DimSet dims, std::byte* out, Scratc
   tape_.Finish();
   int64_t results = 1;
   int64_t terms = 1;
-  int64_t neighbours = 1;  // Results whose terms lie side by side in memory.
-  for (size_t dim = 0; dim < shape_.size(); ++dim) {
-    (dims[dim] ? terms : results) *= shape_[dim];
-    if (shape_[dim] != 1) neighbours = dims[dim] ? 1 : neighbours * shape_[dim];
-  }
-  const bool columns = neighbours >= kGranule || (neighbours > 1 && terms < kGranule);
+  for (size_t dim = 0; dim < shape_.size(); ++dim) (dims[dim] ? terms : results) *= shape_[dim];
+  // The two ways round differently, so the sizes of the kept dimensions have no say.
+  const bool columns = !shape_.empty() && !dims[shape_.size() - 1];
   absl::InlinedVector<int, kMaxRank> order;
   for (const bool reduced : {columns, !columns}) {
     for (int dim = 0; dim < std::ssize(shape_); ++dim) {

@@ -69,15 +69,18 @@ bool Clobbers(const Tape& tape, int input, int output) {
 
 int64_t TapeRunner::BlockSize(const Tape& tape, absl::Span<const Source> sources,
                               int64_t elements) {
-  constexpr int64_t kCacheBytes = 24 << 10;
   const bool unbuffered =
       tape.instructions().size() <= 1 && std::ranges::all_of(sources, [](const Source& source) {
         return source.dense() && SizeOf(source.dtype) >= 4;
       });
-  const int64_t live = (tape.buffers() + std::ssize(sources)) * tape.widest();
-  const int64_t block =
-      unbuffered ? 8192 : std::clamp<int64_t>(kCacheBytes / live / 64, 1, 16) * 64;
+  const int64_t block = unbuffered ? 8192 : BufferedBlockSize(tape, sources);
   return std::min(block, RoundUp(elements, kGranule));
+}
+
+int64_t TapeRunner::BufferedBlockSize(const Tape& tape, absl::Span<const Source> sources) {
+  constexpr int64_t kCacheBytes = 24 << 10;
+  const int64_t live = (tape.buffers() + std::ssize(sources)) * tape.widest();
+  return std::clamp<int64_t>(kCacheBytes / live / 64, 1, 16) * 64;
 }
 
 TapeRunner::TapeRunner(const Tape& tape, absl::Span<const Source> sources, int64_t block,

@@ -12,6 +12,9 @@ class TapeRunner {
   // A multiple of kGranule that follows from the arguments alone.
   static int64_t BlockSize(const Tape& tape, absl::Span<const Source> sources, int64_t elements);
 
+  // The same for sources that may all need a buffer, and for any number of elements.
+  static int64_t BufferedBlockSize(const Tape& tape, absl::Span<const Source> sources);
+
   // It keeps its blocks in `scratch`, which nothing else may use while it lives.
   TapeRunner(const Tape& tape, absl::Span<const Source> sources, int64_t block, Scratch scratch);
 

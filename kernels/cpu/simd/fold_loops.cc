@@ -25,12 +25,12 @@ HWY_FLATTEN void FoldColumns(void* out, const void* x, int64_t rows, int64_t wid
   const T* from = static_cast<const T*>(x);
   for (; rows >= 4; rows -= 4, from += 4 * width) {  // Four at once spare most stores.
     Sweep<T>(width, [&](auto d, int64_t i) HWY_ATTR {
-      const auto two = [&](int64_t row) HWY_ATTR {
-        return Combine<kFold>(hn::LoadU(d, from + row * width + i),
-                              hn::LoadU(d, from + (row + 1) * width + i));
-      };
-      hn::StoreU(Combine<kFold>(hn::LoadU(d, totals + i), Combine<kFold>(two(0), two(2))), d,
-                 totals + i);
+      auto total = hn::LoadU(d, totals + i);
+#pragma GCC unroll 4
+      for (int row = 0; row < 4; ++row) {
+        total = Combine<kFold>(total, hn::LoadU(d, from + row * width + i));
+      }
+      hn::StoreU(total, d, totals + i);
     });
   }
   for (; rows > 0; --rows, from += width) {

@@ -1,4 +1,4 @@
-// The inner loops of the f32 matrix product, for the targets that have a fused multiply-add.
+// The inner loops of the matrix product of floats.
 #include <algorithm>
 
 #include "kernels/core/shape.h"
@@ -9,65 +9,73 @@
 #include "hwy/foreach_target.h"
 
 #include "hwy/cache_control.h"
-#include "kernels/cpu/simd/vector-inl.h"
+#include "kernels/cpu/simd/fold-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace opmux::cpu::HWY_NAMESPACE {
 namespace {
 
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
-// The sums take three quarters of the registers.
-constexpr int kMostRows = 6;
-constexpr int kMostStrips = HWY_TARGET == HWY_AVX3 ? 4 : 1;
-constexpr int kVectorsPerStrip = kStripWidth / kLanes<float>;
+template <class T>
+constexpr int kVectorsPerStrip = kStripWidth<T> / kLanes<T>;
+constexpr int kMostRows = kLanes<float> >= 8 ? 6 : kLanes<float> == 4 ? 2 : 1;
+
+// The sums take up to three quarters of the registers. Few rows take more strips, so that there are
+// enough sums to hide the latency of each.
+constexpr int MostStrips(int rows, int vectors_per_strip) {
+  return vectors_per_strip == 1 ? 4 : std::max(8 / (rows * vectors_per_strip), 1);
+}
 
 // Where a block of results goes, and what is added to it.
+template <class T>
 struct Block {
-  float* c;
+  T* c;
   int64_t c_stride;
-  const float* addend;
+  const T* addend;
   int64_t addend_stride;
 };
 
-Block BlockAt(const Panel& panel, int64_t row, int64_t column) {
+template <class T>
+Block<T> BlockAt(const Panel<T>& panel, int64_t row, int64_t column) {
   return {panel.c + row * panel.c_stride + column, panel.c_stride,
           panel.addend == nullptr ? nullptr : panel.addend + row * panel.addend_stride + column,
           panel.addend_stride};
 }
 
-template <int kRows, int kStrips>
-HWY_NOINLINE void MultiplyBlock(Panel& panel, const float* a, const float* strips, Block block) {
+template <int kRows, int kStrips, class T>
+HWY_NOINLINE void MultiplyBlock(Panel<T>& panel, const T* a, const T* strips, Block<T> block) {
   const auto [c, c_stride, addend, addend_stride] = block;
-  const hn::ScalableTag<float> d;
-  constexpr int kVectors = kStrips * kVectorsPerStrip;
+  const hn::ScalableTag<T> d;
+  constexpr int kVectors = kStrips * kVectorsPerStrip<T>;
   const int64_t a_stride = panel.a_stride;
   const int64_t depth = panel.depth;
-  std::array<std::array<F32, kVectors>, kRows> sums;
+  std::array<std::array<Vec<T>, kVectors>, kRows> sums;
 #pragma GCC unroll 6
   for (int row = 0; row < kRows; ++row) {
-#pragma GCC unroll 4
+#pragma GCC unroll 16
     for (int v = 0; v < kVectors; ++v) {
       sums[row][v] = hn::Zero(d);
-      hwy::Prefetch(c + row * c_stride + v * kLanes<float>);
+      if (v % kVectorsPerStrip<T> < 2) hwy::Prefetch(c + row * c_stride + v * kLanes<T>);
     }
   }
   const auto step = [&](int64_t i) HWY_ATTR {
-    std::array<F32, kVectors> b;
-#pragma GCC unroll 4
+    std::array<Vec<T>, kVectors> b;
+#pragma GCC unroll 16
     for (int v = 0; v < kVectors; ++v) {
-      const float* line = strips + (v / kVectorsPerStrip * depth + i) * kStripWidth;
-      b[v] = hn::Load(d, line + v % kVectorsPerStrip * kLanes<float>);
-      if (kMostStrips == 1 && v == 0) hwy::Prefetch(line + 8 * kStripWidth);
+      const T* line = strips + (v / kVectorsPerStrip<T> * depth + i) * kStripWidth<T>;
+      b[v] = hn::Load(d, line + v % kVectorsPerStrip<T> * kLanes<T>);
+      if (kVectorsPerStrip<T> > 1 && v % kVectorsPerStrip<T> == 0) {
+        hwy::Prefetch(line + 8 * kStripWidth<T>);
+      }
     }
 #pragma GCC unroll 6
     for (int row = 0; row < kRows; ++row) {
-      const F32 x = hn::Set(d, a[row * a_stride + i]);
-#pragma GCC unroll 4
+      const Vec<T> x = hn::Set(d, a[row * a_stride + i]);
+#pragma GCC unroll 16
       for (int v = 0; v < kVectors; ++v) sums[row][v] = hn::MulAdd(x, b[v], sums[row][v]);
     }
   };
-  constexpr int64_t kAheadPerStep = kStrips * kStripWidth / 4;
-  const float* ahead = panel.ahead.data();
+  constexpr int64_t kAheadPerStep = kStrips * kStripWidth<T> / 4;
+  const T* ahead = panel.ahead.data();
   const int64_t fetching = std::min<int64_t>(depth, std::ssize(panel.ahead) / kAheadPerStep);
   panel.ahead.remove_prefix(fetching * kAheadPerStep);
   int64_t i = 0;
@@ -80,28 +88,29 @@ HWY_NOINLINE void MultiplyBlock(Panel& panel, const float* a, const float* strip
 
 #pragma GCC unroll 6
   for (int row = 0; row < kRows; ++row) {
-#pragma GCC unroll 4
+#pragma GCC unroll 16
     for (int v = 0; v < kVectors; ++v) {
-      F32 sum = sums[row][v];
-      if (addend != nullptr) sum += hn::LoadU(d, addend + row * addend_stride + v * kLanes<float>);
-      hn::StoreU(sum, d, c + row * c_stride + v * kLanes<float>);
+      Vec<T> sum = sums[row][v];
+      if (addend != nullptr) sum += hn::LoadU(d, addend + row * addend_stride + v * kLanes<T>);
+      hn::StoreU(sum, d, c + row * c_stride + v * kLanes<T>);
     }
   }
 }
 
 // The last columns, which may be fewer than a block has, by way of a copy.
-template <int kRows, int kStrips>
-void MultiplyEdge(Panel& panel, const float* a, int64_t column, Block block) {
-  constexpr int64_t kWidth = kStrips * kStripWidth;
+template <int kRows, int kStrips, class T>
+void MultiplyEdge(Panel<T>& panel, const T* a, int64_t column, Block<T> block) {
+  constexpr int64_t kWidth = kStrips * kStripWidth<T>;
   const int64_t width = panel.columns - column;
   if constexpr (kStrips > 1) {
-    if (width <= kWidth - kStripWidth)
+    if (width <= kWidth - kStripWidth<T>) {
       return MultiplyEdge<kRows, kStrips - 1>(panel, a, column, block);
+    }
   }
-  const float* strips = panel.strips + column * panel.depth;
+  const T* strips = panel.strips + column * panel.depth;
   if (width == kWidth) return MultiplyBlock<kRows, kStrips>(panel, a, strips, block);
-  std::array<float, kRows * kWidth> edge;
-  edge.fill(-0.0F);  // Adding it changes no sum, not even the sign of a zero.
+  std::array<T, kRows * kWidth> edge;
+  edge.fill(-T{0});  // Adding it changes no sum, not even the sign of a zero.
   for (int row = 0; block.addend != nullptr && row < kRows; ++row) {
     std::copy_n(block.addend + row * block.addend_stride, width, &edge[row * kWidth]);
   }
@@ -111,38 +120,52 @@ void MultiplyEdge(Panel& panel, const float* a, int64_t column, Block block) {
   }
 }
 
-template <int kRows>
-void MultiplyRows(Panel& panel, int64_t first) {
-  constexpr int64_t kWidth = kMostStrips * kStripWidth;
-  const float* a = panel.a + first * panel.a_stride;
+template <int kRows, class T>
+void MultiplyRows(Panel<T>& panel, int64_t first) {
+  constexpr int kStrips = MostStrips(kRows, kVectorsPerStrip<T>);
+  constexpr int64_t kWidth = kStrips * kStripWidth<T>;
+  const T* a = panel.a + first * panel.a_stride;
   const int64_t next_rows = std::min<int64_t>(panel.rows - first - kRows, kRows);
   const int64_t blocks = CeilDiv(panel.columns, kWidth);
-  const int64_t share = RoundUp(CeilDiv(panel.depth, blocks), 16);
+  const int64_t share = RoundUp(CeilDiv(panel.depth, blocks), kStripWidth<T>);
   for (int64_t block = 0; block < blocks; ++block) {
-    for (int64_t i = block * share; i < std::min((block + 1) * share, panel.depth); i += 16) {
+    const int64_t end = next_rows > 0 ? std::min((block + 1) * share, panel.depth) : 0;
+    for (int64_t i = block * share; i < end; i += kStripWidth<T>) {
       for (int row = 0; row < next_rows; ++row) {
         __builtin_prefetch(a + (kRows + row) * panel.a_stride + i, 0, 2);
       }
     }
     const int64_t column = block * kWidth;
-    const Block place = BlockAt(panel, first, column);
-    if (block + 1 == blocks) return MultiplyEdge<kRows, kMostStrips>(panel, a, column, place);
-    MultiplyBlock<kRows, kMostStrips>(panel, a, panel.strips + column * panel.depth, place);
+    const Block<T> place = BlockAt(panel, first, column);
+    if (block + 1 == blocks) return MultiplyEdge<kRows, kStrips>(panel, a, column, place);
+    MultiplyBlock<kRows, kStrips>(panel, a, panel.strips + column * panel.depth, place);
   }
 }
 
-void MultiplyPanel(Panel& panel) {
-  int64_t row = 0;
-  for (; panel.rows - row >= kMostRows; row += kMostRows) MultiplyRows<kMostRows>(panel, row);
-  for (; panel.rows - row >= 4; row += 4) MultiplyRows<4>(panel, row);
-  for (; panel.rows - row >= 2; row += 2) MultiplyRows<2>(panel, row);
-  if (row < panel.rows) MultiplyRows<1>(panel, row);
+// The rows from `first` on, which are at most kRows, in one pass over b.
+template <int kRows, class T>
+void MultiplyRest(Panel<T>& panel, int64_t first) {
+  if (panel.rows - first == kRows) return MultiplyRows<kRows>(panel, first);
+  if constexpr (kRows > 1) MultiplyRest<kRows - 1>(panel, first);
 }
 
-void AddLoops(Loops& loops) { loops.multiply = &MultiplyPanel; }
-#else
-void AddLoops(Loops& /*loops*/) {}
-#endif
+template <class T>
+void MultiplyPanel(Panel<T>& panel) {
+  int64_t row = 0;
+  for (; panel.rows - row > kMostRows; row += kMostRows) MultiplyRows<kMostRows>(panel, row);
+  MultiplyRest<kMostRows>(panel, row);
+}
+
+template <class T>
+HWY_FLATTEN T Dot(const T* a, const T* b, int64_t n) {
+  const hn::ScalableTag<T> d;
+  return FoldTerms<Fold::kSum, T>(
+      n, [&](int64_t i) HWY_ATTR { return hn::LoadU(d, a + i) * hn::LoadU(d, b + i); });
+}
+
+void AddLoops(Loops& loops) {
+  loops.products = {{&MultiplyPanel<float>, &Dot<float>}, {&MultiplyPanel<double>, &Dot<double>}};
+}
 
 }  // namespace
 }  // namespace opmux::cpu::HWY_NAMESPACE

@@ -97,9 +97,8 @@ void RunFold(Commands& commands, const Fold& fold, const Array& x, DimSet dims, 
   for (bool first_pass = true;; first_pass = false) {
     const Part kept(from.shape, ~dims);
     const Part reduced(from.shape, dims);
-    const bool by_rows = kept.walk.inner().stride != 1;
-    const int64_t along = PowerOfTwoFor(CeilDiv(reduced.count, 4),
-                                        by_rows ? kLanes : kLanes / PowerOfTwoFor(kept.count, 32));
+    const bool by_rows = from.shape.empty() || dims[from.shape.size() - 1];
+    const int64_t along = PowerOfTwoFor(CeilDiv(reduced.count, 4), by_rows ? kLanes : kLanes / 32);
     const int64_t pieces = std::max<int64_t>(CeilDiv(reduced.count, along * kTermsPerLane), 1);
     const Address to =
         pieces == 1 ? y.address : commands.Scratch(Dtype::kI64, {kept.count, pieces, 2}).address;

@@ -1,5 +1,6 @@
 // The one reduction kernel. A thread joins at most 16 terms in a row, its work group joins the
-// threads' states in a tree, and further passes join the groups'. All of it follows from the shape.
+// threads' states in a tree, and further passes join the groups'. The sizes of the kept dimensions
+// have no say in that order.
 #pragma once
 
 #include <optional>
