@@ -8,7 +8,7 @@ opmux_library(opmux_core
 
 opmux_library(opmux_ops
   SOURCES ops/builtin_ops.cc ops/elementwise_ops.cc ops/index_ops.cc ops/network_ops.cc
-          ops/op_table.cc ops/planning_ops.cc ops/random_ops.cc ops/reduction_ops.cc
+          ops/op_table.cc ops/planning_ops.cc ops/random_ops.cc ops/reduction_ops.cc ops/row_rules.cc
           ops/sequence_ops.cc ops/shape_ops.cc ops/window_ops.cc
   PUBLIC opmux_core)
 

@@ -23,7 +23,7 @@ opmux_library(opmux_memory
   PUBLIC opmux_metrics absl::btree)
 
 opmux_library(opmux_graph
-  SOURCES graph/builder.cc graph/expander.cc graph/graph.cc graph/known_values.cc
+  SOURCES graph/builder.cc graph/expander.cc graph/graph.cc graph/known_values.cc graph/lone_call.cc
           graph/passes/fold_weights.cc graph/passes/fuse_elementwise.cc graph/passes/pipeline.cc
           graph/passes/remove_unused.cc
   PUBLIC opmux_memory opmux_registry)
@@ -40,8 +40,13 @@ opmux_library(opmux_execute
 
 opmux_library(opmux_schedule
   SOURCES schedule/batcher.cc schedule/device_queue.cc schedule/displacement.cc
-          schedule/fair_queue.cc schedule/scheduler.cc schedule/workers.cc
+          schedule/fair_queue.cc schedule/scheduler.cc schedule/stack_cost.cc schedule/workers.cc
   PUBLIC opmux_plan)
+
+opmux_library(opmux_stack
+  SOURCES stack/model_call.cc stack/row_proof.cc stack/stack_finder.cc stack/stack_kind.cc
+          stack/stack_runner.cc
+  PUBLIC opmux_execute opmux_schedule)
 
 opmux_library(opmux_models
   SOURCES models/catalog.cc models/compose.cc models/model_upload.cc models/ops_dir.cc
@@ -58,8 +63,8 @@ target_compile_options(opmux_models PRIVATE $<$<CONFIG:Release>:-O1>)
 
 opmux_library(opmux_engine
   SOURCES engine/engine.cc engine/intake.cc engine/prepared_call.cc engine/prepared_calls.cc
-          engine/stream_state.cc
-  PUBLIC opmux_execute opmux_models opmux_schedule)
+          engine/stream_state.cc engine/task_runner.cc
+  PUBLIC opmux_models opmux_stack)
 
 opmux_library(opmux_wire
   SOURCES wire/decode.cc wire/definition_file.cc wire/describe.cc wire/encode.cc

@@ -55,9 +55,11 @@ ABSL_FLAG(ByteSize, max_message, {256 << 20}, "The largest request or reply.");
 ABSL_FLAG(int64_t, max_queued, 10000, "The most batches that may wait.");
 ABSL_FLAG(std::string, batch_preset, "default",
           "default, small_ops, large_ops or disabled; the other --batch flags override it.");
-ABSL_FLAG(bool, batch_enabled, true, "Groups small requests, and like steps of one request.");
+ABSL_FLAG(bool, batch_enabled, true,
+          "Stacks calls of a model; groups small requests and like steps.");
 ABSL_FLAG(int, batch_min_size, 4, "The ops that a group may wait for on an idle device.");
 ABSL_FLAG(int, batch_max_size, 32, "A group closes at this many ops.");
+ABSL_FLAG(int64_t, batch_max_rows, 128, "The most rows in a stack of calls of one model.");
 ABSL_FLAG(absl::Duration, batch_window, absl::Microseconds(100), "The longest wait in a group.");
 ABSL_FLAG(int64_t, batch_small_elements, 1000, "A tensor is small below this many elements.");
 ABSL_FLAG(bool, batch_parallel, true, "Lets threads share a group's launch.");
@@ -136,7 +138,8 @@ absl::StatusOr<EngineOptions> ReadEngineOptions() {
                    .small_elements = absl::GetFlag(FLAGS_batch_small_elements),
                    .parallel = absl::GetFlag(FLAGS_batch_parallel),
                    .enabled = absl::GetFlag(FLAGS_batch_enabled),
-                   .adaptive = absl::GetFlag(FLAGS_batch_adaptive)}};
+                   .adaptive = absl::GetFlag(FLAGS_batch_adaptive),
+                   .max_rows = absl::GetFlag(FLAGS_batch_max_rows)}};
   if (options.threads == 0) options.threads = limits.cpus;
   if (options.memory_budget == 0) options.memory_budget = limits.memory_bytes / 2;
   OPMUX_RETURN_IF_ERROR(CheckRange("--threads", options.threads, 1, 1024));

@@ -46,6 +46,19 @@ void AppendClients(const v1::GetStatsResponse& stats, std::string& out) {
   }
 }
 
+void AppendModels(const v1::GetStatsResponse& stats, std::string& out) {
+  if (stats.models().empty()) return;
+  absl::StrAppendFormat(&out, "\n%10s %10s %10s %10s %10s  %s\n", "calls", "rows", "calls/run",
+                        "queue ms", "run ms", "model");
+  for (const v1::GetStatsResponse::ModelUse& use : stats.models()) {
+    const auto calls = static_cast<double>(use.calls());
+    const auto runs = static_cast<double>(use.runs());
+    absl::StrAppendFormat(&out, "%10d %10d %10.1f %10.3f %10.3f  %s\n", use.calls(), use.rows(),
+                          Ratio(calls, runs), Ratio(use.queue_seconds() * 1e3, calls),
+                          Ratio(use.run_seconds() * 1e3, runs), use.name());
+  }
+}
+
 void AppendOpUse(const v1::GetStatsResponse& stats, std::string& out) {
   if (stats.ops().empty()) return;
   absl::StrAppendFormat(&out, "\n%-14s %10s %14s %10s %8s  %s\n", "op", "runs", "elements", "ms",
@@ -140,6 +153,7 @@ std::string FormatStats(const v1::GetStatsResponse& stats) {
   absl::StrAppendFormat(&out, "open: %d streams, %d shared regions\n", stats.open_streams(),
                         stats.shared_regions());
   AppendClients(stats, out);
+  AppendModels(stats, out);
   AppendOpUse(stats, out);
   if (!stats.recommendations().empty()) out += "\nRecommendations:\n";
   for (const std::string& advice : stats.recommendations())
@@ -155,6 +169,12 @@ std::string FormatSteps(const v1::ExecuteBatchResponse& response) {
                           absl::StrJoin(step.ops(), " "), step.device(), step.strategy(),
                           step.approximate() ? ", approximate" : "", step.queue_seconds() * 1e6,
                           step.run_seconds() * 1e6);
+  }
+  if (const v1::Stack& stack = response.stack(); !stack.obstacle().empty()) {
+    absl::StrAppend(&out, "not stacked: ", stack.obstacle(), "\n");
+  } else if (response.has_stack()) {
+    absl::StrAppendFormat(&out, "stacked along [%s]: calls %d, rows %d\n",
+                          absl::StrJoin(stack.row_axes(), ", "), stack.calls(), stack.rows());
   }
   return out;
 }

@@ -5,6 +5,7 @@
 #include <chrono>
 
 #include "absl/status/status.h"
+#include "absl/types/span.h"
 
 namespace opmux {
 
@@ -19,6 +20,12 @@ inline double ToSeconds(Duration duration) {
 // Thread-safe, once the deadline has been set.
 class Cancellation {
  public:
+  Cancellation() = default;
+
+  // For work that several callers share. It stops when none of them waits. They outlive it.
+  explicit Cancellation(absl::Span<const Cancellation* const> callers) : callers_(callers) {}
+
+  Time deadline() const { return deadline_; }
   void set_deadline(Time deadline) { deadline_ = deadline; }
   void Cancel() { cancelled_.store(true, std::memory_order_relaxed); }
 
@@ -28,10 +35,14 @@ class Cancellation {
     if (cancelled_.load(std::memory_order_relaxed)) {
       return absl::CancelledError("the caller cancelled");
     }
-    return absl::OkStatus();
+    for (const Cancellation* caller : callers_) {
+      if (caller->Check(now).ok()) return absl::OkStatus();
+    }
+    return callers_.empty() ? absl::OkStatus() : absl::CancelledError("no caller waits");
   }
 
  private:
+  absl::Span<const Cancellation* const> callers_;
   Time deadline_ = Time::max();
   std::atomic<bool> cancelled_ = false;
 };

@@ -136,6 +136,7 @@ struct KernelDef {
   DtypeSet dtypes;
   std::shared_ptr<const Kernel> kernel;
   std::shared_ptr<const ElementKernel> element;
+  bool from_plugin = false;
 };
 
 }  // namespace opmux

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -46,6 +47,13 @@ struct OpCall {
 using OutputTypes = absl::InlinedVector<TensorType, 2>;
 using ShapeRule = std::function<absl::StatusOr<OutputTypes>(const OpCall&)>;
 
+// Says whether an op keeps apart the indices of dimension `dim` of its outputs, which have that
+// rank. If so, it gives for each input the dimension that runs along with it, or broadcasts; or
+// kNoRows if every index reads all of that input.
+inline constexpr int kNoRows = -1;
+using RowDims = absl::InlinedVector<int, 4>;
+using RowRule = std::optional<RowDims> (*)(const OpCall&, int dim, int rank);
+
 // The rule of an elementwise op with that result dtype.
 absl::StatusOr<OutputTypes> BroadcastTo(Dtype dtype, const OpCall& call);
 
@@ -68,6 +76,7 @@ struct OpDef {
   DtypeSet dtypes;
   DtypeSet fallible_dtypes;  // On these an elementwise op can fail on its data, so is not fused.
   ShapeRule shape_rule;
+  RowRule row_rule = nullptr;  // Without one, calls that use the op are not stacked.
   Complexity complexity = Complexity::kSimple;
 
   // Units of work for each output element. Unset: the work is the largest tensor's element count.

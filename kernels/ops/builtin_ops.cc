@@ -15,7 +15,9 @@ std::vector<OpDef> BuiltinOps() {
   AddIndexOps(table);
   AddRandomOps(table);
   AddPlanningOps(table);
-  return std::move(table).Take();
+  std::vector<OpDef> ops = std::move(table).Take();
+  for (OpDef& op : ops) op.row_rule = row_rules::RuleOf(op);
+  return ops;
 }
 
 }  // namespace opmux

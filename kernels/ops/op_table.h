@@ -59,6 +59,10 @@ inline constexpr double kMultiplyAddsPerUnit = 128;
 
 inline OutputTypes OneOutput(Dtype dtype, Shape shape) { return {{dtype, std::move(shape)}}; }
 
+namespace row_rules {
+RowRule RuleOf(const OpDef& op);  // Null for an op that has none.
+}
+
 void AddElementwiseOps(OpTable& table);
 void AddReductionOps(OpTable& table);
 void AddNetworkOps(OpTable& table);

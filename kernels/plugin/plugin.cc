@@ -85,7 +85,7 @@ absl::StatusOr<OpDef> DefOf(const opmux_op& op) {
 
 absl::StatusOr<KernelDef> DefOf(const opmux_kernel& kernel, absl::Span<const OpDef> own,
                                 FindOp find) {
-  KernelDef def = {Text(kernel.op)};
+  KernelDef def = {.op = Text(kernel.op), .from_plugin = true};
   OPMUX_ASSIGN_OR_RETURN(def.version, Version::Parse(Text(kernel.version)));
   const OpDef* op = std::ranges::find_if(
       own, [&](const OpDef& each) { return each.name == def.op && each.version == def.version; });

@@ -1,30 +1,11 @@
 #include "server/engine/engine.h"
 
-#include <new>
-
 #include "kernels/core/status.h"
+#include "server/engine/guarded.h"
 
 namespace opmux {
-namespace {
 
 using metrics::Event;
-
-// Turns an exception into a status, so that no request can end the process.
-template <class Action>
-std::invoke_result_t<Action> Guarded(Action action) {
-  try {
-    return action();
-  } catch (const std::bad_alloc&) {
-    return absl::ResourceExhaustedError("the system is out of memory; lower --memory_budget");
-  } catch (const std::exception& error) {
-    return absl::InternalError(error.what());
-  }
-}
-
-// Every ticket that the scheduler has came from here.
-Job& JobOf(Ticket& ticket) { return static_cast<Job&>(ticket); }
-
-}  // namespace
 
 Engine::Engine(Registry& registry, Devices devices, metrics::Counters& counters,
                const EngineOptions& options)
@@ -50,9 +31,14 @@ Engine::Engine(Registry& registry, Devices devices, metrics::Counters& counters,
                }),
       plans_(std::clamp<int64_t>(options.memory_budget / 16, 8 << 20, 128 << 20)),
       prepared_(budget_, plans_),
-      intake_({registry, catalog_, planner_, plans_, prepared_, regions_, pool_, budget_, counters,
-               std::bind_front(&Engine::Displace, this),
+      finder_(registry, planner_.evaluator()),
+      stacks_({registry, planner_, executor_, pool_, budget_, counters},
+              std::clamp<int64_t>(options.memory_budget / 64, 4 << 20, 32 << 20)),
+      intake_({registry, catalog_, planner_, plans_, prepared_, finder_, regions_, pool_, budget_,
+               counters, options.batching.adaptive, std::bind_front(&Engine::Displace, this),
                std::bind_front(&Engine::OpenUpload, this)}),
+      runner_(executor_, stacks_, finder_, counters, options.batching,
+              std::bind_front(&Engine::Answer, this)),
       workers_(scheduler_, *this, devices_, options.threads) {}
 
 Engine::~Engine() { Drain(Time::max()); }
@@ -137,39 +123,6 @@ bool Engine::Displace(Job& newcomer, std::optional<int64_t> bytes) {
   return true;
 }
 
-void Engine::Run(const Task& task) {
-  const Time start = Clock::now();
-  std::vector<Execution> executions;
-  const absl::Status status = Guarded([&] {
-    executions.reserve(task.tickets.size());
-    for (const std::shared_ptr<Ticket>& ticket : task.tickets) {
-      Job& job = JobOf(*ticket);
-      const PlannedBatch& planned = *job.admitted.planned;
-      const Duration queued = start - job.work->ready;
-      executions
-          .emplace_back(planned.plan, *planned.batch, job.cancellation,
-                        std::move(job.admitted.bindings))
-          .SetWait(queued, task.group_size);
-      counters_.queue_seconds.Observe(ToSeconds(queued));
-      counters_[Event::kQueueNanosecond].Add(queued);
-      counters_[task.group_size > 0 ? Event::kBatchedOp : Event::kUnbatchedOp].Add(job.work->ops);
-    }
-    counters_[Event::kBatchRun].Add(task.tickets.size());
-    executor_.Run(absl::MakeSpan(executions));
-    return absl::OkStatus();
-  });
-  const Duration each = (Clock::now() - start) / std::ssize(task.tickets);
-  for (size_t i = 0; i < task.tickets.size(); ++i) {
-    Job& job = JobOf(*task.tickets[i]);
-    job.client->nanoseconds.Add(each);
-    const bool brief = std::holds_alternative<PreparedRequest>(*job.request);
-    absl::StatusOr<Outcome> outcome =
-        status.ok() ? Guarded([&] { return executions[i].TakeOutcome(brief); }) : status;
-    if (outcome.ok()) job.memory.Shrink(job.admitted.bytes_after_run);
-    Answer(job, std::move(outcome));
-  }
-}
-
 // Makes the reply before it changes the stream, since making the reply can fail too.
 absl::Status Engine::Conclude(Job& job, Outcome& outcome) {
   if (job.progress) {
@@ -216,6 +169,7 @@ void Engine::Answer(Job& job, absl::StatusOr<Outcome> outcome) {
   job.request.reset();
   job.decoder = nullptr;
   --job.client->unanswered;
+  if (job.model != nullptr) --job.model->unanswered;
   std::exchange(job.responder, nullptr)->Send(status);
   if (--unanswered_ == 0 && draining_) {
     const std::lock_guard lock(drain_mutex_);
@@ -252,6 +206,7 @@ bool Engine::Evict(const absl::Status& refusal) {
 void Engine::DropPlans(absl::FunctionRef<bool(const Plan&)> which) {
   plans_.Drop(which);
   prepared_.Drop(which);
+  stacks_.DropPlans(which);
 }
 
 void Engine::ClearCaches() {

@@ -7,7 +7,7 @@
 #include <mutex>
 
 #include "server/engine/intake.h"
-#include "server/execute/executor.h"
+#include "server/engine/task_runner.h"
 #include "server/schedule/workers.h"
 
 namespace opmux {
@@ -65,7 +65,7 @@ class Engine final : private Workers::Handler {
 
  private:
   void PlanAndSchedule(const std::shared_ptr<Ticket>& ticket) override;
-  void Run(const Task& task) override;
+  void Run(const Task& task) override { runner_.Run(task); }
   void Tidy(bool idle) override;
 
   JobHandle NewJob(Caller caller);
@@ -92,7 +92,10 @@ class Engine final : private Workers::Handler {
   Catalog catalog_;
   PlanCache plans_;
   PreparedCalls prepared_;
+  StackFinder finder_;
+  StackRunner stacks_;
   Intake intake_;
+  TaskRunner runner_;
   std::atomic<int64_t> open_streams_ = 0;
 
   std::atomic<bool> draining_ = false;

@@ -219,6 +219,12 @@ absl::StatusOr<bool> Intake::MakePlan(Job& job, BatchRequest& request, bool on_w
   OPMUX_ASSIGN_OR_RETURN(planned->reply_bytes, job.responder->ReplyBytes(batch, planned->plan));
   if (job.stream != nullptr) planned->lasting_bytes = StreamState::LastingBytes(planned->plan);
   parts_.counters[Event::kPlanMiss].Add();
+  // A lone caller's plan is examined after its first run instead.
+  planned->call = ModelCall::Of(batch, scope, parts_.counters);
+  if (planned->call != nullptr &&
+      (planned->call->counters->unanswered > 0 || batch.explain || !parts_.adaptive)) {
+    parts_.finder.Examine(*planned);
+  }
 
   // Beyond its data, which the pool rounds up by at most an eighth, the job has been charged only
   // for parsing and planning. A batch that was recalled from a stale plan has not been charged
@@ -267,6 +273,13 @@ absl::StatusOr<Intake::Progress> Intake::Reserve(Job& job) {
               .seconds = plan.PredictSeconds(admitted.bindings.staged_bytes),
               .gpu_bytes = plan.gpus.empty() ? 0 : plan.gpus.front().peak_bytes,
               .ready = now};
+  if (const ModelCall* call = planned.call.get()) {
+    ++(job.model = call->counters)->unanswered;
+    if (const ModelCall::Verdict* verdict = call->verdict(); verdict != nullptr && verdict->kind) {
+      job.work->stackable = {verdict->kind->cost.get(), verdict->rows,
+                             ScalarsOf(planned, admitted.bindings), job.cancellation.deadline()};
+    }
+  }
   return Progress::kReady;
 }
 

@@ -6,6 +6,7 @@
 #include "server/engine/prepared_calls.h"
 #include "server/models/catalog.h"
 #include "server/plan/planner.h"
+#include "server/stack/stack_finder.h"
 
 namespace opmux {
 
@@ -18,10 +19,12 @@ class Intake {
     Planner& planner;
     PlanCache& plans;
     PreparedCalls& prepared;
+    StackFinder& finder;
     const Regions& regions;
     BufferPool& pool;
     MemoryBudget& budget;
     metrics::Counters& counters;
+    bool adaptive;  // As the batcher is.
 
     // Frees memory for a job that wants that much more, by refusing a queued one. Returns false if
     // none should make way.

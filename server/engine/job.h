@@ -46,9 +46,13 @@ struct Job : Ticket {
   uint64_t epoch = 0;  // The plan cache's, from before the plan was found or made.
 
   Admitted admitted;
-  std::optional<UploadProgress> progress;  // The answer to a LoadRequest.
-  std::optional<Reservation> kept_memory;  // For the tensors that it will keep on its stream.
+  metrics::ModelCounters* model = nullptr;  // Set once a call of a registered op is admitted.
+  std::optional<UploadProgress> progress;   // The answer to a LoadRequest.
+  std::optional<Reservation> kept_memory;   // For the tensors that it will keep on its stream.
 };
+
+// Every ticket that the scheduler has is a job.
+inline Job& JobOf(Ticket& ticket) { return static_cast<Job&>(ticket); }
 
 inline RequestFlags Job::flags() const {
   if (!request) return decoder->Peek();

@@ -103,6 +103,13 @@ class Decoder {
   virtual absl::StatusOr<Request> Decode(Context& context) = 0;
 };
 
+// Where the time went, of a request that ran.
+struct RunFacts {
+  std::shared_ptr<const OpDef> model;  // Null unless its only op is a registered composite.
+  Duration queued = {};
+  Duration ran = {};
+};
+
 // Sends a request's answer. Any thread may call it, but only one at a time.
 class Responder {
  public:
@@ -110,6 +117,9 @@ class Responder {
 
   // The memory that Encode will take, or why no answer to the plan could be sent.
   virtual absl::StatusOr<double> ReplyBytes(const Batch& batch, const Plan& plan) const = 0;
+
+  // Comes before the answer.
+  virtual void NoteRun(RunFacts&& /*facts*/) {}
 
   // Makes the reply, and keeps no view of the outcome's names. If it fails, the request fails as a
   // whole, and its stream keeps nothing.

@@ -88,11 +88,6 @@ Buffer Execution::Allocate(int64_t bytes, BufferPool& pool) {
   return made;
 }
 
-void Execution::SetWait(Duration queued, int group_size) {
-  queued_ = queued;
-  group_size_ = group_size;
-}
-
 bool Execution::SpreadFaults(const Plan::Step& step) {
   const PreparedKernel& kernel = *step.kernel;
   bool wanted = false;
@@ -128,7 +123,7 @@ void Execution::RecordInFull(const Plan::Step& step, const LaunchMember& member,
                           ? Fault{member.status}
                           : graph.FaultAt(graph.nodes[step.first_node].site, member.status));
   }
-  if (!batch_.explain || step.kernel->transfer) return;
+  if (!explain_ || step.kernel->transfer) return;
   Outcome::Step& report = steps_.emplace_back();
   for (int node = step.first_node; const PreparedKernel::Part& part : step.kernel->parts) {
     const Graph::Site site = graph.nodes[node++].site;
@@ -141,8 +136,6 @@ void Execution::RecordInFull(const Plan::Step& step, const LaunchMember& member,
   }
   report.device = step.kernel->device->name();
   report.strategy = member.strategy;
-  report.group_size = group_size_;
-  report.queue_seconds = ToSeconds(queued_);
   report.run_seconds = seconds;
 }
 

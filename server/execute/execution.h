@@ -28,8 +28,12 @@ class Execution {
   // Null if `bytes` is 0. Also null if there is no memory, which aborts the execution.
   Buffer Allocate(int64_t bytes, BufferPool& pool);
 
-  // What `explain` reports of the time before the run.
-  void SetWait(Duration queued, int group_size);
+  // Reports the steps, as if the batch had asked for that.
+  void Explain() { explain_ = true; }
+
+  // The time of all threads in its kernels.
+  void AddBusy(double seconds) { busy_seconds_ += seconds; }
+  double busy_seconds() const { return busy_seconds_; }
 
   const Plan& plan() const { return plan_; }
   const Cancellation& cancellation() const { return cancellation_; }
@@ -62,7 +66,7 @@ class Execution {
   // Notes how a step ended. Steps come in their order, but on a GPU perhaps after later ones have
   // started.
   void Record(const Plan::Step& step, const LaunchMember& member, double seconds) {
-    if (!member.status.ok() || batch_.explain || !value_faults_.empty()) {
+    if (!member.status.ok() || explain_ || !value_faults_.empty()) {
       RecordInFull(step, member, seconds);
     }
   }
@@ -97,8 +101,8 @@ class Execution {
   std::vector<int> value_faults_;           // By value, in faults_. Empty until a step fails.
   size_t next_ = 0;                         // In the plan's launches.
   absl::Status status_;
-  Duration queued_ = {};
-  int group_size_ = 0;
+  bool explain_ = batch_.explain;
+  double busy_seconds_ = 0;
   std::vector<Outcome::Step> steps_;
 };
 

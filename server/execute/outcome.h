@@ -28,6 +28,12 @@ struct Outcome {
     double queue_seconds = 0;
     double run_seconds = 0;
   };
+  struct Stack {
+    int64_t calls = 1;
+    int64_t rows = 1;
+    Ids row_axes;
+    std::string obstacle;
+  };
 
   // Null if every result succeeded.
   const Result* FirstFailure() const {
@@ -40,8 +46,9 @@ struct Outcome {
   std::vector<Step> steps;  // Only if the batch asked to have them explained.
   std::vector<std::string> warnings;
   std::vector<std::pair<std::string, std::string>> versions;
-  bool readable = false;  // The caller wants numbers, and not bytes.
-  bool prepared = false;  // The engine has kept the batch under the caller's handle.
+  bool readable = false;       // The caller wants numbers, and not bytes.
+  bool prepared = false;       // The engine has kept the batch under the caller's handle.
+  std::optional<Stack> stack;  // For a call of a registered op that asked to be explained.
 };
 
 }  // namespace opmux

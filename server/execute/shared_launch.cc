@@ -155,6 +155,7 @@ void SharedLaunch::Report(metrics::Counters& counters) {
   for (size_t i = 0; i < entries_.size(); ++i) {
     const double share = entries_[i].predicted / predicted_;
     entries_[i].execution->Record(*entries_[i].step, members_[i], elapsed * share);
+    entries_[i].execution->AddBusy(ToSeconds(launch_.time.busy) * share);
     if (!members_[i].status.ok()) continue;
     tally.Add(entries_[i].execution->plan(), *entries_[i].step, members_[i].strategy);
     if (const double work = entries_[i].step->work; work != std::exchange(observed, work)) {

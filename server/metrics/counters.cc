@@ -25,6 +25,17 @@ Histogram& Counters::Throughput(const std::string& category) {
   return throughput_.try_emplace(category, 1e7, 4, 10).first->second;
 }
 
+ModelCounters& Counters::Model(const std::string& name) {
+  const std::lock_guard lock(mutex_);
+  return models_[models_.size() < kMostModels || models_.contains(name) ? name : "other"];
+}
+
+void Counters::ForEachModel(
+    absl::FunctionRef<void(const std::string&, const ModelCounters&)> visit) const {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [name, counters] : models_) visit(name, counters);
+}
+
 void Counters::ForEachOp(
     absl::FunctionRef<void(const std::string&, const std::string&, const OpCounters&)> visit)
     const {
@@ -42,6 +53,12 @@ void Counters::Reset() {
   for (Counter& counter : events_) counter.Reset();
   for (Counter& counter : flushes_) counter.Reset();
   const std::lock_guard lock(mutex_);
+  for (auto& [name, model] : models_) {
+    for (Counter* counter : {&model.calls, &model.rows, &model.runs, &model.queue_nanoseconds,
+                             &model.run_nanoseconds}) {
+      counter->Reset();
+    }
+  }
   for (auto& [key, op] : ops_) {
     for (Counter& counter : op.executions) counter.Reset();
     for (Counter* counter : {&op.elements, &op.bytes, &op.nanoseconds, &op.approximations,

@@ -60,6 +60,26 @@ struct OpCounters {
   std::atomic<double> predicted_seconds_per_element = 0;
 };
 
+// For the calls of one registered op, of all its versions.
+struct ModelCounters {
+  // One call alone, or a stack.
+  void CountRun(int64_t call_count, int64_t row_count, Duration time) {
+    runs.Add();
+    calls.Add(call_count);
+    rows.Add(row_count);
+    run_nanoseconds.Add(time);
+    group_size.Observe(static_cast<double>(call_count));
+  }
+
+  Counter calls;
+  Counter rows;
+  Counter runs;
+  Counter queue_nanoseconds;  // Summed over the calls.
+  Counter run_nanoseconds;    // Summed over the runs.
+  Histogram group_size{1, 2, 8};
+  std::atomic<int64_t> unanswered = 0;
+};
+
 enum class Method : uint8_t {
   kExecuteBatch,
   kExecutePrepared,
@@ -117,7 +137,14 @@ class Counters {
   OpCounters& Op(const std::string& op, const std::string& device);
   Histogram& Throughput(const std::string& category);
 
+  // Likewise, for a name that the registry has accepted. All beyond the first kMostModels share
+  // the counters of "other", which is no op's name.
+  static constexpr size_t kMostModels = 100;
+  ModelCounters& Model(const std::string& name);
+
   // In the order of the keys.
+  void ForEachModel(
+      absl::FunctionRef<void(const std::string& name, const ModelCounters&)> visit) const;
   void ForEachOp(
       absl::FunctionRef<void(const std::string& op, const std::string& device, const OpCounters&)>
           visit) const;
@@ -137,9 +164,10 @@ class Counters {
   std::array<Counter, static_cast<size_t>(Event::kCount)> events_;
   std::array<Counter, kFlushNames.size()> flushes_;
 
-  mutable std::mutex mutex_;  // Guards the two maps, not what they hold.
+  mutable std::mutex mutex_;  // Guards the maps, not what they hold.
   std::map<std::pair<std::string, std::string>, OpCounters> ops_;
   std::map<std::string, Histogram> throughput_;
+  std::map<std::string, ModelCounters> models_;
 };
 
 // The state of the daemon at one moment.

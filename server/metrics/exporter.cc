@@ -132,6 +132,25 @@ void AddOps(const Counters& counters, Scrape& scrape) {
   });
 }
 
+void AddModels(const Counters& counters, Scrape& scrape) {
+  const Family calls =
+      scrape.Counter("opmux_model_calls_total", "Calls of a registered op that ran.");
+  const Family rows = scrape.Counter("opmux_model_rows_total", "The rows of those calls.");
+  const Family queue =
+      scrape.Counter("opmux_model_queue_seconds_total", "Time that those calls waited.");
+  const Family run =
+      scrape.Counter("opmux_model_run_seconds_total", "Time in its runs. A stack runs once.");
+  const Family groups = scrape.Distribution("opmux_model_group_size", "Calls in each of its runs.");
+  counters.ForEachModel([&](const std::string& name, const ModelCounters& model) {
+    const Labels labels = {{"model", name}};
+    calls.Add(model.calls.total(), labels);
+    rows.Add(model.rows.total(), labels);
+    queue.Add(static_cast<double>(model.queue_nanoseconds.total()) * 1e-9, labels);
+    run.Add(static_cast<double>(model.run_nanoseconds.total()) * 1e-9, labels);
+    groups.Add(model.group_size, labels);
+  });
+}
+
 void AddGauges(const Gauges& gauges, Scrape& scrape) {
   scrape.Gauge("opmux_queued_requests", "Batches accepted and not yet running.")
       .Add(gauges.queued_requests);
@@ -165,6 +184,7 @@ class Collector final : public prometheus::Collectable {
     Scrape scrape;
     AddRequests(counters_, scrape);
     AddOps(counters_, scrape);
+    AddModels(counters_, scrape);
     AddGauges(gauges_(), scrape);
     return scrape.Take();
   }

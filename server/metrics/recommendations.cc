@@ -48,7 +48,9 @@ void AdviseOnBatcher(const Stats& stats, Advice& advice) {
   const double full = Ratio(stats[Flush::kFull], stats.groups());
   if (full > 0.8) {
     advice.push_back(absl::StrFormat(
-        "%.0f%% of groups filled before their window ended: raise --batch_max_size.", 100 * full));
+        "%.0f%% of groups filled before their window ended: raise --batch_max_size, or for "
+        "stacks --batch_max_rows.",
+        100 * full));
   }
 }
 

@@ -32,6 +32,13 @@ Stats Stats::Read(const Counters& counters, Gauges gauges) {
   });
   std::erase_if(stats.ops, [](const OpUse& use) { return use.executions == 0; });
   std::ranges::sort(stats.ops, std::greater(), &OpUse::seconds);
+  counters.ForEachModel([&](const std::string& name, const ModelCounters& model) {
+    if (model.runs.recent() == 0) return;
+    stats.models.push_back({name, model.calls.recent(), model.rows.recent(), model.runs.recent(),
+                            Ratio(model.queue_nanoseconds.recent(), 1e9),
+                            Ratio(model.run_nanoseconds.recent(), 1e9)});
+  });
+  std::ranges::sort(stats.models, std::greater(), &ModelUse::run_seconds);
   return stats;
 }
 

@@ -20,6 +20,15 @@ struct OpUse {
   std::array<uint64_t, kStrategyNames.size()> strategies = {};
 };
 
+struct ModelUse {
+  std::string name;
+  uint64_t calls = 0;
+  uint64_t rows = 0;
+  uint64_t runs = 0;
+  double queue_seconds = 0;
+  double run_seconds = 0;
+};
+
 struct Stats {
   static Stats Read(const Counters& counters, Gauges gauges);
 
@@ -31,7 +40,8 @@ struct Stats {
 
   std::array<uint64_t, static_cast<size_t>(Event::kCount)> events = {};
   std::array<uint64_t, kFlushNames.size()> flushes = {};
-  std::vector<OpUse> ops;  // Those that ran, over all devices; most seconds first.
+  std::vector<OpUse> ops;        // Those that ran, over all devices; most seconds first.
+  std::vector<ModelUse> models;  // Those that ran; most seconds first.
   Gauges gauges;
 };
 

@@ -1,6 +1,7 @@
 #include "server/models/rehearsal.h"
 
 #include "kernels/core/status.h"
+#include "server/graph/lone_call.h"
 
 namespace opmux {
 
@@ -56,21 +57,9 @@ absl::Status ModelRehearsal::Run(const SharedOp& model, const SharedOp& old) con
 
 absl::StatusOr<std::vector<absl::Status>> ModelRehearsal::Plan(const SharedOp& model,
                                                                const Model::Call& call) const {
-  const OpDef& def = *model->def;
-  const std::string version = "=" + def.version.ToString();
-  std::deque<std::string> names;
-  Batch batch = {.ops = {{.name = def.name, .version = version}}, .device = call.binding};
-  for (const TensorType& type : call.inputs) {
-    batch.ops[0].inputs.push_back(names.emplace_back(absl::StrCat(names.size())));
-    batch.inputs.push_back({names.back(), Tensor{type}});
-  }
-  for (size_t i = 0; i < def.outputs.size(); ++i) {
-    batch.ops[0].outputs.push_back(names.emplace_back(absl::StrCat(names.size())));
-  }
-  OpScope scope = registry_.snapshot();
-  scope.Add(model, /*pinned_only=*/false);
-  const ReadInput no_elements = [](int) { return absl::UnknownError("there are no elements"); };
-  const absl::StatusOr<opmux::Plan> plan = planner_.MakePlan(batch, scope, nullptr, no_elements);
+  const LoneCall lone(registry_, model, call.inputs, call.binding);
+  const absl::StatusOr<opmux::Plan> plan =
+      planner_.MakePlan(lone.batch, lone.scope, nullptr, LoneCall::NoElements);
   OPMUX_RETURN_IF_ERROR(plan.status());
   std::vector<absl::Status> faults;
   for (const opmux::Plan::Output& output : plan->outputs) {

@@ -11,6 +11,8 @@
 
 namespace opmux {
 
+struct ModelCall;
+
 // A batch with all that follows from it.
 struct PlannedBatch {
   // False once one of its names means another op, or a device that the plan uses has failed.
@@ -18,10 +20,11 @@ struct PlannedBatch {
 
   std::shared_ptr<const Batch> batch;
   Plan plan;
-  double reply_bytes = 0;    // The memory that its reply takes, beyond the results.
-  double lasting_bytes = 0;  // The memory for the tensors that it keeps on its stream.
-  int64_t own_bytes = 0;     // A bound on the memory of the batch and the plan themselves.
-  bool reusable = true;      // False if it must not outlive its request.
+  std::shared_ptr<ModelCall> call;  // Null unless its only op is a registered composite.
+  double reply_bytes = 0;           // The memory that its reply takes, beyond the results.
+  double lasting_bytes = 0;         // The memory for the tensors that it keeps on its stream.
+  int64_t own_bytes = 0;            // A bound on the memory of the batch and the plan themselves.
+  bool reusable = true;             // False if it must not outlive its request.
 };
 
 class PlanCache {

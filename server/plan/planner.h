@@ -24,6 +24,8 @@ class Planner {
                                 const ReadInput& read_input,
                                 absl::Span<const Pass> passes = AllPasses());
 
+  Evaluator& evaluator() { return evaluator_; }
+
   void ClearKernels() { kernels_.Clear(); }
 
  private:

@@ -28,6 +28,7 @@ absl::Status BatcherOptions::Check() const {
     return Invalid("--batch_window must be from 0 to 1m");
   }
   if (small_elements < 0) return Invalid("--batch_small_elements must be 0 or more");
+  if (max_rows < 1 || max_rows > 4096) return Invalid("--batch_max_rows must be from 1 to 4096");
   return absl::OkStatus();
 }
 

@@ -23,6 +23,7 @@ struct BatcherOptions {
   bool parallel = true;  // Threads may share the members of a launch.
   bool enabled = true;
   bool adaptive = true;
+  int64_t max_rows = 128;  // Of a stack.
 };
 
 class Batcher {

@@ -6,6 +6,13 @@ namespace {
 // The most that a client which has nothing running may run beside the others without a turn.
 constexpr double kBriefSeconds = 10e-3;
 
+// How far into the queue it looks for a call that could join a stack.
+constexpr int kMostLookedAt = 256;
+
+const StackCost* KindOf(const Task& task) {
+  return task.stack ? task.tickets[0]->work->stackable->kind : nullptr;
+}
+
 }  // namespace
 
 void DeviceQueue::AddToGroup(std::shared_ptr<Ticket> ticket, bool overlaps) {
@@ -30,7 +37,7 @@ bool DeviceQueue::GpuHasRoomFor(double bytes) const {
 }
 
 std::optional<Task> DeviceQueue::TakeRunnable(Time now) {
-  if (running() >= threads_) return std::nullopt;
+  if (!HasFreeThread()) return std::nullopt;
   // Set before trying, so that no release of memory goes unnoticed.
   short_of_memory_ = !waiting.empty();
   const auto fits_gpu = [&](const Task& task) {
@@ -47,9 +54,53 @@ std::optional<Task> DeviceQueue::TakeRunnable(Time now) {
   });
   if (found == nullptr) return std::nullopt;
   short_of_memory_ = found != first;
-  Task task = waiting.Take(*found, now);
-  if (gpu_ != nullptr) JoinWaitingGroups(task, now);
-  return task;
+  return Take(*found, now);
+}
+
+Task DeviceQueue::Take(const Task& task, Time now) {
+  Task taken = waiting.Take(task, now);
+  if (taken.stack) {
+    JoinWaitingCalls(taken, now);
+  } else if (gpu_ != nullptr) {
+    JoinWaitingGroups(taken, now);
+  }
+  return taken;
+}
+
+// Calls join in their turns. One of a lower priority would only delay the others, and so would one
+// that could make the stack miss a deadline. No stack takes longer than its calls would alone.
+void DeviceQueue::JoinWaitingCalls(Task& stack, Time now) {
+  const Ticket::Stackable& first = *stack.tickets[0]->work->stackable;
+  stack.group_size = stack.tickets[0]->work->ops;
+  if (waiting.empty()) return;
+  const int64_t cap = std::min(batching_.max_rows, first.kind->allowed());
+  const int64_t most = batching_.adaptive ? std::min(cap, first.kind->WorthwhileRows()) : cap;
+  int64_t rows = first.rows;
+  Time deadline = first.deadline;
+  const auto joins = [&](const Task& task) {
+    if (!task.stack || task.priority != stack.priority) return false;
+    const Ticket::Stackable& call = *task.tickets[0]->work->stackable;
+    if (call.kind != first.kind || call.scalars != first.scalars) return false;
+    if (rows + call.rows > most) {
+      stack.stack = most == cap ? metrics::Flush::kFull : metrics::Flush::kCost;
+      return false;
+    }
+    const Time due = std::min(deadline, call.deadline);
+    return (due == Time::max() || ToSeconds(due - now) > stack.seconds + task.seconds) &&
+           (gpu_ == nullptr || GpuHasRoomFor(stack.gpu_bytes + task.gpu_bytes)) &&
+           (short_of_memory_ ? task.tickets[0]->memory.claimed()
+                             : task.tickets[0]->memory.TryClaim());
+  };
+  while (const Task* next = waiting.FindAmongFirst(kMostLookedAt, joins)) {
+    Task call = waiting.Take(*next, now);
+    const Ticket::Work& work = *call.tickets[0]->work;
+    rows += work.stackable->rows;
+    deadline = std::min(deadline, work.stackable->deadline);
+    stack.group_size += work.ops;
+    stack.seconds += call.seconds;
+    stack.gpu_bytes += call.gpu_bytes;
+    stack.tickets.push_back(std::move(call.tickets[0]));
+  }
 }
 
 // A GPU's round trip is often longer than the window, and costs the same however much it carries.
@@ -70,19 +121,21 @@ std::optional<Task> DeviceQueue::TakeUrgent(Time now) {
   if (running_.empty()) return std::nullopt;
   const Task* found = waiting.FindFirstOfLine(
       [this](const Task& task) { return IsUrgent(task) && task.tickets[0]->memory.TryClaim(); });
-  return found == nullptr ? std::nullopt : std::optional(waiting.Take(*found, now));
+  return found == nullptr ? std::nullopt : std::optional(Take(*found, now));
 }
 
 bool DeviceQueue::IsUrgent(const Task& task) const {
   if (running_.empty()) return false;
   const int lowest = std::ranges::min(running_, {}, &Running::priority).priority;
-  const bool owed = task.priority == lowest && task.seconds < kBriefSeconds &&
-                    std::ranges::count(running_, task.client, &Running::client) == 0;
+  const bool owed =
+      task.priority == lowest && task.seconds < kBriefSeconds &&
+      std::ranges::count(running_, task.client, &Running::client) == 0 &&
+      (!task.stack || std::ranges::count(running_, KindOf(task), &Running::kind) == 0);
   return task.priority > lowest || owed;
 }
 
 void DeviceQueue::Started(const Task& task) {
-  running_.push_back({task.rank, task.client, task.priority, task.gpu_bytes});
+  running_.push_back({task.rank, task.client, task.priority, task.gpu_bytes, KindOf(task)});
 }
 
 void DeviceQueue::Ended(Rank rank) {

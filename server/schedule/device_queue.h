@@ -2,8 +2,8 @@
 // that run. It decides which task comes next. Not thread-safe; it takes the time as an argument.
 #pragma once
 
-#include "server/schedule/batcher.h"
 #include "server/schedule/fair_queue.h"
+#include "server/schedule/gathering.h"
 
 namespace opmux {
 
@@ -11,11 +11,18 @@ class DeviceQueue {
  public:
   // `gpu` is null for the CPU.
   DeviceQueue(Accelerator* gpu, int threads, const BatcherOptions& batching)
-      : gpu_(gpu), threads_(threads), batching_(batching), batcher_(batching) {}
+      : gathering(batching),
+        gpu_(gpu),
+        threads_(threads),
+        batching_(batching),
+        batcher_(batching) {}
 
   Accelerator* gpu() const { return gpu_; }
-  int64_t requests() const { return std::ssize(group_.tickets) + waiting.requests(); }
+  int64_t requests() const {
+    return std::ssize(group_.tickets) + gathering.size() + waiting.requests();
+  }
   int running() const { return static_cast<int>(running_.size()); }
+  bool HasFreeThread() const { return running() < threads_; }
 
   // Batching. A group must never wait for memory, so each member has claimed its own.
   bool HasGroup() const { return !group_.tickets.empty(); }
@@ -27,11 +34,15 @@ class DeviceQueue {
   // The next task in turn whose memory can be claimed, if a thread is free for it.
   std::optional<Task> TakeRunnable(Time now);
 
+  // Takes a waiting task whose memory has been claimed, with all that should run along with it.
+  Task Take(const Task& task, Time now);
+
   // The first urgent task whose memory can be claimed, even if all threads are busy.
   std::optional<Task> TakeUrgent(Time now);
 
   // Whether the task should not wait for running ones: it has a higher priority than one of them,
-  // or it is brief and its client has nothing running.
+  // or it is brief and its client has nothing running, and no stack that it could follow is
+  // running.
   bool IsUrgent(const Task& task) const;
 
   void Started(const Task& task);
@@ -40,6 +51,7 @@ class DeviceQueue {
   // Whether the first task in turn may be waiting for memory. Any thread may call it.
   bool short_of_memory() const { return short_of_memory_; }
 
+  Gathering gathering;
   FairQueue waiting;
 
  private:
@@ -48,10 +60,12 @@ class DeviceQueue {
     const metrics::Client* client;  // Only compared, since it may be gone.
     int priority;
     double gpu_bytes;
+    const StackCost* kind;  // Of a stack; only compared, too.
   };
 
   bool GpuHasRoomFor(double bytes) const;
   void JoinWaitingGroups(Task& task, Time now);
+  void JoinWaitingCalls(Task& stack, Time now);
 
   Accelerator* const gpu_;
   const int threads_;

@@ -30,6 +30,19 @@ const Task* FairQueue::Find(absl::FunctionRef<bool(const Task&)> wanted) const {
   return nullptr;
 }
 
+const Task* FairQueue::FindAmongFirst(int count,
+                                      absl::FunctionRef<bool(const Task&)> wanted) const {
+  constexpr int kMostOfOneLine = 16;
+  for (const auto& [turn, line] : turns_) {
+    for (int seen = 0; const auto& [rank, task] : line->tasks) {
+      if (seen++ == kMostOfOneLine) break;
+      if (count-- == 0) return nullptr;
+      if (wanted(task)) return &task;
+    }
+  }
+  return nullptr;
+}
+
 const Task* FairQueue::FindFirstOfLine(absl::FunctionRef<bool(const Task&)> wanted) const {
   for (const auto& [turn, line] : turns_) {
     if (const Task& task = line->tasks.begin()->second; wanted(task)) return &task;

@@ -27,6 +27,9 @@ class FairQueue {
   // The first task that `wanted` accepts, going through the lines in turn; or null.
   const Task* Find(absl::FunctionRef<bool(const Task&)> wanted) const;
 
+  // As Find, but it gives up after that many tasks, and leaves a long line for the next.
+  const Task* FindAmongFirst(int count, absl::FunctionRef<bool(const Task&)> wanted) const;
+
   // As Find, but it looks only at the first task of each line.
   const Task* FindFirstOfLine(absl::FunctionRef<bool(const Task&)> wanted) const;
 

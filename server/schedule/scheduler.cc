@@ -7,6 +7,9 @@ namespace opmux {
 
 using metrics::Flush;
 
+// About what it would cost to hand work to another thread, and its reply back.
+constexpr double kCheapSeconds = 100e-6;
+
 Scheduler::Scheduler(const Devices& devices, const BatcherOptions& batching, int threads,
                      int64_t max_queued, metrics::Counters& counters)
     : batching_(batching), threads_(threads), max_queued_(max_queued), counters_(counters) {
@@ -42,14 +45,16 @@ absl::Status Scheduler::Schedule(const std::shared_ptr<Ticket>& ticket, Submitte
   Lock lock(mutex_);
   if (submitter != Submitter::kWorker) OPMUX_RETURN_IF_ERROR(CheckRoom());
   ++queued_;
-  if (batching_.enabled && work.small && work.ops > 0 && work.ops < batching_.max_size &&
-      ticket->memory.TryClaim()) {
+  if (batching_.enabled && work.stackable && work.stackable->rows < batching_.max_rows) {
+    pool.gathering.Add(ticket);
+    if (work.flush) CloseAll(now, here);
+  } else if (batching_.enabled && work.small && work.ops > 0 && work.ops < batching_.max_size &&
+             ticket->memory.TryClaim()) {
     if (!pool.GroupHasRoomFor(*ticket)) CloseGroup(pool, Flush::kFull, now, here);
     pool.AddToGroup(ticket, /*overlaps=*/grouped_++ > 0);
+    if (work.flush) CloseAll(now, here);
   } else {
-    for (Pool& each : pools_) {
-      if (work.flush && each.HasGroup()) CloseGroup(each, Flush::kRequested, now, here);
-    }
+    if (work.flush) CloseAll(now, here);
     Dispatch(pool, {.tickets = {ticket}, .gpu_bytes = work.gpu_bytes}, now, here);
   }
   CloseDueGroups(now, submitter == Submitter::kPolling, here);
@@ -73,8 +78,20 @@ bool Scheduler::UnlockAndWatchGroups(Lock& lock, bool more_ready) {
   return open && more_ready;
 }
 
+void Scheduler::CloseAll(Time now, Tasks* run_here) {
+  for (Pool& pool : pools_) {
+    if (pool.gathering.size() > 0) ReleaseCalls(pool, Flush::kRequested, now, run_here);
+    if (pool.HasGroup()) CloseGroup(pool, Flush::kRequested, now, run_here);
+  }
+}
+
 void Scheduler::CloseDueGroups(Time now, bool more_ready, Tasks* run_here) {
   for (Pool& pool : pools_) {
+    if (pool.gathering.size() > 0) {
+      const std::optional<Flush> reason =
+          draining_ ? Flush::kDrain : pool.gathering.Due(now, more_ready);
+      if (reason) ReleaseCalls(pool, *reason, now, run_here);
+    }
     if (!pool.HasGroup()) continue;
     const bool on_cpu = pool.gpu() == nullptr;
     const bool busy = on_cpu ? cpu_workers_at_work() >= threads_ : pool.running() > 0;
@@ -91,9 +108,26 @@ void Scheduler::CloseGroup(Pool& pool, Flush reason, Time now, Tasks* run_here) 
   Dispatch(pool, std::move(task), now, run_here);
 }
 
-void Scheduler::Dispatch(Pool& pool, Task task, Time now, Tasks* run_here) {
-  // About what it would cost to hand the work to another thread, and its reply back.
-  constexpr double kCheapSeconds = 100e-6;
+void Scheduler::ReleaseCalls(Pool& pool, Flush reason, Time now, Tasks* run_here) {
+  Gathering::Tickets calls = pool.gathering.Release();
+  double seconds = 0;
+  for (const std::shared_ptr<Ticket>& call : calls) seconds += call->work->seconds;
+  const bool together = calls.size() > 1 && run_here != nullptr && pool.gpu() == nullptr &&
+                        seconds < kCheapSeconds && pool.waiting.empty();
+  for (std::shared_ptr<Ticket>& call : calls) {
+    Task task = {.gpu_bytes = call->work->gpu_bytes, .stack = reason};
+    task.tickets.push_back(std::move(call));
+    if (calls.size() == 1) return Dispatch(pool, std::move(task), now, run_here);
+    Appraise(task, now);
+    Enqueue(pool, std::move(task));
+  }
+  while (together && !pool.waiting.empty() && pool.waiting.front().tickets[0]->memory.TryClaim()) {
+    CountOut(run_here->emplace_back(pool.Take(pool.waiting.front(), now)));
+  }
+  WakeForWaiting(pool);
+}
+
+void Scheduler::Appraise(Task& task, Time now) {
   task.priority = std::numeric_limits<int>::min();
   for (const std::shared_ptr<Ticket>& ticket : task.tickets) {
     task.priority = std::max(task.priority, ticket->priority);
@@ -101,32 +135,59 @@ void Scheduler::Dispatch(Pool& pool, Task task, Time now, Tasks* run_here) {
   }
   task.rank = Rank::Of(now, task.priority, task.seconds, ++sequence_);
   last_work_ = now;
+}
+
+void Scheduler::Dispatch(Pool& pool, Task task, Time now, Tasks* run_here) {
+  Appraise(task, now);
   if (run_here != nullptr && pool.gpu() == nullptr && task.seconds < kCheapSeconds &&
       (pool.waiting.WouldBeFirst(task.rank) || task.priority >= pool.waiting.front().priority) &&
       task.tickets[0]->memory.TryClaim()) {
+    if (task.stack) task.group_size = task.tickets[0]->work->ops;
     CountOut(task);
     run_here->push_back(std::move(task));
     return;
   }
+  const bool stack = task.stack.has_value();
+  Enqueue(pool, std::move(task));
+  stack ? WakeForWaiting(pool) : pool.wake.notify_one();
+}
+
+// In a crowd most calls find the workers busy, and waking a spare one for each would cost much.
+void Scheduler::WakeForWaiting(Pool& pool) {
+  const auto urgent = [&](const Task& task) { return pool.IsUrgent(task); };
+  if (!pool.waiting.empty() &&
+      (pool.HasFreeThread() || pool.waiting.FindFirstOfLine(urgent) != nullptr)) {
+    pool.wake.notify_one();
+  }
+}
+
+void Scheduler::Enqueue(Pool& pool, Task task) {
   if (task.group_size == 0) {
     task.tickets[0]->rank = task.rank;
     task.client = task.tickets[0]->client.get();
   }
   pool.waiting.Push(std::move(task));
-  pool.wake.notify_one();
 }
 
 Time Scheduler::NextGroupDeadline() const {
   Time deadline = Time::max();
-  for (const Pool& pool : pools_) deadline = std::min(deadline, pool.batcher().deadline());
+  for (const Pool& pool : pools_) {
+    deadline = std::min({deadline, pool.batcher().deadline(), pool.gathering.deadline()});
+  }
   return deadline;
 }
 
 // For a task that has left its queue or group.
 void Scheduler::CountOut(const Task& task) {
-  task.tickets[0]->rank.reset();
+  for (const std::shared_ptr<Ticket>& ticket : task.tickets) ticket->rank.reset();
   queued_ -= std::ssize(task.tickets);
-  if (task.group_size > 0) grouped_ -= static_cast<int>(task.tickets.size());
+  if (task.group_size == 0) return;
+  if (task.stack) {
+    counters_[*task.stack].Add();
+    counters_.group_size.Observe(task.group_size);
+  } else {
+    grouped_ -= static_cast<int>(task.tickets.size());
+  }
 }
 
 std::optional<Assignment> Scheduler::Next(Accelerator* gpu,
@@ -182,7 +243,8 @@ std::optional<Assignment> Scheduler::AssignOnCpu(Time now) {
 }
 
 std::optional<Assignment> Scheduler::AssignOnGpu(Pool& pool, Time now) {
-  if (pool.HasGroup()) CloseDueGroups(now, /*more_ready=*/false, nullptr);
+  if (pool.HasGroup() || pool.gathering.size() > 0)
+    CloseDueGroups(now, /*more_ready=*/false, nullptr);
   if (now >= pool.next_tidy) {
     pool.next_tidy = now + kRestAfter / 2;
     return Assignment{Assignment::Kind::kTidy, pool.gpu()};

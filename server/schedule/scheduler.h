@@ -87,7 +87,12 @@ class Scheduler {
   absl::Status CheckRoom() const;
   void CloseGroup(Pool& pool, metrics::Flush reason, Time now, Tasks* run_here);
   void CloseDueGroups(Time now, bool more_ready, Tasks* run_here);
+  void CloseAll(Time now, Tasks* run_here);
+  void ReleaseCalls(Pool& pool, metrics::Flush reason, Time now, Tasks* run_here);
   void Dispatch(Pool& pool, Task task, Time now, Tasks* run_here);
+  void Appraise(Task& task, Time now);
+  static void Enqueue(Pool& pool, Task task);
+  static void WakeForWaiting(Pool& pool);
   Time NextGroupDeadline() const;
   std::optional<Assignment> AssignOnCpu(Time now);
   std::optional<Assignment> AssignOnGpu(Pool& pool, Time now);

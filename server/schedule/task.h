@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "server/memory/memory_budget.h"
+#include "server/schedule/stack_cost.h"
 
 namespace opmux {
 
@@ -34,6 +35,14 @@ struct Rank {
 
 // A request, as far as it concerns the scheduler. Its owner changes it only while it is not queued.
 struct Ticket {
+  // For a call that can run as one with others of the same kind and scalars.
+  struct Stackable {
+    const StackCost* kind;  // Each kind has its own.
+    int64_t rows;
+    std::string scalars;
+    Time deadline;
+  };
+
   struct Work {
     Accelerator* gpu;  // Whose workers run it; null for the CPU's.
     int ops;
@@ -42,6 +51,7 @@ struct Ticket {
     double seconds;  // Predicted.
     double gpu_bytes;
     Time ready;
+    std::optional<Stackable> stackable;
   };
 
   Ticket(MemoryBudget& budget, std::shared_ptr<metrics::Client> caller)
@@ -54,7 +64,8 @@ struct Ticket {
   std::optional<Rank> rank;  // Set while it is queued alone. Guarded by the scheduler's lock.
 };
 
-// One request, or a group that the batcher has gathered.
+// One request, a group that the batcher has gathered, or a stack. The calls of a stack wait as
+// tasks of their own, and are joined when the first one's turn comes.
 struct Task {
   absl::InlinedVector<std::shared_ptr<Ticket>, 1> tickets;
   int group_size = 0;                       // In ops; 0 if it bypassed the batcher.
@@ -63,6 +74,7 @@ struct Task {
   int priority = 0;
   double seconds = 0;  // Predicted.
   Rank rank;
+  std::optional<metrics::Flush> stack;  // Set if it is one: why it has no more calls.
 };
 
 using Tasks = absl::InlinedVector<Task, 1>;

@@ -65,10 +65,12 @@ void Exchange::Send(const absl::Status& status) {
   if (absl::IsAborted(status)) {  // The failure that caused it has been logged.
     daemon_.counters.CountRequest(method(), status.code());
   } else {
-    daemon_.log.Record({method(), *client_, reply.status(), first_failure_, time});
+    daemon_.log.Record(
+        {method(), *client_, reply.status(), first_failure_, time, run_ ? &*run_ : nullptr});
     if (envelope_ != Envelope::kRegister && envelope_ != Envelope::kLoad)
       daemon_.counters.request_seconds.Observe(ToSeconds(time));
   }
+  run_.reset();
   Reply(reply);
 }
 

@@ -29,6 +29,7 @@ class Exchange : public Responder {
 
  private:
   absl::StatusOr<double> ReplyBytes(const Batch& batch, const Plan& plan) const final;
+  void NoteRun(RunFacts&& facts) final { run_ = std::move(facts); }
   absl::Status Encode(const Outcome& outcome) final;
   void EncodeProgress(const UploadProgress& progress) final;
   void Send(const absl::Status& status) final;
@@ -38,6 +39,7 @@ class Exchange : public Responder {
   Time arrival_;
   std::shared_ptr<metrics::Client> client_;
   std::optional<wire::MessageDecoder> decoder_;
+  std::optional<RunFacts> run_;
   absl::Cord reply_;
   absl::Status first_failure_;  // Among the results.
   Engine::JobHandle job_;

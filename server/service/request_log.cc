@@ -22,12 +22,16 @@ void RequestLog::Record(const EndedCall& call) {
     skipped = std::exchange(allowance.skipped, 0);
   }
   const char* what = call.status.ok() ? "a result failed" : "a request failed";
+  const RunFacts run = call.run != nullptr ? *call.run : RunFacts();
   host::Log(host::Severity::kWarning, status.ok() ? "a request was slow" : what,
             {{"method", metrics::kMethodNames[static_cast<size_t>(call.method)]},
              {"client", call.client.name},
+             {"model", run.model != nullptr ? run.model->Id() : ""},
              {"code", absl::StatusCodeToString(status.code())},
              {"error", status.message().substr(0, 512)},
              {"seconds", ToSeconds(call.time)},
+             {"queue_seconds", ToSeconds(run.queued)},
+             {"run_seconds", ToSeconds(run.ran)},
              {"skipped", static_cast<double>(skipped)}});
 }
 

@@ -3,7 +3,7 @@
 
 #include <mutex>
 
-#include "server/metrics/clients.h"
+#include "server/engine/request.h"
 
 namespace opmux::service {
 
@@ -13,6 +13,7 @@ struct EndedCall {
   const absl::Status& status;
   const absl::Status& result;  // The first that failed in a batch that was answered.
   Duration time = {};
+  const RunFacts* run = nullptr;  // Null unless it ran.
 };
 
 class RequestLog {

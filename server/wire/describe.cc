@@ -134,6 +134,15 @@ v1::GetStatsResponse DescribeStats(const metrics::Stats& stats) {
   batcher.set_efficiency(stats.batcher_efficiency());
   batcher.set_launches_saved(stats[Event::kLaunchSaved]);
   for (const metrics::OpUse& use : stats.ops) DescribeUse(use, *response.add_ops());
+  for (const metrics::ModelUse& model : stats.models) {
+    v1::GetStatsResponse::ModelUse& wire = *response.add_models();
+    wire.set_name(model.name);
+    wire.set_calls(model.calls);
+    wire.set_rows(model.rows);
+    wire.set_runs(model.runs);
+    wire.set_queue_seconds(model.queue_seconds);
+    wire.set_run_seconds(model.run_seconds);
+  }
   for (const auto& device : stats.gauges.devices) DescribeDevice(device, *response.add_devices());
   for (const metrics::Gauges::Client& client : stats.gauges.clients) {
     v1::GetStatsResponse::Client& wire = *response.add_clients();

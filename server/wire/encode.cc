@@ -134,6 +134,13 @@ void WriteNotes(const Outcome& outcome, Writer& out) {
   }
   notes.mutable_warnings()->Add(outcome.warnings.begin(), outcome.warnings.end());
   for (const auto& [name, version] : outcome.versions) (*notes.mutable_versions())[name] = version;
+  if (outcome.stack) {
+    v1::Stack& stack = *notes.mutable_stack();
+    stack.set_calls(outcome.stack->calls);
+    stack.set_rows(outcome.stack->rows);
+    stack.mutable_row_axes()->Add(outcome.stack->row_axes.begin(), outcome.stack->row_axes.end());
+    stack.set_obstacle(outcome.stack->obstacle);
+  }
   notes.set_prepared(outcome.prepared);
   out.Copy(notes);
 }
@@ -173,7 +180,7 @@ absl::Cord Encode(const Outcome& outcome, Envelope envelope) {
     out.FlushIfLong();
   }
   if (!outcome.steps.empty() || !outcome.warnings.empty() || !outcome.versions.empty() ||
-      outcome.prepared) {
+      outcome.prepared || outcome.stack) {
     WriteNotes(outcome, out);
   }
   absl::Cord batch = std::move(out).Finish();

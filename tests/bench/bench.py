@@ -23,6 +23,7 @@ from remote import remote_section
 from report import comparison, table
 from scaling import scaling_rows
 from shared_memory import data_rows
+from sharing import sharing_section
 from single_kernels import kernels_section, simd_section
 
 
@@ -38,6 +39,7 @@ def describe_setup() -> None:
 def main() -> None:
     arguments = options.parse()
     sections: dict[str, Callable[[], None]] = {
+        "sharing": lambda: sharing_section(arguments.only),
         "examples": lambda: comparison("The examples, from Python", example_rows(arguments.only)),
         "loading": loading_section,
         "data": lambda: comparison("Large tensors from C++, call included", data_rows()),

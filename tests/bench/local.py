@@ -1,9 +1,7 @@
 """What a call on the local socket costs, beside an echo between processes of the same language."""
 
 import contextlib
-import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import remote
-from daemon import Daemon, clean_environment
+from child import Child
+from daemon import Daemon
 from harness import BIN
 from report import Row, beside, comparison, factor, show, table
-from side import DIES_WITH_PARENT
 
 PROGRAMS: dict[str, list[Any]] = {
     "Python": [sys.executable, "-B", Path(__file__).with_name("local_side.py")],
@@ -27,24 +25,6 @@ class Figures(NamedTuple):
     mean: float
     rate: float
     p99: float
-
-
-class Child:
-    def __init__(self, stack: contextlib.ExitStack, *command: Any) -> None:
-        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        process = subprocess.Popen(
-            [*DIES_WITH_PARENT, *command],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            cwd=self.folder,
-            env=clean_environment(),
-            text=True,
-        )
-        stack.enter_context(process)
-        stack.callback(process.kill)
-        assert process.stdin and process.stdout
-        self.pid, self.input, self.output = process.pid, process.stdin, process.stdout
 
 
 def _turn(callers: Sequence[Child], way: str, seconds: float, pause: float) -> Figures:

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-SECTIONS = """examples loading data adds local calls remote kernels simd chain gpu scaling
+SECTIONS = """sharing examples loading data adds local calls remote kernels simd chain gpu scaling
     wire""".split()
 
 
@@ -15,7 +15,10 @@ def parse() -> argparse.Namespace:
     )
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; all by default")
     parser.add_argument(
-        "--only", nargs="+", default=[], help="these kernels or examples, whose rows are not kept"
+        "--only",
+        nargs="+",
+        default=[],
+        help="these kernels, examples or shared models, whose rows are not kept",
     )
     parser.add_argument(
         "--gpu", choices=["cuda", "opencl"], default="opencl", help="the API to use"

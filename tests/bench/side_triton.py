@@ -1,18 +1,10 @@
-"""Triton Inference Server's side of the remote section.
-
-The server is the one in the nvidia-pytriton package, which has only the Python backend. It runs the
-model directly, since PyTriton's own binding would add a hop to another process.
-"""
+"""Triton Inference Server's side of the remote section."""
 
 import contextlib
 import functools
 import os
 import queue
-import shutil
-import sys
-import sysconfig
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,13 +20,9 @@ from side import (
     answer_commands,
     free_port,
     separate,
-    start_server,
 )
+from triton_server import add_model, serving
 from tritonclient import grpc, http
-from tritonclient.utils import InferenceServerException
-
-PACKAGES = Path(sysconfig.get_path("purelib"))
-BUNDLE = PACKAGES / "pytriton" / "tritonserver"
 
 # Name: the pairs in a request, the instances, and the settings of the scheduler.
 MODELS = {
@@ -52,58 +40,14 @@ BATCHING = {
 
 
 def write_repository() -> None:
-    shutil.copytree(BUNDLE / "backends", "backends")
-    stubs = BUNDLE / "python_backend_stubs" / sysconfig.get_python_version()
-    shutil.copy(stubs / "triton_python_backend_stub", "backends/python")
     for name, (pairs, instances, scheduler) in MODELS.items():
-        lines = ['backend: "python"', f"max_batch_size: {COUNT}", scheduler]
-        lines.append(f"instance_group {{ kind: KIND_CPU count: {instances} }}")
+        lines = [f"max_batch_size: {COUNT}", scheduler]
         for kind, prefix in (("input", "x"), ("input", "y"), ("output", "sum")):
             lines += [
                 f'{kind} {{ name: "{prefix}{i}" data_type: TYPE_FP32 dims: {LENGTH} }}'
                 for i in range(pairs)
             ]
-        Path("models", name, "1").mkdir(parents=True)
-        Path("models", name, "config.pbtxt").write_text("\n".join(lines))
-        shutil.copy(Path(__file__).with_name("triton_model.py"), f"models/{name}/1/model.py")
-
-
-@contextlib.contextmanager
-def serving(grpc_port: int, http_port: int) -> Iterator[None]:
-    write_repository()
-    server = start_server(
-        str(BUNDLE / "bin" / "tritonserver"),
-        f"--model-repository={Path.cwd() / 'models'}",
-        f"--backend-directory={Path.cwd() / 'backends'}",
-        f"--backend-config=python,shm-default-byte-size={32 << 20}",  # So that it need not grow.
-        *("--grpc-address=127.0.0.1", f"--grpc-port={grpc_port}"),
-        *("--http-address=127.0.0.1", f"--http-port={http_port}"),
-        *("--allow-metrics=false", "--log-info=false", "--exit-timeout-secs=3"),
-        env=os.environ
-        | {
-            "LD_LIBRARY_PATH": str(PACKAGES / "nvidia_pytriton.libs"),
-            # Its embedded interpreter takes the packages of the first python3 on the path.
-            "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-        },
-    )
-    try:
-        while not is_ready(grpc_port):
-            if server.poll() is not None:
-                sys.exit(f"tritonserver ended with status {server.returncode}")
-            time.sleep(0.2)
-        yield
-    finally:
-        server.terminate()  # So that it removes its files in /dev/shm.
-        server.wait()
-
-
-def is_ready(port: int) -> bool:
-    with (
-        contextlib.suppress(InferenceServerException),
-        grpc.InferenceServerClient(f"127.0.0.1:{port}") as client,
-    ):
-        return bool(client.is_server_ready())
-    return False
+        add_model(name, "triton_model.py", instances, lines)
 
 
 def inputs(protocol: Any, xs: Sequence[Any], ys: Sequence[Any]) -> list[Any]:
@@ -174,6 +118,7 @@ def in_shared_memory(client: Any, model: str) -> Elsewhere:
 
 def main(stack: contextlib.ExitStack) -> None:
     grpc_port, http_port = free_port(), free_port()
+    write_repository()
     stack.enter_context(serving(grpc_port, http_port))
     address = f"127.0.0.1:{grpc_port}"
     client = grpc.InferenceServerClient(address)

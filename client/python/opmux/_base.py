@@ -41,14 +41,21 @@ class Explanation:
     result: Any
     steps: Sequence[pb.Step]
     version: str = ""  # The one that answered, of a registered op.
+    stack: pb.Stack | None = None  # For a registered op: the calls that ran as one.
 
     def __str__(self) -> str:
-        return "\n".join(
+        lines = [
             f"{', '.join(step.nodes)}{': ' if step.nodes else ''}"
             f"{' '.join(op.partition('@')[0] for op in step.ops)} on {step.device}: {step.strategy}"
             f", waited {step.queue_seconds * 1e6:.1f} us, ran {step.run_seconds * 1e6:.1f} us"
             for step in self.steps
-        )
+        ]
+        if (stack := self.stack) is not None and stack.obstacle:
+            lines.append(f"not stacked: {stack.obstacle}")
+        elif stack is not None:
+            axes = list(stack.row_axes)
+            lines.append(f"stacked along {axes}: calls {stack.calls}, rows {stack.rows}")
+        return "\n".join(lines)
 
 
 def _only(results: Sequence[Any]) -> Any:
@@ -180,7 +187,8 @@ class BaseClient:
         response = flight.response or pb.ExecuteBatchResponse()
         name, _, asked = op.partition("@") if isinstance(op, str) else ("", "", "")
         version = asked[1:] if asked.startswith("=") else response.versions.get(name, "")
-        return Explanation(result, list(response.steps), version)
+        stack = response.stack if response.HasField("stack") else None
+        return Explanation(result, list(response.steps), version, stack)
 
     def _map(
         self,

@@ -60,7 +60,7 @@ class ExecuteBatchRequest(_message.Message):
     def __init__(self, inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., ops: _Optional[_Iterable[_Union[Op, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[Output, _Mapping]]] = ..., device: _Optional[str] = ..., priority: _Optional[int] = ..., accuracy: _Optional[_Union[Accuracy, str]] = ..., readable: bool = ..., explain: bool = ..., definitions: _Optional[_Iterable[_Union[OpDefinition, _Mapping]]] = ..., flush: bool = ..., prepare: _Optional[bytes] = ...) -> None: ...
 
 class ExecuteBatchResponse(_message.Message):
-    __slots__ = ["prepared", "results", "steps", "versions", "warnings"]
+    __slots__ = ["prepared", "results", "stack", "steps", "versions", "warnings"]
     class VersionsEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -70,15 +70,17 @@ class ExecuteBatchResponse(_message.Message):
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     PREPARED_FIELD_NUMBER: _ClassVar[int]
     RESULTS_FIELD_NUMBER: _ClassVar[int]
+    STACK_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     VERSIONS_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
     prepared: bool
     results: _containers.RepeatedCompositeFieldContainer[Result]
+    stack: Stack
     steps: _containers.RepeatedCompositeFieldContainer[Step]
     versions: _containers.ScalarMap[str, str]
     warnings: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, results: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ..., versions: _Optional[_Mapping[str, str]] = ..., prepared: bool = ...) -> None: ...
+    def __init__(self, results: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ..., versions: _Optional[_Mapping[str, str]] = ..., prepared: bool = ..., stack: _Optional[_Union[Stack, _Mapping]] = ...) -> None: ...
 
 class ExecutePreparedRequest(_message.Message):
     __slots__ = ["data", "handle", "inputs", "outputs", "priority"]
@@ -125,7 +127,7 @@ class GetStatsRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetStatsResponse(_message.Message):
-    __slots__ = ["batcher", "clients", "daemon_version", "devices", "open_streams", "ops", "recommendations", "registry", "shared_regions", "uptime_seconds"]
+    __slots__ = ["batcher", "clients", "daemon_version", "devices", "models", "open_streams", "ops", "recommendations", "registry", "shared_regions", "uptime_seconds"]
     class Batcher(_message.Message):
         __slots__ = ["batched_ops", "efficiency", "groups", "launches_saved", "mean_group_size", "unbatched_ops"]
         BATCHED_OPS_FIELD_NUMBER: _ClassVar[int]
@@ -169,6 +171,21 @@ class GetStatsResponse(_message.Message):
         queued: int
         utilization: float
         def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., healthy: bool = ..., utilization: _Optional[float] = ..., memory_used_bytes: _Optional[int] = ..., memory_budget_bytes: _Optional[int] = ..., queued: _Optional[int] = ...) -> None: ...
+    class ModelUse(_message.Message):
+        __slots__ = ["calls", "name", "queue_seconds", "rows", "run_seconds", "runs"]
+        CALLS_FIELD_NUMBER: _ClassVar[int]
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        QUEUE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+        ROWS_FIELD_NUMBER: _ClassVar[int]
+        RUNS_FIELD_NUMBER: _ClassVar[int]
+        RUN_SECONDS_FIELD_NUMBER: _ClassVar[int]
+        calls: int
+        name: str
+        queue_seconds: float
+        rows: int
+        run_seconds: float
+        runs: int
+        def __init__(self, name: _Optional[str] = ..., calls: _Optional[int] = ..., rows: _Optional[int] = ..., runs: _Optional[int] = ..., queue_seconds: _Optional[float] = ..., run_seconds: _Optional[float] = ...) -> None: ...
     class OpUse(_message.Message):
         __slots__ = ["approximations", "bytes", "elements", "executions", "op", "predicted_seconds_per_element", "seconds", "strategies"]
         class StrategiesEntry(_message.Message):
@@ -208,6 +225,7 @@ class GetStatsResponse(_message.Message):
     CLIENTS_FIELD_NUMBER: _ClassVar[int]
     DAEMON_VERSION_FIELD_NUMBER: _ClassVar[int]
     DEVICES_FIELD_NUMBER: _ClassVar[int]
+    MODELS_FIELD_NUMBER: _ClassVar[int]
     OPEN_STREAMS_FIELD_NUMBER: _ClassVar[int]
     OPS_FIELD_NUMBER: _ClassVar[int]
     RECOMMENDATIONS_FIELD_NUMBER: _ClassVar[int]
@@ -218,13 +236,14 @@ class GetStatsResponse(_message.Message):
     clients: _containers.RepeatedCompositeFieldContainer[GetStatsResponse.Client]
     daemon_version: str
     devices: _containers.RepeatedCompositeFieldContainer[GetStatsResponse.Device]
+    models: _containers.RepeatedCompositeFieldContainer[GetStatsResponse.ModelUse]
     open_streams: int
     ops: _containers.RepeatedCompositeFieldContainer[GetStatsResponse.OpUse]
     recommendations: _containers.RepeatedScalarFieldContainer[str]
     registry: GetStatsResponse.Registry
     shared_regions: int
     uptime_seconds: float
-    def __init__(self, registry: _Optional[_Union[GetStatsResponse.Registry, _Mapping]] = ..., batcher: _Optional[_Union[GetStatsResponse.Batcher, _Mapping]] = ..., ops: _Optional[_Iterable[_Union[GetStatsResponse.OpUse, _Mapping]]] = ..., devices: _Optional[_Iterable[_Union[GetStatsResponse.Device, _Mapping]]] = ..., open_streams: _Optional[int] = ..., shared_regions: _Optional[int] = ..., recommendations: _Optional[_Iterable[str]] = ..., daemon_version: _Optional[str] = ..., clients: _Optional[_Iterable[_Union[GetStatsResponse.Client, _Mapping]]] = ..., uptime_seconds: _Optional[float] = ...) -> None: ...
+    def __init__(self, registry: _Optional[_Union[GetStatsResponse.Registry, _Mapping]] = ..., batcher: _Optional[_Union[GetStatsResponse.Batcher, _Mapping]] = ..., ops: _Optional[_Iterable[_Union[GetStatsResponse.OpUse, _Mapping]]] = ..., devices: _Optional[_Iterable[_Union[GetStatsResponse.Device, _Mapping]]] = ..., open_streams: _Optional[int] = ..., shared_regions: _Optional[int] = ..., recommendations: _Optional[_Iterable[str]] = ..., daemon_version: _Optional[str] = ..., clients: _Optional[_Iterable[_Union[GetStatsResponse.Client, _Mapping]]] = ..., uptime_seconds: _Optional[float] = ..., models: _Optional[_Iterable[_Union[GetStatsResponse.ModelUse, _Mapping]]] = ...) -> None: ...
 
 class InputType(_message.Message):
     __slots__ = ["dims", "dtype", "rank"]
@@ -479,6 +498,18 @@ class SharedSpan(_message.Message):
     region: int
     size: int
     def __init__(self, region: _Optional[int] = ..., offset: _Optional[int] = ..., size: _Optional[int] = ...) -> None: ...
+
+class Stack(_message.Message):
+    __slots__ = ["calls", "obstacle", "row_axes", "rows"]
+    CALLS_FIELD_NUMBER: _ClassVar[int]
+    OBSTACLE_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    ROW_AXES_FIELD_NUMBER: _ClassVar[int]
+    calls: int
+    obstacle: str
+    row_axes: _containers.RepeatedScalarFieldContainer[int]
+    rows: int
+    def __init__(self, calls: _Optional[int] = ..., rows: _Optional[int] = ..., row_axes: _Optional[_Iterable[int]] = ..., obstacle: _Optional[str] = ...) -> None: ...
 
 class StatusDetails(_message.Message):
     __slots__ = ["code", "details", "message"]

@@ -1,0 +1,147 @@
+#include "server/stack/stack_runner.h"
+
+namespace opmux {
+namespace {
+
+const ModelCall::Verdict& VerdictOf(const StackRunner::Member& member) {
+  return member.planned->call->found;
+}
+
+void CopyBlocks(std::byte* to, int64_t to_stride, const std::byte* from, int64_t from_stride,
+                int64_t blocks, int64_t bytes) {
+  for (int64_t i = 0; i < blocks; ++i)
+    std::copy_n(from + i * from_stride, bytes, to + i * to_stride);
+}
+
+bool SameGpus(const Plan& a, const Plan& b) {
+  return std::ranges::equal(a.gpus, b.gpus, {}, &Plan::GpuUse::gpu, &Plan::GpuUse::gpu);
+}
+
+}  // namespace
+
+std::vector<absl::StatusOr<Outcome>> StackRunner::Run(absl::Span<const Member> members,
+                                                      absl::string_view scalars) {
+  const StackKind& kind = *VerdictOf(members[0]).kind;
+  int64_t rows = 0;
+  for (const Member& member : members) rows += VerdictOf(member).rows;
+  const PlanCache::Planned stacked = PlanFor(kind, rows);
+  if (stacked == nullptr) return {};
+  const Plan& plan = stacked->plan;
+
+  double lacking = plan.peak_bytes;
+  for (size_t i = 0; i < kind.inputs.size(); ++i) {
+    lacking += static_cast<double>(BufferPool::SizeFor(plan.values[i].bytes));
+  }
+  absl::InlinedVector<const Cancellation*, 16> callers;
+  bool explain = false;
+  for (const Member& member : members) {
+    const Plan& own = member.planned->plan;
+    if (!SameGpus(own, plan)) return {};
+    lacking -= own.peak_bytes - own.result_bytes;
+    callers.push_back(member.cancellation);
+    explain |= member.planned->batch->explain;
+  }
+  Reservation more(parts_.budget);
+  if (lacking > 0 && !(more.Need(lacking).ok() && more.TryClaim())) return {};
+
+  std::optional<Bindings> bindings = Join(members, scalars, plan);
+  if (!bindings) return {};
+  const Cancellation cancellation(callers);
+  Execution execution(plan, *stacked->batch, cancellation, *std::move(bindings));
+  if (explain) execution.Explain();
+  parts_.executor.Run({&execution, 1});
+  const absl::StatusOr<Outcome> all = execution.TakeOutcome();
+  if (!all.ok() || all->FirstFailure() != nullptr) return {};
+  kind.cost->Observe(rows, execution.busy_seconds());
+  parts_.counters[metrics::Event::kLaunchSaved].Add((members.size() - 1) * plan.launches.size());
+
+  std::vector<absl::StatusOr<Outcome>> outcomes;
+  outcomes.reserve(members.size());
+  for (int64_t first = 0; const Member& member : members) {
+    outcomes.push_back(PartOf(*all, member, first, rows));
+    first += VerdictOf(member).rows;
+  }
+  return outcomes;
+}
+
+PlanCache::Planned StackRunner::PlanFor(const StackKind& kind, int64_t rows) {
+  const uint64_t epoch = plans_.epoch();
+  const std::shared_ptr<const RegistrySnapshot> registry = parts_.registry.snapshot();
+  std::string key = absl::StrCat(rows, " ", kind.key);
+  PlanCache::Planned found = plans_.Find(key);
+  if (found != nullptr && found->IsCurrent(*registry)) return found;
+  if (!kind.Check(rows, parts_.registry, parts_.planner.evaluator()).ok()) {
+    kind.cost->Forbid(rows);
+    return nullptr;
+  }
+  LoneCall call = kind.CallWith(rows, parts_.registry);
+  auto made = std::make_shared<PlannedBatch>();
+  made->batch = std::make_shared<Batch>(std::move(call.batch));
+  absl::StatusOr<Plan> plan =
+      parts_.planner.MakePlan(*made->batch, call.scope, nullptr, LoneCall::NoElements);
+  if (!plan.ok()) return nullptr;
+  made->plan = *std::move(plan);
+  const Graph& graph = made->plan.graph;
+  made->own_bytes = 4096 + graph.literal_bytes + 512 * std::ssize(graph.values);
+  // The plan of a version that has been replaced would keep its weights.
+  if (registry->Exactly(kind.op->def->name, kind.op->def->version) == kind.op) {
+    plans_.Add(std::move(key), made, epoch);
+  }
+  return made;
+}
+
+std::optional<Bindings> StackRunner::Join(absl::Span<const Member> members,
+                                          absl::string_view scalars, const Plan& plan) {
+  const StackKind& kind = *VerdictOf(members[0]).kind;
+  Bindings bindings;
+  bindings.inputs.resize(kind.inputs.size());
+  for (size_t i = 0; i < kind.inputs.size(); ++i) {
+    const int64_t bytes = plan.values[i].bytes;
+    if (bytes == 0) continue;
+    std::byte* to = (bindings.inputs[i] = parts_.pool.Allocate(bytes)).get();
+    if (to == nullptr) return std::nullopt;
+    const int64_t blocks = kind.InputLayout(i).blocks;
+    if (blocks == 0) {
+      scalars.remove_prefix(scalars.copy(reinterpret_cast<char*>(to), bytes));
+      continue;
+    }
+    for (const Member& member : members) {
+      const int64_t size = kind.inputs[i].bytes() / blocks * VerdictOf(member).rows;
+      CopyBlocks(to, bytes / blocks, InputOf(*member.planned, *member.bindings, i), size, blocks,
+                 size);
+      to += size;
+    }
+  }
+  return bindings;
+}
+
+absl::StatusOr<Outcome> StackRunner::PartOf(const Outcome& all, const Member& member,
+                                            int64_t first_row, int64_t rows) {
+  // A caller that no longer waits may be using its shared memory for something else.
+  OPMUX_RETURN_IF_ERROR(member.cancellation->Check(Clock::now()));
+  const auto& [batch, plan] = std::tie(*member.planned->batch, member.planned->plan);
+  const ModelCall::Verdict& verdict = VerdictOf(member);
+  Outcome outcome = {{}, {}, plan.graph.warnings, plan.graph.versions, batch.readable};
+  if (batch.explain) outcome.steps = all.steps;
+  for (size_t i = 0; i < plan.outputs.size(); ++i) {
+    const Plan::Output& output = plan.outputs[i];
+    const Plan::Value& value = plan.values[output.value];
+    const bool shared = output.destination == Destination::kShared;
+    Buffer own = shared || value.bytes == 0 ? nullptr : parts_.pool.Allocate(value.bytes);
+    std::byte* to = shared ? member.bindings->spans[i] : own.get();
+    if (to == nullptr && value.bytes > 0) throw std::bad_alloc();
+    const std::byte* from = all.results[verdict.outputs[i]].tensor.buffer.get();
+    if (const int64_t blocks = verdict.kind->outputs[verdict.outputs[i]].blocks; blocks == 0) {
+      std::copy_n(from, value.bytes, to);
+    } else {
+      const int64_t size = value.bytes / blocks;
+      const int64_t row = size / verdict.rows;
+      CopyBlocks(to, size, from + first_row * row, rows * row, blocks, size);
+    }
+    if (shared && member.brief) continue;
+    outcome.results.push_back({output.name, {}, {*value.type, std::move(own)}, output.destination});
+  }
+  return outcome;
+}
+
+}  // namespace opmux
