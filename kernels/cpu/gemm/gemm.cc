@@ -88,8 +88,7 @@ void MultiplyInPanels(const Loops& loops, const Product& product, int64_t begin,
     const int64_t packed_column = packed_b.first + column;
     panel.columns = std::min(
         packed != nullptr ? kPackedWidth - packed_column % kPackedWidth : width, n - column);
-    // After the last panel comes the first of the next tile, and a prefetch cannot fault. One pass
-    // over packed weights is at the speed of memory already.
+    // After the last panel comes the first of the next tile, and a prefetch cannot fault.
     if (packed != nullptr && m > 6) {
       const int64_t next_block = RoundUp(packed_column + 1, kPackedWidth);
       panel.ahead = absl::MakeSpan(packed + next_block * k, kPackedWidth * k);
@@ -100,6 +99,8 @@ void MultiplyInPanels(const Loops& loops, const Product& product, int64_t begin,
       panel.depth = std::min(depth, k - inner);
       if (packed != nullptr) {
         panel.strips = packed + PackedOffset(k, inner, panel.depth, packed_column);
+        // One pass fetches just ahead of itself. With one or two rows it is at the speed of memory.
+        if (m > 2 && m <= 6) panel.ahead = {panel.strips + 1024, static_cast<size_t>(kPackedWidth * depth)};
       } else {
         PackStrips(loops, b, inner, column, panel, strips);
       }

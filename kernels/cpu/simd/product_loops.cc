@@ -22,7 +22,7 @@ constexpr int kMostRows = kLanes<float> >= 8 ? 6 : kLanes<float> == 4 ? 2 : 1;
 // The sums take up to three quarters of the registers. Few rows take more strips, so that there are
 // enough sums to hide the latency of each.
 constexpr int MostStrips(int rows, int vectors_per_strip) {
-  return vectors_per_strip == 1 ? 4 : std::max(8 / (rows * vectors_per_strip), 1);
+  return vectors_per_strip == 1 ? 4 : std::clamp(8 / (rows * vectors_per_strip), 1, 2);
 }
 
 // Where a block of results goes, and what is added to it.
@@ -57,15 +57,19 @@ HWY_NOINLINE void MultiplyBlock(Panel<T>& panel, const T* a, const T* strips, Bl
       if (v % kVectorsPerStrip<T> < 2) hwy::Prefetch(c + row * c_stride + v * kLanes<T>);
     }
   }
-  const auto step = [&](int64_t i) HWY_ATTR {
+  // It fetches as much as it reads, or half if more passes follow. With nothing to fetch, it asks for a line that it
+  // has, which costs nothing.
+  const int64_t pace = std::min(kStrips * kStripWidth<T> / (panel.rows > kRows ? 2 : 1), std::ssize(panel.ahead) / depth);
+  const T* ahead = pace > 0 ? panel.ahead.data() : strips;
+  panel.ahead.remove_prefix(pace * depth);
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < depth; ++i, ahead += pace) {
+    __builtin_prefetch(ahead, 0, 2);
     std::array<Vec<T>, kVectors> b;
 #pragma GCC unroll 16
     for (int v = 0; v < kVectors; ++v) {
       const T* line = strips + (v / kVectorsPerStrip<T> * depth + i) * kStripWidth<T>;
       b[v] = hn::Load(d, line + v % kVectorsPerStrip<T> * kLanes<T>);
-      if (kVectorsPerStrip<T> > 1 && v % kVectorsPerStrip<T> == 0) {
-        hwy::Prefetch(line + 8 * kStripWidth<T>);
-      }
     }
 #pragma GCC unroll 6
     for (int row = 0; row < kRows; ++row) {
@@ -73,18 +77,7 @@ HWY_NOINLINE void MultiplyBlock(Panel<T>& panel, const T* a, const T* strips, Bl
 #pragma GCC unroll 16
       for (int v = 0; v < kVectors; ++v) sums[row][v] = hn::MulAdd(x, b[v], sums[row][v]);
     }
-  };
-  constexpr int64_t kAheadPerStep = kStrips * kStripWidth<T> / 4;
-  const T* ahead = panel.ahead.data();
-  const int64_t fetching = std::min<int64_t>(depth, std::ssize(panel.ahead) / kAheadPerStep);
-  panel.ahead.remove_prefix(fetching * kAheadPerStep);
-  int64_t i = 0;
-  for (; i < fetching; ++i) {
-    __builtin_prefetch(ahead + i * kAheadPerStep, 0, 2);
-    step(i);
   }
-#pragma GCC unroll 2
-  for (; i < depth; ++i) step(i);
 
 #pragma GCC unroll 6
   for (int row = 0; row < kRows; ++row) {
@@ -125,7 +118,8 @@ void MultiplyRows(Panel<T>& panel, int64_t first) {
   constexpr int kStrips = MostStrips(kRows, kVectorsPerStrip<T>);
   constexpr int64_t kWidth = kStrips * kStripWidth<T>;
   const T* a = panel.a + first * panel.a_stride;
-  const int64_t next_rows = std::min<int64_t>(panel.rows - first - kRows, kRows);
+  constexpr int64_t kAlwaysCached = 48;
+  const int64_t next_rows = panel.rows <= kAlwaysCached ? 0 : std::min<int64_t>(panel.rows - first - kRows, kRows);
   const int64_t blocks = CeilDiv(panel.columns, kWidth);
   const int64_t share = RoundUp(CeilDiv(panel.depth, blocks), kStripWidth<T>);
   for (int64_t block = 0; block < blocks; ++block) {
@@ -142,18 +136,21 @@ void MultiplyRows(Panel<T>& panel, int64_t first) {
   }
 }
 
-// The rows from `first` on, which are at most kRows, in one pass over b.
+// `count` rows from `first` on, which are at most kRows, in one pass over b.
 template <int kRows, class T>
-void MultiplyRest(Panel<T>& panel, int64_t first) {
-  if (panel.rows - first == kRows) return MultiplyRows<kRows>(panel, first);
-  if constexpr (kRows > 1) MultiplyRest<kRows - 1>(panel, first);
+void MultiplyFew(Panel<T>& panel, int64_t first, int64_t count) {
+  if (count == kRows) return MultiplyRows<kRows>(panel, first);
+  if constexpr (kRows > 1) MultiplyFew<kRows - 1>(panel, first, count);
 }
 
+// A pass with very few rows waits for the cache, so the last two share their rows evenly.
 template <class T>
 void MultiplyPanel(Panel<T>& panel) {
-  int64_t row = 0;
-  for (; panel.rows - row > kMostRows; row += kMostRows) MultiplyRows<kMostRows>(panel, row);
-  MultiplyRest<kMostRows>(panel, row);
+  for (int64_t row = 0, count = 0; row < panel.rows; row += count) {
+    const int64_t left = panel.rows - row;
+    count = left <= kMostRows ? left : std::min<int64_t>(CeilDiv(left, 2), kMostRows);
+    MultiplyFew<kMostRows>(panel, row, count);
+  }
 }
 
 template <class T>
