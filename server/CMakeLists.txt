@@ -24,8 +24,8 @@ opmux_library(opmux_memory
 
 opmux_library(opmux_graph
   SOURCES graph/builder.cc graph/expander.cc graph/graph.cc graph/known_values.cc graph/lone_call.cc
-          graph/passes/fold_weights.cc graph/passes/fuse_elementwise.cc graph/passes/pipeline.cc
-          graph/passes/remove_unused.cc
+          graph/passes/fold_weights.cc graph/passes/fuse_elementwise.cc
+          graph/passes/fuse_into_products.cc graph/passes/pipeline.cc graph/passes/remove_unused.cc
   PUBLIC opmux_memory opmux_registry)
 
 opmux_library(opmux_plan

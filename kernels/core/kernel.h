@@ -20,6 +20,17 @@
 
 namespace opmux {
 
+// Elementwise ops that a kernel applies in place to each part of its result that it has finished.
+class Epilogue {
+ public:
+  // For `rows` runs of `columns` elements, which begin at element `first` and lie `stride` apart.
+  virtual void Apply(int64_t first, int64_t rows, int64_t columns, int64_t stride,
+                     Scratch scratch) const = 0;
+
+ protected:
+  ~Epilogue() = default;
+};
+
 // Arguments that passed Infer.
 struct KernelCall {
   // A kernel never sees a call without any.
@@ -35,6 +46,9 @@ struct KernelCall {
   // The constant input that Kernel::PackingFor chose, in its packed form. Null if there is none, or
   // if memory is short; the results are the same bits either way.
   const std::byte* packed = nullptr;
+
+  const Epilogue* epilogue = nullptr;  // Only for the CPU's matmul and linear.
+  bool fast = false;                   // The request has ACCURACY_FAST.
 };
 
 // A layout of one constant input that a kernel reads faster, such as weights cut into strips. The

@@ -33,6 +33,7 @@ void Program::AppendKey(std::string& key) const {
   AppendList(inputs, key);
   AppendList(instructions, key);
   AppendList(outputs, key);
+  if (producer) AppendList(std::array{producer->inputs, producer->makes}, key);
 }
 
 }  // namespace opmux

@@ -34,6 +34,14 @@ struct Program {
     bool approximate = false;
   };
 
+  // A product on the CPU that makes one of the inputs, and runs the program on each of its tiles.
+  // The call then has the product's inputs and attributes, and after those the other inputs.
+  struct Producer {
+    std::shared_ptr<const Kernel> kernel;
+    uint8_t inputs;
+    uint8_t makes;  // Which of the program's inputs.
+  };
+
   // Bit i of entry o is set when output o depends on input i.
   absl::InlinedVector<uint64_t, 4> OutputDependencies() const;
 
@@ -44,6 +52,7 @@ struct Program {
   absl::InlinedVector<Dtype, 8> inputs;
   absl::InlinedVector<Instruction, 8> instructions;
   absl::InlinedVector<uint8_t, 8> outputs;  // Results of instructions, each at most once.
+  std::optional<Producer> producer;
 };
 
 }  // namespace opmux

@@ -36,6 +36,7 @@ class Execution {
   double busy_seconds() const { return busy_seconds_; }
 
   const Plan& plan() const { return plan_; }
+  bool fast() const { return batch_.fast; }
   const Cancellation& cancellation() const { return cancellation_; }
   bool done() const { return !status_.ok() || next_ == plan_.launches.size(); }
 

@@ -140,6 +140,7 @@ Launch* SharedLaunch::Build(bool parallel_groups) {
     member.call = CallOf(execution->plan(), *step, data, &refs_[i * tensors]);
     member.call.scratch = scratch;
     member.call.packed = execution->PackedOf(*step);
+    member.call.fast = execution->fast();
     member.cancellation = &execution->cancellation();
   }
   launch_ = {kernel_.kernel.get(), kernel_.backend, absl::MakeSpan(members_),

@@ -10,8 +10,7 @@ int64_t BufferPool::SizeFor(int64_t bytes) {
   return RoundUp(bytes, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)) / 8));
 }
 
-Buffer BufferPool::Allocate(int64_t bytes) {
-  const int64_t size = SizeFor(bytes);
+Buffer BufferPool::AllocateExactly(int64_t size) {
   if (size < kSmallestPooled) return device_.Allocate(size);
   Buffer buffer;
   {

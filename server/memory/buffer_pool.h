@@ -22,7 +22,10 @@ class BufferPool {
   static int64_t SizeFor(int64_t bytes);
 
   // Uninitialised. Null when the device has no more.
-  Buffer Allocate(int64_t bytes);
+  Buffer Allocate(int64_t bytes) { return AllocateExactly(SizeFor(bytes)); }
+
+  // For a size that will come again as it is, as a model's weights do with each update.
+  Buffer AllocateExactly(int64_t size);
 
   // Idle buffers are dropped, now and later, to stay within `bytes`.
   void SetRoom(int64_t bytes);

@@ -56,7 +56,8 @@ Buffer ConstantCopies::Packed(const Constant& constant, const Packing& packing) 
     return copy.buffer;
   }
   auto charge = std::make_shared<Reservation>(budget_, Reservation::kEvictable);
-  const Buffer memory = charge->Hold(packing.bytes).ok() ? cpu_.Allocate(packing.bytes) : nullptr;
+  const Buffer memory =
+      charge->Hold(packing.bytes).ok() ? budget_.pool().AllocateExactly(packing.bytes) : nullptr;
   if (memory == nullptr) return nullptr;
   packing.pack(constant.host().buffer.get(), memory.get());
   // The deleter only holds the memory and its charge, so that they end together.

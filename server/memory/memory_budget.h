@@ -29,6 +29,7 @@ class MemoryBudget {
   // The idle buffers of `pool` may take what the reservations leave.
   MemoryBudget(int64_t limit, BufferPool& pool, Hooks hooks);
 
+  BufferPool& pool() const { return pool_; }
   int64_t limit() const { return limit_; }
   int64_t used() const;
 

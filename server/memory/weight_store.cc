@@ -12,6 +12,10 @@ Buffer WithCharge(const Buffer& memory, const std::shared_ptr<void>& charge) {
   return {memory.get(), [memory, charge](std::byte*) {}};
 }
 
+absl::Status OutOfMemory() {
+  return absl::ResourceExhaustedError("the system is out of memory; lower --memory_budget");
+}
+
 }  // namespace
 
 absl::Status WeightStore::Reserve(double bytes) {
@@ -25,12 +29,13 @@ absl::StatusOr<std::shared_ptr<void>> WeightStore::Charge(int64_t bytes) {
 
 absl::StatusOr<Buffer> WeightStore::AllocateReserved(int64_t bytes) {
   if (Buffer memory = cpu_.Allocate(bytes)) return memory;
-  return absl::ResourceExhaustedError("the system is out of memory; lower --memory_budget");
+  return OutOfMemory();
 }
 
 absl::StatusOr<Tensor> WeightStore::Allocate(const TensorType& type) {
   OPMUX_ASSIGN_OR_RETURN(const auto charge, Charge(type.bytes() + kBytesPerTensor));
-  OPMUX_ASSIGN_OR_RETURN(const Buffer memory, AllocateReserved(type.bytes()));
+  const Buffer memory = pool_.AllocateExactly(type.bytes());
+  if (memory == nullptr) return OutOfMemory();
   return Tensor{type, WithCharge(memory, charge)};
 }
 

@@ -10,7 +10,7 @@ namespace opmux {
 class WeightStore {
  public:
   WeightStore(HostDevice& cpu, MemoryBudget& budget)
-      : cpu_(cpu), reserve_(budget, Reservation::kLasting) {}
+      : cpu_(cpu), pool_(budget.pool()), reserve_(budget, Reservation::kLasting) {}
 
   // Sets more memory aside, from which the calls below take first. What is left of it is given back
   // when the store ends.
@@ -27,6 +27,7 @@ class WeightStore {
 
  private:
   HostDevice& cpu_;
+  BufferPool& pool_;
   Reservation reserve_;
 };
 

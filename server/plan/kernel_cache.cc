@@ -9,21 +9,30 @@ void AppendAddress(const void* address, std::string& key) {
   key.append(reinterpret_cast<const char*>(&address), sizeof address);
 }
 
+// A producer is the step's first part, and its inputs come before the program's other ones.
 void Describe(const Program& program, PreparedKernel& prepared) {
-  prepared.dependencies = program.OutputDependencies();
-  prepared.readers.resize(program.inputs.size());
+  const size_t first = program.producer ? 1 : 0;
+  std::vector<uint8_t>& readers = prepared.readers;
+  readers.resize(program.inputs.size());
   for (size_t i = program.instructions.size(); i-- > 0;) {
     const Program::Instruction& instruction = program.instructions[i];
-    prepared.parts[i].approximate = instruction.approximate;
-    prepared.parts[i].approximable =
+    prepared.parts[first + i].approximate = instruction.approximate;
+    prepared.parts[first + i].approximable =
         instruction.kernel->HasApproximation(instruction.dtype, instruction.variant);
     for (int operand = 0; operand < instruction.operand_count; ++operand) {
       const size_t value = instruction.operands[operand];
-      if (value < program.inputs.size()) prepared.readers[value] = i;
+      if (value < program.inputs.size()) readers[value] = first + i;
     }
   }
   for (const uint8_t output : program.outputs) {
-    prepared.writers.push_back(output - program.inputs.size());
+    prepared.writers.push_back(first + output - program.inputs.size());
+  }
+  if (program.producer) {
+    readers.erase(readers.begin() + program.producer->makes);
+    readers.insert(readers.begin(), program.producer->inputs, 0);
+  } else {
+    prepared.kind = OpKind::kElementwise;
+    prepared.dependencies = program.OutputDependencies();
   }
 }
 
@@ -55,7 +64,12 @@ absl::StatusOr<KernelCache::Prepared> KernelCache::Get(const Wanted& wanted) {
 }
 
 absl::StatusOr<KernelCache::Prepared> KernelCache::Prepare(const Wanted& wanted) {
-  const auto prior_of = [](const Graph::Node& node) { return PriorSeconds(node.def().complexity); };
+  // For each unit of the first node's work. A product has many for each element of its result.
+  const double first_work = wanted.nodes[0].work;
+  const auto prior_of = [&](const Graph::Node& node) {
+    const double share = first_work > 0 ? std::min(node.work / first_work, 1.0) : 1;
+    return PriorSeconds(node.def().complexity) * share;
+  };
   double prior = 0;
   for (const Graph::Node& node : wanted.nodes) prior += prior_of(node);
   auto prepared = std::make_shared<PreparedKernel>(prior);
@@ -72,7 +86,6 @@ absl::StatusOr<KernelCache::Prepared> KernelCache::Prepare(const Wanted& wanted)
                                prior_of(node) / prior});
   }
   if (wanted.program != nullptr) {
-    prepared->kind = OpKind::kElementwise;
     OPMUX_ASSIGN_OR_RETURN(prepared->kernel, wanted.device.Compile(*wanted.program));
     Describe(*wanted.program, *prepared);
   }

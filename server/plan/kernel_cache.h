@@ -21,7 +21,7 @@ class KernelCache {
     Device& device;
     Accelerator* gpu;
     const KernelDef& kernel;  // The first node's.
-    const Program* program;   // Null unless the nodes run as a Program.
+    const Program* program;   // Null unless the nodes run as a Program, or a product with one.
   };
 
   explicit KernelCache(metrics::Counters& counters) : counters_(counters) {}

@@ -33,7 +33,7 @@ struct Plan {
     int64_t offset = 0;  // In the arena.
   };
 
-  // One run of a kernel: one node, a fused cluster of them, or a transfer.
+  // One run of a kernel: one node, some that are fused, or a transfer.
   struct Step {
     std::shared_ptr<const PreparedKernel> kernel;
     int first_node = kNone;  // A transfer has the node that it serves, if any.

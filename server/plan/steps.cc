@@ -73,7 +73,7 @@ class StepBuilder : StepSources {
 
   // A fused cluster is cut where its nodes were placed apart, or where a GPU's Program is full.
   int EndOfStep(int first) const {
-    if (!RunsInProgram(first)) return first + 1;
+    if (!RunsInProgram(first)) return EndOfEpilogue(first);
     Accelerator* gpu = placement.nodes[first].gpu;
     size_t inputs = OperandCount(graph_.nodes[first]);
     int end = first + 1;
@@ -88,6 +88,21 @@ class StepBuilder : StepSources {
       }
     }
     return end;
+  }
+
+  // A product takes the cluster that is fused to it only as a whole, and on the CPU.
+  int EndOfEpilogue(int product) const {
+    const auto fused = [&](int node) {
+      return node < std::ssize(graph_.nodes) && graph_.nodes[node].fused;
+    };
+    const int first = product + 1;
+    const auto [gpu, kernel] = placement.nodes[product];
+    if (graph_.nodes[product].def().kind != OpKind::kGeneral || !fused(first) || gpu != nullptr ||
+        kernel->from_plugin || placement.nodes[first].gpu != nullptr || !RunsInProgram(first)) {
+      return first;
+    }
+    const int end = EndOfStep(first);
+    return fused(end) ? first : end;
   }
 
   // The node's inputs, and then a new scalar for each of its float attributes.
@@ -150,6 +165,14 @@ class StepBuilder : StepSources {
     std::optional<Program> program;
     if (RunsInProgram(first)) {
       program = ProgramOf(first, end, step);
+    } else if (end > first + 1) {
+      program = ProgramOf(first + 1, end, step);
+      const auto* made = std::ranges::find(step.inputs, node.outputs[0]);
+      program->producer = {kernel->kernel, static_cast<uint8_t>(node.inputs.size()),
+                           static_cast<uint8_t>(made - step.inputs.begin())};
+      step.inputs.erase(made);
+      step.inputs.insert(step.inputs.begin(), node.inputs.begin(), node.inputs.end());
+      step.attrs = &node.attrs();
     } else {
       step.inputs = node.inputs;
       step.outputs = node.outputs;
@@ -176,7 +199,7 @@ class StepBuilder : StepSources {
         refs, [this](const TensorRef& ref) { return ref.elements() < options.small_elements; });
     plan_.ops += end - first;
     plan_.small_tensors &= small;
-    Append(std::move(step), options.share_launches && program && small);
+    Append(std::move(step), options.share_launches && RunsInProgram(first) && small);
     return absl::OkStatus();
   }
 

@@ -179,6 +179,9 @@ class Prover {
       if (found.node == nullptr) found.node = &b;
       if (found.obstacle != nullptr) return found;
     }
+    if (dim && b.def().name == "cat" && *ResolveDim(b.attrs().Int("dim"), shape.size()) == *dim) {
+      return ExamineCatAcrossRows(pair, *dim);
+    }
     std::optional<RowDims> dims;
     if (dim) {
       const auto unknown = [&](const KernelDef& each) {
@@ -213,6 +216,25 @@ class Prover {
       parts = rows->parts;
     }
     return {dim ? LayoutOf(shape, {*dim, parts.value_or(1)}) : RowLayout()};
+  }
+
+  // PyTorch stacks tensors so: their rows end up in more parts, which a view then sets apart.
+  Finding ExamineCatAcrossRows(Pair pair, int dim) const {
+    const Graph::Node& node = *many_.Producer(pair.second);
+    int64_t parts = 0;
+    std::optional<int64_t> run;  // The indices that one part of one row takes.
+    for (size_t i = 0; const Pair& operand : OperandsOf(pair)) {
+      const Shape& shape = many_.shape(node.inputs[i++]);
+      if (shape[dim] == 0) continue;
+      const std::optional<RowDim> rows = FindRows(shape, findings_.at(operand).layout, many_.rows);
+      const int64_t own = rows ? shape[dim] / rows->parts / many_.rows : 0;
+      if (!rows || rows->dim != dim || own != run.value_or(own)) {
+        return {.obstacle = kMixes, .node = &node};
+      }
+      run = own;
+      parts += rows->parts;
+    }
+    return {LayoutOf(many_.shape(pair.second), {dim, parts})};
   }
 
   // For an expand or a permute that the call with one row does not have.

@@ -82,6 +82,8 @@ absl::Status FindTensors(const PlannedBatch& planned, ModelCall::Verdict& verdic
 absl::StatusOr<std::string> BindingOf(const PlannedBatch& planned) {
   const Batch& batch = *planned.batch;
   if (planned.plan.gpus.empty()) return "cpu";
+  if (batch.fast)
+    return Invalid("with ACCURACY_FAST, a GPU may give a row other bits among others");
   const absl::string_view named = batch.ops[0].device.empty() ? batch.device : batch.ops[0].device;
   if (!named.empty() || planned.call->op->composite->model != nullptr) return std::string(named);
   return Invalid("its ops are placed by their size; name a device");

@@ -57,5 +57,10 @@ def draw(sections: Mapping[str, str], path: Path) -> None:
         axes.tick_params(which="both", length=0)
         axes.spines[:].set_visible(False)
     panels[-1].set_xlabel("opmux's speed as a multiple of the peer's, call included")
+    save(figure, path)
+
+
+def save(figure: Figure, path: Path) -> None:
+    """The same figure gives the same file."""
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "opmux"}):
         figure.savefig(path, metadata={"Date": None, "Creator": None})

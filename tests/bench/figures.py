@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 
 import chart
+import sharing_chart
 from harness import BIN
 from options import SECTIONS
 
@@ -48,7 +49,9 @@ def write(docs: bool) -> None:
     figures = "".join(kept.values())
     (FOLDER / "figures.md").write_text(figures)
     chart.draw(kept, FOLDER / "chart.svg")
-    print(f"bench: the figures and the chart are in {FOLDER}", file=sys.stderr)
+    if "sharing" in kept:
+        sharing_chart.draw(kept["sharing"], FOLDER / "sharing.svg")
+    print(f"bench: the figures and the charts are in {FOLDER}", file=sys.stderr)
     if docs:
         page = DOCS / "performance.md"
         above, heading, _ = page.read_text().partition(HEADING)
@@ -56,3 +59,4 @@ def write(docs: bool) -> None:
             sys.exit(f"{page} lacks the heading {HEADING.strip()}")
         page.write_text(f"{above}{heading}\n{figures}")
         shutil.copyfile(FOLDER / "chart.svg", DOCS / "speed.svg")
+        shutil.copyfile(FOLDER / "sharing.svg", DOCS / "sharing.svg")

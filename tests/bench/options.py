@@ -11,7 +11,7 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="./dev bench",
         description="Measures opmux beside its peers. It prints tables, and writes figures.md and"
-        " chart.svg in build/bench from the latest run of each section.",
+        " two charts in build/bench from the latest run of each section.",
     )
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; all by default")
     parser.add_argument(
@@ -29,7 +29,7 @@ def parse() -> argparse.Namespace:
         metavar="BIN",
         help="compare with the build/bin of another checkout, after ./dev build benchmarks there",
     )
-    parser.add_argument("--docs", action="store_true", help="put the figures and chart in docs/")
+    parser.add_argument("--docs", action="store_true", help="put the figures and charts in docs/")
     parser.add_argument("--redraw", action="store_true", help="measure nothing; use the kept rows")
     arguments = parser.parse_args()
     if unknown := set(arguments.sections) - set(SECTIONS):

@@ -100,7 +100,8 @@ void MultiplyInPanels(const Loops& loops, const Product& product, int64_t begin,
       if (packed != nullptr) {
         panel.strips = packed + PackedOffset(k, inner, panel.depth, packed_column);
         // One pass fetches just ahead of itself. With one or two rows it is at the speed of memory.
-        if (m > 2 && m <= 6) panel.ahead = {panel.strips + 1024, static_cast<size_t>(kPackedWidth * depth)};
+        if (m > 2 && m <= 6)
+          panel.ahead = {panel.strips + 1024, static_cast<size_t>(kPackedWidth * depth)};
       } else {
         PackStrips(loops, b, inner, column, panel, strips);
       }

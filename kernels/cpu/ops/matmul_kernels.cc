@@ -106,8 +106,8 @@ class TiledProduct {
     const int64_t n = shape_.n;
     const int64_t rows = std::min(rows_, m - tile.row);
     const int64_t columns = std::min(columns_, n - tile.column);
-    std::byte* out =
-        call_.outputs[0].data + ((tile.batch * m + tile.row) * n + tile.column) * SizeOf(stored());
+    const int64_t first = (tile.batch * m + tile.row) * n + tile.column;
+    std::byte* out = call_.outputs[0].data + first * SizeOf(stored());
     const bool staged = StagingBytes() > 0;
     std::byte* c = staged ? staging : out;
     const int64_t c_stride = staged ? columns : n;
@@ -131,6 +131,7 @@ class TiledProduct {
       Convert(loops, stored(), out + row * n * SizeOf(stored()), ComputeDtype(stored()),
               c + row * c_stride * width(), columns);
     }
+    if (call_.epilogue != nullptr) call_.epilogue->Apply(first, rows, columns, n, scratch);
   }
 
   const KernelCall& call_;

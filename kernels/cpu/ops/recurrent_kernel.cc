@@ -10,21 +10,24 @@ namespace {
 
 struct RecurrentLayout {
   static constexpr int64_t kRowsInTile = 6;
+  static constexpr int64_t kRowsInOneStep = 12;  // There the weights are in no core's cache yet.
 
   explicit RecurrentLayout(const KernelCall& call)
       : shape(*RecurrentShape::Of(call.inputs[0].shape(), call.inputs[1].shape(),
                                   call.inputs[2].shape(), call.inputs[3].shape(), *call.attrs)),
         pitch(RoundUp(shape.width, kGranule)),
         sums_pitch(shape.gates * pitch),
-        tiles(CeilDiv(shape.rows, kRowsInTile)),
+        tiles(CeilDiv(shape.rows, shape.steps == 1 ? kRowsInOneStep : kRowsInTile)),
+        tile_rows(CeilDiv(shape.rows, std::max<int64_t>(tiles, 1))),
         line_bytes(pitch * SizeOf(ComputeDtype(call.inputs[0].dtype()))),
         state_bytes(2 * shape.rows * line_bytes),
-        lane_bytes((kRowsInTile * (shape.gates + 2) + 8) * line_bytes) {}
+        lane_bytes((tile_rows * (shape.gates + 2) + 8) * line_bytes) {}
 
   RecurrentShape shape;
   int64_t pitch;  // The width in whole granules, which elementwise loops need.
   int64_t sums_pitch;
   int64_t tiles;
+  int64_t tile_rows;
   int64_t line_bytes;
   int64_t state_bytes;
   int64_t lane_bytes;
@@ -53,7 +56,7 @@ class Recurrence : RecurrentLayout {
       context.ForEachTile(tiles, [&](int64_t tile, Lane lane) {
         std::fill_n(lanes_ + lane.index * lane_bytes, lane_bytes, std::byte{0});
         for (int64_t i = first; i < std::min(shape.steps, first + stretch); ++i) {
-          Step(shape.reverse ? shape.steps - 1 - i : i, tile * kRowsInTile, lane);
+          Step(shape.reverse ? shape.steps - 1 - i : i, tile * tile_rows, lane);
         }
       });
     }
@@ -101,10 +104,10 @@ class Recurrence : RecurrentLayout {
   }
 
   void Step(int64_t step, int64_t first, Lane lane) const {
-    const int64_t rows = std::min(kRowsInTile, shape.rows - first);
+    const int64_t rows = std::min(tile_rows, shape.rows - first);
     T* sums = reinterpret_cast<T*>(lanes_ + lane.index * lane_bytes);
-    T* reset_states = sums + kRowsInTile * sums_pitch;
-    T* lines = reset_states + kRowsInTile * pitch;
+    T* reset_states = sums + tile_rows * sums_pitch;
+    T* lines = reset_states + tile_rows * pitch;
     const auto from_input = [&](int64_t row, int gate) {
       Load(call_.inputs[0], (step * shape.rows + first + row) * shape.gates + shape.places[gate],
            lines + gate * pitch);

@@ -71,6 +71,14 @@ Tape Lower(const Program& program) {
   return tape;
 }
 
+Source SourceFor(const TensorRef& input, const Shape& shape) {
+  const int64_t count = input.elements();
+  const int64_t elements = Elements(shape);
+  return {input.dtype(), input.data, count,
+          count == elements || count == 1 ? Walk(elements, count == 1 ? 0 : 1)
+                                          : Walk(shape, BroadcastStrides(input.shape(), shape))};
+}
+
 class ProgramKernel final : public HostKernel {
  public:
   explicit ProgramKernel(const Program& program) : tape_(Lower(program)), table_(program, tape_) {}
@@ -89,13 +97,7 @@ class ProgramKernel final : public HostKernel {
       return defined ? absl::OkStatus() : absl::InvalidArgumentError(failure);
     }
     absl::InlinedVector<Source, 6> sources;
-    for (const TensorRef& input : call.inputs) {
-      const int64_t count = input.elements();
-      sources.push_back({input.dtype(), input.data, count,
-                         count == elements || count == 1
-                             ? Walk(elements, count == 1 ? 0 : 1)
-                             : Walk(shape, BroadcastStrides(input.shape(), shape))});
-    }
+    for (const TensorRef& input : call.inputs) sources.push_back(SourceFor(input, shape));
     if (table_.ScratchBytes(call) > 0) return table_.Run(call, absl::MakeSpan(sources), context);
     absl::InlinedVector<std::byte*, 4> outputs;
     for (const TensorRef& output : call.outputs) outputs.push_back(output.data);
@@ -114,6 +116,41 @@ class ProgramKernel final : public HostKernel {
 
   Tape tape_;
   LookupTable table_;
+};
+
+class KernelWithEpilogue final : public HostKernel {
+ public:
+  explicit KernelWithEpilogue(const Program& program)
+      : tape_(Lower(program)), producer_(*program.producer) {}
+
+  int64_t ScratchBytes(const KernelCall& call, int threads) const override {
+    return producer_.kernel->ScratchBytes(OfProducer(call), threads);
+  }
+  std::optional<Packing> PackingFor(const KernelCall& call) const override {
+    return producer_.kernel->PackingFor(OfProducer(call));
+  }
+
+  absl::Status Run(const KernelCall& call, RunContext& context) const override {
+    const TensorRef& result = call.outputs[0];
+    absl::InlinedVector<Source, 6> sources;
+    for (size_t next = producer_.inputs; sources.size() < tape_.inputs().size();) {
+      const bool made = sources.size() == producer_.makes;
+      sources.push_back(SourceFor(made ? result : call.inputs[next++], result.shape()));
+    }
+    const TapeInPlace epilogue(tape_, sources, producer_.makes, result.data);
+    KernelCall own = OfProducer(call);
+    own.epilogue = &epilogue;
+    return static_cast<const HostKernel&>(*producer_.kernel).Run(own, context);
+  }
+
+ private:
+  KernelCall OfProducer(KernelCall call) const {
+    call.inputs = call.inputs.first(producer_.inputs);
+    return call;
+  }
+
+  Tape tape_;
+  Program::Producer producer_;
 };
 
 }  // namespace
@@ -138,6 +175,7 @@ CpuElementKernel::CpuElementKernel(const Loops& loops, const OpDef& op) : loops_
 }
 
 std::shared_ptr<const Kernel> CompileProgram(const Program& program) {
+  if (program.producer) return std::make_shared<KernelWithEpilogue>(program);
   return std::make_shared<ProgramKernel>(program);
 }
 

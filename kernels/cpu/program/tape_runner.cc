@@ -23,6 +23,17 @@ class TileWriter {
         streaming_(streaming),
         prefetching_(prefetching) {}
 
+  // Both return null, or why the tape failed.
+  const char* WriteAll(TapeRunner& runner, int64_t position, int64_t end, int64_t block) const {
+    while (position < end) {
+      int64_t count = std::min(block, end - position);
+      if (count > kGranule) count -= count % kGranule;  // Only the last few elements are copied.
+      if (const char* why = Write(runner, position, count)) return why;
+      position += count;
+    }
+    return nullptr;
+  }
+
   const char* Write(TapeRunner& runner, int64_t position, int64_t count) const {
     const uint64_t buffered = count % kGranule == 0 ? buffered_ : kAll;
     for (size_t i = 0; i < outputs_.size(); ++i) {
@@ -138,6 +149,25 @@ const char* TapeRunner::EvaluateAndPrefetch(int64_t position, int64_t count) {
   return nullptr;
 }
 
+TapeInPlace::TapeInPlace(const Tape& tape, absl::Span<const Source> sources, int own,
+                         std::byte* output)
+    : tape_(tape),
+      sources_(sources),
+      output_(output),
+      buffered_(Clobbers(tape, tape.inputs()[own], tape.outputs()[0])) {}
+
+void TapeInPlace::Apply(int64_t first, int64_t rows, int64_t columns, int64_t stride,
+                        Scratch scratch) const {
+  if (columns == stride) columns *= std::exchange(rows, 1);
+  const int64_t block = TapeRunner::BlockSize(tape_, sources_, columns);
+  const TileWriter writer(tape_, {&output_, 1}, buffered_, /*streaming=*/false,
+                          /*prefetching=*/false);
+  TapeRunner runner(tape_, sources_, block, scratch);
+  for (int64_t row = 0; row < rows; ++row) {
+    writer.WriteAll(runner, first + row * stride, first + row * stride + columns, block);
+  }
+}
+
 absl::Status RunTape(const Tape& tape, absl::Span<const Source> sources,
                      absl::Span<std::byte* const> outputs, int64_t elements, RunContext& context) {
   bool streaming = elements * tape.slots()[tape.outputs()[0]].width >= kStreamingBytes;
@@ -157,14 +187,8 @@ absl::Status RunTape(const Tape& tape, absl::Span<const Source> sources,
   std::atomic<const char*> failure = nullptr;
   Tiling(elements, 1).Run(context, [&](int64_t position, int64_t end, Lane lane) {
     TapeRunner runner(tape, sources, block, lane.scratch);
-    while (position < end) {
-      int64_t count = std::min(block, end - position);
-      if (count > kGranule) count -= count % kGranule;  // Only the last few elements are copied.
-      if (const char* why = writer.Write(runner, position, count)) {
-        failure.store(why, std::memory_order_relaxed);
-        break;
-      }
-      position += count;
+    if (const char* why = writer.WriteAll(runner, position, end, block)) {
+      failure.store(why, std::memory_order_relaxed);
     }
     if (streaming) tape.loops().fence();
   });

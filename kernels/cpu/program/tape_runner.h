@@ -45,6 +45,21 @@ class TapeRunner {
   absl::InlinedVector<std::byte*, 24> slots_;
 };
 
+// Runs a tape that cannot fail on parts of its one output, which is also the source `own`.
+class TapeInPlace final : public Epilogue {
+ public:
+  TapeInPlace(const Tape& tape, absl::Span<const Source> sources, int own, std::byte* output);
+
+  void Apply(int64_t first, int64_t rows, int64_t columns, int64_t stride,
+             Scratch scratch) const override;
+
+ private:
+  const Tape& tape_;
+  const absl::Span<const Source> sources_;
+  std::byte* const output_;
+  const bool buffered_;
+};
+
 // Fills each of the tape's outputs with `elements` elements.
 absl::Status RunTape(const Tape& tape, absl::Span<const Source> sources,
                      absl::Span<std::byte* const> outputs, int64_t elements, RunContext& context);

@@ -57,9 +57,10 @@ HWY_NOINLINE void MultiplyBlock(Panel<T>& panel, const T* a, const T* strips, Bl
       if (v % kVectorsPerStrip<T> < 2) hwy::Prefetch(c + row * c_stride + v * kLanes<T>);
     }
   }
-  // It fetches as much as it reads, or half if more passes follow. With nothing to fetch, it asks for a line that it
-  // has, which costs nothing.
-  const int64_t pace = std::min(kStrips * kStripWidth<T> / (panel.rows > kRows ? 2 : 1), std::ssize(panel.ahead) / depth);
+  // It fetches as much as it reads, or half if more passes follow. With nothing to fetch, it asks
+  // for a line that it has, which costs nothing.
+  const int64_t pace = std::min(kStrips * kStripWidth<T> / (panel.rows > kRows ? 2 : 1),
+                                std::ssize(panel.ahead) / depth);
   const T* ahead = pace > 0 ? panel.ahead.data() : strips;
   panel.ahead.remove_prefix(pace * depth);
 #pragma GCC unroll 4
@@ -119,7 +120,8 @@ void MultiplyRows(Panel<T>& panel, int64_t first) {
   constexpr int64_t kWidth = kStrips * kStripWidth<T>;
   const T* a = panel.a + first * panel.a_stride;
   constexpr int64_t kAlwaysCached = 48;
-  const int64_t next_rows = panel.rows <= kAlwaysCached ? 0 : std::min<int64_t>(panel.rows - first - kRows, kRows);
+  const int64_t next_rows =
+      panel.rows <= kAlwaysCached ? 0 : std::min<int64_t>(panel.rows - first - kRows, kRows);
   const int64_t blocks = CeilDiv(panel.columns, kWidth);
   const int64_t share = RoundUp(CeilDiv(panel.depth, blocks), kStripWidth<T>);
   for (int64_t block = 0; block < blocks; ++block) {

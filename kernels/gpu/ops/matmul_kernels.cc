@@ -1,5 +1,5 @@
-// matmul and linear: the vendor's BLAS where there is one and the shape suits it, and otherwise a
-// tiled kernel.
+// matmul and linear: a tiled kernel, whose order of sums follows from k alone. The vendor's BLAS
+// picks its algorithm by all the sizes, so it serves only ACCURACY_FAST.
 #include <limits>
 
 #include "absl/strings/str_cat.h"
@@ -66,13 +66,13 @@ class Product {
     if (call.inputs.size() == 3) bias_ = AddressOf(call.inputs[2].data);
   }
 
-  void Record(Commands& commands) const {
+  void Record(Commands& commands, bool fast) const {
     constexpr int64_t kMostCalls = 256;
     const int64_t largest = std::max({shape_.m, shape_.n, shape_.k, Run()});
     const bool suits = kFloats.contains(dtype_) && shape_.k > 0 &&
                        largest <= std::numeric_limits<int>::max() &&
                        Elements(shape_.batch) / Run() <= kMostCalls;
-    commands.has_blas() && suits ? CallBlas(commands) : RunTiles(commands);
+    fast&& commands.has_blas() && suits ? CallBlas(commands) : RunTiles(commands);
   }
 
  private:
@@ -134,7 +134,7 @@ class Product {
 
 template <bool kLinear>
 void Multiply(const KernelCall& call, Commands& commands) {
-  Product(call, kLinear).Record(commands);
+  Product(call, kLinear).Record(commands, call.fast);
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "server/graph/passes/fold_weights.h"
 #include "server/graph/passes/fuse_elementwise.h"
+#include "server/graph/passes/fuse_into_products.h"
 #include "server/graph/passes/remove_unused.h"
 
 namespace opmux {
@@ -21,8 +22,9 @@ absl::Span<const Pass> AllPasses() {
   static constexpr std::array kPasses = {
       Pass{"remove_unused", Infallible<RemoveUnused>},
       Pass{"fold_weights", FoldWeights},
-      // Last, since moving a node undoes its fusion.
+      // These are last, since moving a node undoes its fusion.
       Pass{"fuse_elementwise", Infallible<FuseElementwise>},
+      Pass{"fuse_into_products", Infallible<FuseIntoProducts>},
   };
   return kPasses;
 }

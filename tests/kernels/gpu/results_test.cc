@@ -85,7 +85,9 @@ TEST_P(GpuResults, TheWidestProgramFitsAKernelsParameters) {
 TEST_P(GpuResults, ProductsReachABlasInItsOwnLayout) {
   Watch watch = {.blas = GetParam().gpu == Backend::kOpenCl};
   Runner blas(Watched(OpenDriver(*GetParam().gpu).value(), watch));
-  if (!watch.blas) GTEST_SKIP() << "the conformance suite runs the real one";
+  blas.Apply("matmul", {Values::Vector(kF32, {1}), Values::Vector(kF32, {2})});
+  EXPECT_EQ(watch[Call::kMultiply], 0);
+  blas.fast = true;
   Runner cpu;
   Rng rng(2);
   const auto whole = [&](const Shape& shape) {

@@ -55,7 +55,6 @@ class RowTest : public KernelTest {
 OPMUX_ON_EVERY_TARGET(Rows, RowTest);
 
 TEST_P(Rows, OfProducts) {
-  if (GetParam().gpu == Backend::kCuda) GTEST_SKIP() << "cuBLAS makes no such promise";
   const RawAttrs flip_a = {{"transpose_a", true}};
   for (const Dtype dtype : {Dtype::kF32, Dtype::kF64, Dtype::kBF16}) {
     for (const auto& [k, n] : {std::pair{7, 70}, {300, 1}, {600, 33}}) {
@@ -91,6 +90,38 @@ TEST_P(Rows, OfSoftmaxScansAndNorms) {
       }
       if (axis + 1 == std::ssize(shape)) continue;
       for (const char* op : {"layer_norm", "rms_norm"}) Check(op, dtype, {shape}, axis);
+    }
+  }
+}
+
+TEST_P(Rows, OfWindows) {
+  const RawAttrs window = {{"kernel_size", List({3, 2})}, {"padding", List({1, 1})}};
+  for (const char* op : {"avg_pool", "max_pool"}) {
+    Check(op, Dtype::kF32, {{kRows, 3, 9, 20}}, 0, window);
+    Check(op, Dtype::kF32, {{2, kRows, 9, 20}}, 1, {{"output_size", List({1, 1})}});
+  }
+  for (const Shape& weight : {Shape{20, 6, 3, 3}, {5, 6, 1, 1}, {4, 6, 9, 8}}) {
+    Check("convolution", Dtype::kF32, {{kRows, 6, 9, 8}, weight}, 0);
+  }
+  Check("convolution", Dtype::kF32, {{kRows, 6, 9, 8}, {6, 1, 3, 3}}, 0, {{"groups", 6.0}});
+}
+
+// Many rows of a narrow dtype take a lookup table, and one row does not.
+TEST_P(Rows, OfEveryElementwiseOpOfFloats) {
+  if (on_gpu()) GTEST_SKIP() << "a GPU runs one expression for each element, whatever the shape";
+  for (const RegisteredOp* op : runner().registry.snapshot()->List()) {
+    const OpDef& def = *op->def;
+    const auto plain = [](const ArgDef& arg) { return arg.own_dtypes.empty(); };
+    if (def.kind != OpKind::kElementwise || !std::ranges::all_of(def.inputs, plain) ||
+        std::ranges::any_of(def.attrs, &AttrDef::required)) {
+      continue;
+    }
+    std::vector<Shape> shapes(def.inputs.size(), {kRows, 1});
+    shapes[0] = {kRows, 37};
+    for (const Dtype dtype : {Dtype::kF32, Dtype::kF16}) {
+      if (!def.dtypes.contains(dtype)) continue;
+      const bool table = dtype == Dtype::kF16 && def.name == "gelu";
+      Check(def.name.c_str(), dtype, shapes, 0, {}, {table ? 30000 : 19});
     }
   }
 }

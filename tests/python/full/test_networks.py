@@ -31,6 +31,16 @@ def as_tuple(result):
     return result if isinstance(result, tuple) else (result,)
 
 
+def check_stacking(mux, op, inputs, outputs):
+    """It can be stacked, and its last row has the bits of a lone call."""
+    stack = mux.explain(op, *inputs).stack
+    assert not stack.obstacle
+    last = [x.narrow(axis, -1, 1) for x, axis in zip(inputs, stack.row_axes, strict=True)]
+    for lone, every in zip(as_tuple(mux.run(op, *last)), outputs, strict=True):
+        axis = [a == b for a, b in zip(lone.shape, every.shape, strict=True)].index(False)
+        assert torch.equal(lone, every.narrow(axis, -1, 1))
+
+
 def check(mux, op, network, shapes, on_gpu, peer=None, extra=lambda inputs: ()):
     """Within 1e-4 of the largest output, or 4 times the peer's error."""
     for device, (batch, size) in [
@@ -54,6 +64,8 @@ def check(mux, op, network, shapes, on_gpu, peer=None, extra=lambda inputs: ()):
                 }
                 bound = 4 * (torch.from_numpy(session.run(None, feed)[i]) - wanted).abs().max()
             assert error <= bound
+        if batch > 1:
+            check_stacking(mux.options(device=device), op, given, ours)
     mux.unregister(op.partition("@")[0])
 
 

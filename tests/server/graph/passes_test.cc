@@ -42,8 +42,41 @@ TEST(Passes, RemoveWhatIsUnusedAndThenFuse) {
     ASSERT_TRUE(pass.run(graph, runner.evaluator()).ok());
     outlines.push_back(Outline(graph));
   }
-  EXPECT_THAT(outlines,
-              testing::ElementsAre("exp abs sum div", "exp sum div", "exp sum div", "sum exp+div"));
+  EXPECT_THAT(outlines, testing::ElementsAre("exp abs sum div", "exp sum div", "exp sum div",
+                                             "sum exp+div", "sum exp+div"));
+}
+
+TEST(Passes, AProductTakesItsBiasActivationAndResidualAndKeepsTheirBits) {
+  Runner runner(cpu::SupportedTargets().back());
+  Rng rng(1);
+  for (const Dtype dtype : {Dtype::kF32, Dtype::kF64}) {
+    for (const auto& [m, k, n] :
+         {std::array<int64_t, 3>{1, 5, 3}, {7, 300, 530}, {150, 90, 333}, {3, 0, 20}}) {
+      BatchBuilder builder;
+      builder.Input("x", Values::Random(dtype, {2, m, k}, rng, -1, 1))
+          .Input("w", Values::Random(dtype, {k, n}, rng, -1, 1))
+          .Input("bias", Values::Random(dtype, {n}, rng, -1, 1))
+          .Input("residual", Values::Random(dtype, {2, m, n}, rng, -1, 1))
+          .Input("scale", Values::Random(dtype, {m, 1}, rng, -1, 1))
+          .Op("matmul", {"x", "w"}, {"p"})
+          .Op("add", {"bias", "p"}, {"a"})
+          .Op("gelu", {"a"}, {"g"})
+          .Op("mul", {"g", "scale"}, {"s"})
+          .Op("add", {"s", "residual"}, {"r"})
+          .Op("sub", {"r", "p"}, {"y"})
+          .Op("matmul", {"x", "w"}, {"wanted"})
+          .Op("relu", {"wanted"}, {"z"})
+          .Outputs({"y", "z", "wanted"});
+      const Batch& batch = builder.batch;
+      const Plan fused = runner.MakePlan(batch, AllPasses()).value();
+      EXPECT_EQ(Outline(fused.graph), "matmul+add+gelu+mul+add+sub matmul relu");
+      EXPECT_EQ(fused.steps.size(), 3);
+      const Tensor got = runner.Run(batch, fused).value().results[0].tensor;
+      const Tensor plain =
+          runner.Run(batch, runner.MakePlan(batch, {}).value()).value().results[0].tensor;
+      EXPECT_EQ(std::memcmp(got.buffer.get(), plain.buffer.get(), got.type.bytes()), 0);
+    }
+  }
 }
 
 TEST(Passes, RandomGraphsGiveTheSameBitsWithAndWithoutEach) {

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from opmux._core.dtypes import FLOATS
+from opmux._graph.graph import current
 from opmux._graph.symbol import Symbol, cast, clone, emit, is_number, lift, number_dtype
 from opmux._ops import layout
 from opmux._ops.elementwise import add, lt, ones_like, sub, where
@@ -83,7 +84,9 @@ def _take(x: Symbol, dim: int, item: Any) -> tuple[Symbol, int]:
             f"an index is {dtype_of(indices)}, not i32 or i64; for a mask, use where or masked_fill"
         )
     flat = layout.flatten(indices)
-    taken = layout.index_select(x, dim, from_start(flat, total(along(x, dim))))
+    # A model's graph has the size as a number. Others find it at each call, and so fit any shape.
+    size = x.shape[dim] if current().symbolic else total(along(x, dim))
+    taken = layout.index_select(x, dim, from_start(flat, size))
     if indices.ndim == 0:
         return layout.select(taken, dim, 0), 0
     return taken if indices.ndim == 1 else layout.unflatten(taken, dim, indices.shape), indices.ndim

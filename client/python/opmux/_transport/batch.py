@@ -208,7 +208,7 @@ class Flight:
         self.written = set(batch.written)
         self.response: pb.ExecuteBatchResponse | None = None
         self.ids: Mapping[Region, int] = {}  # Of its regions, when it was last sent.
-        self.by_handle: tuple[bytes, bytes] | None = None  # What began that request, and its reply.
+        self.by_handle: tuple[bytes, bytes] | None = None  # How a run begins, and its reply.
         self._inline: list[bytes] = []  # Fields of the batch.
         self._data: list[bytes] = []  # The elements among them.
         self._staged: list[tuple[str, Tensor, Place]] = []

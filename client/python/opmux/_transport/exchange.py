@@ -13,6 +13,7 @@ from opmux._transport.steps import RetryPolicy, Send, Steps, ask
 from opmux.v1 import opmux_pb2 as pb
 
 _SETTLE_SECONDS = 5
+_PREPARED = pb.ExecuteBatchResponse(prepared=True).SerializeToString()
 
 
 class Unrepeatable(errors.Unavailable):
@@ -100,7 +101,8 @@ def _send(
     flight.ids, flight.by_handle = ids, None
     handles, balanced, offered = batch.handles, connection.settings.balance, None
     if handles is not None:
-        bound_to = versions if batch.moves else batch.key(ids, versions)
+        # The daemon forgets a handle when its op has a new version, so no lower bound is needed.
+        bound_to = None if batch.moves else batch.key(ids, versions)
         if not define and (known := handles.usable(bound_to)):
             reply = yield Send("ExecutePrepared", flight.encode_run(known, ids), retry.left())
             if handles.was_known(reply, balanced):
@@ -119,6 +121,12 @@ def _send(
         failures = flight.check(response)
         if handles is not None and response.prepared and not failures:
             handles.kept = offered
+            if offered and not flight.regions and reply.endswith(_PREPARED):
+                # The reply to the handle will be this one, so the next call need not find that out.
+                same = wire.field(
+                    pb.ExecutePreparedResponse.BATCH_FIELD_NUMBER, reply[: -len(_PREPARED)]
+                )
+                flight.by_handle = wire.run(offered.token, batch.options), same
         return failures
 
     return read

@@ -24,7 +24,7 @@ from opmux._transport.spinner import Spinner
 _MOST_IDLE = 16
 _Entry = tuple[LocalSocket, Spinner]
 
-# The bytes of a frame before and after a tensor's elements, and its whole size.
+# The bytes of a frame before and after the part that varies, and its whole size.
 ReplyForm = tuple[bytes, bytes, int]
 
 
@@ -105,7 +105,7 @@ class LocalChannel:
 
     def repeat(self, frame: bytes, form: ReplyForm, room: Any) -> bytes | None:
         """A prepared call without a timeout. Gives None if the reply has that form: the system has
-        then put its elements straight in `room`.
+        then put the part that varies straight in `room`.
         """
         idle = self._idle
         try:
@@ -122,7 +122,7 @@ class LocalChannel:
                 if len(idle) < _MOST_IDLE:
                     idle.append(entry)
                 return None
-            reply = links.receive(link, None, b"".join([head, room.tobytes(), tail])[:count])
+            reply = links.receive(link, None, b"".join([head, room, tail])[:count])
         except BaseException as error:
             self._drop(entry, error, reused=True)
             return self.call("ExecutePrepared", frame[HEADER.size :], None)

@@ -32,6 +32,10 @@ def _assembler(call: Call, positions: list[int]) -> Callable[[list[Any]], Any] |
     lone = type(call.result[2]) is Output and call.result == (None, None, Output(0))
     if lone and call.out is None and positions == [0]:
         return None
+    in_order = tuple((None, None, Output(each)) for each in positions)
+    flat = call.result[0] is tuple and all(type(each[2]) is Output for each in call.result[2])
+    if flat and call.out is None and call.result[2] == in_order:
+        return tuple
     result, out = call.result, call.out  # The call itself would keep its arguments alive.
 
     def assemble(tensors: list[Any]) -> Any:
@@ -51,8 +55,8 @@ class Replay:
 
     @classmethod
     def of(cls, flight: Flight) -> "Replay | None":
-        """For a flight of one call that has just succeeded by its handle, and that copied nothing
-        through shared memory or into a tensor of the user's.
+        """For a flight of one call that has just succeeded and has a handle, and that copied
+        nothing through shared memory or into a tensor of the user's.
         """
         response, batch = flight.response, flight.batch
         if flight.by_handle is None or response is None or response.warnings or response.steps:
@@ -87,11 +91,11 @@ class Replay:
             start = end
         self._tail = reply[start:]
         self._assemble = _assembler(batch.calls[0], [each.position for each in batch.outputs])
+        self._whole = HEADER.pack(len(reply), 0, 0, 0), b"", HEADER.size + len(reply)
         self._only: tuple[ReplyForm, Any, Any, Any] | None = None  # For a reply with one tensor.
         if len(self._results) == 1:
             before, _, shape, storage, _, kind = self._results[0]
-            opening = HEADER.pack(len(reply), 0, 0, 0) + before
-            self._only = (opening, self._tail, HEADER.size + len(reply)), shape, storage, kind
+            self._only = (self._whole[0] + before, self._tail, self._whole[2]), shape, storage, kind
 
     def parts(self) -> list[bytes]:
         """With what its tensors hold now."""
@@ -103,8 +107,11 @@ class Replay:
     def run(self, connection: Connection, parts: list[bytes], timeout: float | None) -> Any:
         """Sends the filled template. NotImplemented if the call must be made the long way."""
         try:
-            if timeout is not None or (local := connection.local) is None or self._only is None:
+            if timeout is not None or (local := connection.local) is None:
                 return self.result(connection.call("ExecutePrepared", b"".join(parts[1:]), timeout))
+            if self._only is None:
+                other = local.repeat(b"".join(parts), self._whole, room := bytearray(self._size))
+                return self.result(room if other is None else other)
             form, shape, storage, dtype = self._only
             array = np.empty(shape, storage)
             if (reply := local.repeat(b"".join(parts), form, array)) is not None:
@@ -114,14 +121,14 @@ class Replay:
         tensor = array if dtype is True else export(array, dtype, self._torch)
         return tensor if self._assemble is None else self._assemble([tensor])
 
-    def result(self, reply: bytes) -> Any:
+    def result(self, reply: bytes | bytearray) -> Any:
         """NotImplemented if nothing ran, and the whole batch must be sent. It raises a failure."""
         if len(reply) != self._size or self._tail and not reply.endswith(self._tail):
-            return self._otherwise(reply)
+            return self._otherwise(bytes(reply))
         tensors = []
         for before, start, shape, storage, at, dtype in self._results:
             if not reply.startswith(before, start):
-                return self._otherwise(reply)
+                return self._otherwise(bytes(reply))
             array = np.ndarray(shape, storage, reply, at).copy()
             tensors.append(array if dtype is True else export(array, dtype, self._torch))
         return tensors[0] if self._assemble is None else self._assemble(tensors)

@@ -24,7 +24,7 @@ class _Upload:
         self._connection = connection
         self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._call = connection.stream("LoadModel", iter(self._requests.get, None), timeout)
-        self._unanswered = self._sent = 0
+        self._unanswered = self._sent = self._piece = 0
         self._answer = pb.LoadModelResponse()
         self._staging: tuple[Region, Attachment] | None = None
 
@@ -63,18 +63,20 @@ class _Upload:
             self._unanswered -= 1
 
     def _send_bytes(self, arrays: list[Array]) -> None:
-        large = sum(each.nbytes for each in arrays) >= _SHARED_PIECE_BYTES
-        if large and self._connection.socket and self._staging is None:
-            self._staging = _attach(self._connection.socket)
+        total = sum(each.nbytes for each in arrays)
+        if total >= _SHARED_PIECE_BYTES and self._connection.socket and self._staging is None:
+            # A fresh page costs more than a copy, so the pieces share a small part of the total.
+            self._piece = min(total >> 20 << 16, _SHARED_PIECE_BYTES)
+            self._staging = _attach(self._connection.socket, _MOST_AHEAD * self._piece)
         if self._staging is None:
             for parts in _pieces(arrays, self._answer.piece_bytes):
                 opening = wire.opening(pb.LoadModelRequest.DATA_FIELD_NUMBER, sum(map(len, parts)))
                 self._send(b"".join([opening, *(memoryview(each) for each in parts)]))
         else:
             region, attachment = self._staging
-            for parts in _pieces(arrays, _SHARED_PIECE_BYTES):
+            for parts in _pieces(arrays, self._piece):
                 # The piece that had this place has been answered.
-                offset, size = self._sent % _MOST_AHEAD * _SHARED_PIECE_BYTES, sum(map(len, parts))
+                offset, size = self._sent % _MOST_AHEAD * self._piece, sum(map(len, parts))
                 np.concatenate(parts, out=region.bytes[offset : offset + size])
                 span = pb.SharedSpan(region=attachment.id, offset=offset, size=size)
                 self._sent += 1
@@ -82,8 +84,8 @@ class _Upload:
         self._wait(0)
 
 
-def _attach(socket: str) -> tuple[Region, Attachment]:
-    region, held = Region(_MOST_AHEAD * _SHARED_PIECE_BYTES), dict[Region, Attachment]()
+def _attach(socket: str, size: int) -> tuple[Region, Attachment]:
+    region, held = Region(size), dict[Region, Attachment]()
     while not region.enter(socket, held, region, probe=False):
         region.attach(socket, 10)
     return region, held[region]
