@@ -133,7 +133,7 @@ class Counters {
   }
 
   // These two take a lock, and their results live as long as this does. Keys become labels, so
-  // they are never text that a client chose.
+  // they are never free text of a client's.
   OpCounters& Op(const std::string& op, const std::string& device);
   Histogram& Throughput(const std::string& category);
 
