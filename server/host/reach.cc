@@ -72,6 +72,7 @@ bool Reach::Includes(absl::string_view place) const {
   const std::optional<in6_addr> host = words.size() == 3 ? ParseHost(words[1]) : std::nullopt;
   int port = 0;
   if (!host || !absl::SimpleAtoi(words[2], &port)) return false;
+  if (bound_.empty() && files_.empty()) return IsRelative(*host);
   if (IsRelative(*host) && words[0] != framing::Network()) return false;
   return std::ranges::any_of(bound_, [&](const sockaddr_storage& each) {
     const in6_addr own = HostOf(reinterpret_cast<const sockaddr&>(each));

@@ -18,7 +18,8 @@ class Reach {
   // The numeric loopback addresses that need no TLS.
   const std::vector<std::string>& plain_loopback() const { return plain_loopback_; }
 
-  // Whether it listens at that place, which is written as in a local client's greeting.
+  // Whether it listens at that place, which is written as in a local client's greeting. A server
+  // that listens nowhere takes any loopback address, since that is what a client has by default.
   bool Includes(absl::string_view place) const;
 
  private:

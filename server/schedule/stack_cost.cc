@@ -21,7 +21,7 @@ void StackCost::Forbid(int64_t rows) { allowed_ = std::min<int64_t>(allowed_, ro
 int64_t StackCost::WorthwhileRows() const {
   constexpr double kAboutAsFast = 1.03;
   constexpr double kMomentSeconds = 2e-3;
-  constexpr uint32_t kTryLargerEvery = 8;
+  constexpr uint32_t kTryOthersEvery = 16;
   int best = -1;
   int largest = -1;
   double least = 0;
@@ -34,9 +34,13 @@ int64_t StackCost::WorthwhileRows() const {
     least = seconds;
   }
   if (best < 0) return 4;
-  const bool try_larger = best == largest || runs_ % kTryLargerEvery == 0;
-  return std::max(int64_t{try_larger ? 2 : 1} << best,
-                  static_cast<int64_t>(kMomentSeconds / least));
+  const uint32_t turn = runs_ % kTryOthersEvery;
+  if (best == largest || turn == 0) {
+    ++best;
+  } else if (turn == kTryOthersEvery / 2) {
+    best = std::max(best - 1, 0);
+  }
+  return std::max(int64_t{1} << best, static_cast<int64_t>(kMomentSeconds / least));
 }
 
 }  // namespace opmux

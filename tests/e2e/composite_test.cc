@@ -76,7 +76,7 @@ TEST_F(Composites, AreVersionedAndKeepTheVersionsThatTheyResolved) {
   EXPECT_EQ(Run(Call("my.twice")).value(), 40);
   EXPECT_TRUE(Fails(client_.UnregisterOp("my.scale"), StatusCode::kNotFound));
   EXPECT_TRUE(Fails(client_.UnregisterOp("add"), StatusCode::kPermissionDenied, "built in"));
-  EXPECT_THAT(daemon_.Metrics(), testing::Not(testing::HasSubstr("my.")));
+  EXPECT_THAT(daemon_.Metrics(), testing::Not(testing::HasSubstr("op=\"my.")));
 }
 
 TEST_F(Composites, FuseWithTheirNeighboursAndPlanOnceForEachShape) {

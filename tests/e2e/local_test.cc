@@ -35,7 +35,6 @@ TEST(LocalClient, NeedsNoGrpcListener) {
   const TempDir dir;
   const Daemon daemon({"--listen=", kLocalCalls[0], "--memory_socket=" + dir.File("socket")});
   ClientSettings settings;
-  settings.address = "unix:" + dir.File("absent");
   settings.memory_socket = dir.File("socket");
   EXPECT_TRUE(EveryKindOfCallWorks(Client(settings), PreparedBatch(NegationOf(4))));
 }

@@ -9,7 +9,7 @@ from daemon import ROOT
 
 # The server's folders from the top down. Each may include those after it, and kernels/core.
 SERVER = """rpc local service wire engine models stack schedule execute plan graph memory registry
-    metrics    host"""
+    metrics host"""
 STAGES = [f"server/{name}" for name in SERVER.split()]
 MAY_INCLUDE = {
     "proto": "",

@@ -2,6 +2,7 @@ import json
 import math
 import re
 import stat
+import sys
 import urllib.parse
 
 import pytest
@@ -104,6 +105,15 @@ def test_the_job_learns_and_a_crash_of_the_daemon_changes_nothing(server, job, f
     assert re.findall("step .*", interrupted) == undisturbed.splitlines()
 
 
+MODEL_CALLER = """
+import time, numpy, opmux
+mux, x = opmux.connect(), numpy.ones((1, 2))
+mux.register("test.model", numpy.negative, x)
+for _ in range(6000):
+    mux.run("test.model", x), time.sleep(0.01)
+"""
+
+
 def test_prometheus_answers_every_query_of_the_dashboard_and_the_alerts(server, job, folder):
     prometheus = program("prometheus")
     config = yaml.safe_load((DEPLOY / "prometheus/prometheus.yml").read_text())
@@ -116,7 +126,11 @@ def test_prometheus_answers_every_query_of_the_dashboard_and_the_alerts(server, 
     for rule in yaml.safe_load(rules.read_text())["groups"][0]["rules"]:
         queries += re.findall(r"\b(?:opmux_\w+|up)(?:\{.*?\})?", rule["expr"])
 
-    with serving(server, folder) as daemon, running(TRAIN, folder / "job.log", job):
+    with (
+        serving(server, folder) as daemon,
+        running(TRAIN, folder / "job.log", job),
+        running([sys.executable, "-c", MODEL_CALLER], folder / "caller.log", job),
+    ):
         targets["targets"] = [urllib.parse.urlsplit(daemon.metrics).netloc]
         config["global"]["scrape_interval"] = "500ms"
         config["rule_files"] = [str(rules)]
@@ -135,5 +149,6 @@ def test_prometheus_answers_every_query_of_the_dashboard_and_the_alerts(server, 
                 ]
 
             until(lambda: values(f"changes({ANSWERED}[1m]) >= 2"))
+            until(lambda: values("changes(opmux_model_calls_total[1m]) >= 2"))
             empty = [query for query in queries if not any(map(math.isfinite, values(query)))]
     assert queries and empty == []

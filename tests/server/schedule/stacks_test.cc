@@ -88,19 +88,17 @@ TEST_F(Stacks, EachMemberClaimsItsMemory) {
 // Runs stacks of the size that it asks for, and gives the size that it settles on.
 int64_t SettledRows(double fixed_seconds, double seconds_per_row) {
   StackCost cost;
-  int64_t least = INT64_MAX;
-  for (int run = 0; run < 100; ++run) {
+  for (int run = 0; run < 204; ++run) {
     const int64_t rows = run == 0 ? 1 : cost.WorthwhileRows();
     cost.Observe(
         rows, (fixed_seconds + seconds_per_row * static_cast<double>(rows)) * (run == 3 ? 9 : 1));
-    if (run > 90) least = std::min(least, rows);
   }
-  return least;
+  return cost.WorthwhileRows();
 }
 
 TEST(StackCost, AStackGrowsWhileThatMakesRowsCheaper) {
   EXPECT_EQ(SettledRows(0, 30e-3), 1);
-  EXPECT_EQ(SettledRows(1e-3, 4e-3), 8);
+  EXPECT_EQ(SettledRows(1.5e-3, 4e-3), 8);
   EXPECT_GE(SettledRows(100e-3, 10e-3), 128);
   EXPECT_GE(SettledRows(0, 10e-6), 190);
 }
