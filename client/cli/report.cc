@@ -173,7 +173,7 @@ std::string FormatSteps(const v1::ExecuteBatchResponse& response) {
   if (const v1::Stack& stack = response.stack(); !stack.obstacle().empty()) {
     absl::StrAppend(&out, "not stacked: ", stack.obstacle(), "\n");
   } else if (response.has_stack()) {
-    absl::StrAppendFormat(&out, "stacked along [%s]: calls %d, rows %d\n",
+    absl::StrAppendFormat(&out, "row axes [%s]; in this run: calls %d, rows %d\n",
                           absl::StrJoin(stack.row_axes(), ", "), stack.calls(), stack.rows());
   }
   return out;

@@ -11,6 +11,9 @@ using metrics::Event;
 // A network thread plans no larger a graph than this.
 constexpr ExpandedSize kLargestQuickGraph = {.ops = 1024, .words = 8192};
 
+// A proof for stacking builds a graph several times, so there it takes only this many ops.
+constexpr int64_t kMostQuickToProve = 64;
+
 // Bounds on the memory that the parts of an expanded composite take in a plan.
 constexpr int64_t kBytesPerExpandedOp = 1024;
 constexpr int64_t kBytesPerExpandedWord = 32;
@@ -200,6 +203,8 @@ absl::StatusOr<bool> Intake::MakePlan(Job& job, BatchRequest& request, bool on_w
   OPMUX_ASSIGN_OR_RETURN(const OpScope scope, parts_.catalog.ScopeOf(batch, planned->reusable));
 
   const ExpandedSize size = ExpandedSizeOf(batch, scope);
+  planned->call = ModelCall::Of(batch, scope, parts_.counters);
+  if (planned->call != nullptr && size.ops > kMostQuickToProve && !on_worker) return false;
   if (size.words > 0 && size.Check().ok()) {
     const bool large = size.has_models || size.ops > kLargestQuickGraph.ops ||
                        size.words > kLargestQuickGraph.words;
@@ -220,7 +225,6 @@ absl::StatusOr<bool> Intake::MakePlan(Job& job, BatchRequest& request, bool on_w
   if (job.stream != nullptr) planned->lasting_bytes = StreamState::LastingBytes(planned->plan);
   parts_.counters[Event::kPlanMiss].Add();
   // A lone caller's plan is examined after its first run instead.
-  planned->call = ModelCall::Of(batch, scope, parts_.counters);
   if (planned->call != nullptr &&
       (planned->call->counters->unanswered > 0 || batch.explain || !parts_.adaptive)) {
     parts_.finder.Examine(*planned);
@@ -277,7 +281,8 @@ absl::StatusOr<Intake::Progress> Intake::Reserve(Job& job) {
     ++(job.model = call->counters)->unanswered;
     if (const ModelCall::Verdict* verdict = call->verdict(); verdict != nullptr && verdict->kind) {
       job.work->stackable = {verdict->kind->cost.get(), verdict->rows,
-                             ScalarsOf(planned, admitted.bindings), job.cancellation.deadline()};
+                             ScalarsOf(planned, admitted.bindings), job.cancellation.deadline(),
+                             std::ssize(plan.graph.values) <= 2 * kMostQuickToProve};
     }
   }
   return Progress::kReady;

@@ -14,7 +14,17 @@ bool IsBrief(const Job& job) { return std::holds_alternative<PreparedRequest>(*j
 void TaskRunner::Run(const Task& task) const {
   if (!task.stack || task.tickets.size() == 1) return RunSideBySide(task.tickets, task.group_size);
   if (RunAsStack(task)) return;
-  for (const std::shared_ptr<Ticket>& ticket : task.tickets) RunSideBySide({&ticket, 1}, 0);
+  const auto kind = JobOf(*task.tickets[0]).admitted.planned->call->found.kind;
+  int64_t rows = 0;
+  for (const std::shared_ptr<Ticket>& ticket : task.tickets) {
+    rows += ticket->work->stackable->rows;
+    RunSideBySide({&ticket, 1}, 0);
+  }
+  // A deadline may have left no time for that.
+  Guarded([&] {
+    stacks_.PlanAhead(*kind, rows);
+    return absl::OkStatus();
+  }).IgnoreError();
 }
 
 bool TaskRunner::RunAsStack(const Task& task) const {

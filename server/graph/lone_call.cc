@@ -7,7 +7,7 @@ namespace opmux {
 LoneCall::LoneCall(const Registry& registry, const std::shared_ptr<const RegisteredOp>& op,
                    absl::Span<const TensorType> inputs, absl::string_view binding)
     : scope(registry.snapshot()) {
-  scope.Add(op, /*pinned_only=*/false);
+  scope.Override(op);
   const auto text = std::make_shared<std::deque<std::string>>();
   const auto keep = [&](const auto&... parts) -> absl::string_view {
     return text->emplace_back(absl::StrCat(parts...));

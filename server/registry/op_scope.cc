@@ -12,6 +12,7 @@ void OpScope::Add(std::shared_ptr<const RegisteredOp> op, bool pinned_only) {
 
 absl::StatusOr<const RegisteredOp*> OpScope::Resolve(absl::string_view name,
                                                      absl::string_view version) const {
+  if (override_ != nullptr && override_->def->name == name) return override_.get();
   const auto found = extras_.find(name);
   absl::StatusOr<const RegisteredOp*> best = registry_->Resolve(name, version);
   if (found == extras_.end()) {

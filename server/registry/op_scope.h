@@ -15,6 +15,9 @@ class OpScope {
   // With `pinned_only`, just a request for its exact version finds it.
   void Add(std::shared_ptr<const RegisteredOp> op, bool pinned_only);
 
+  // Its name then means this op, whatever the registry has under that name and version by now.
+  void Override(std::shared_ptr<const RegisteredOp> op) { override_ = std::move(op); }
+
   // As for RegistrySnapshot, but the error for a mistyped name offers the nearest one.
   absl::StatusOr<const RegisteredOp*> Resolve(absl::string_view name,
                                               absl::string_view version) const;
@@ -32,6 +35,7 @@ class OpScope {
   const absl::Status* Misspelt(absl::string_view name) const;
 
   std::shared_ptr<const RegistrySnapshot> registry_;
+  std::shared_ptr<const RegisteredOp> override_;
   absl::flat_hash_map<absl::string_view, std::vector<Extra>> extras_;
   mutable absl::flat_hash_map<std::string, absl::Status> misspelt_;
 };

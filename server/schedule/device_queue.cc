@@ -68,7 +68,8 @@ Task DeviceQueue::Take(const Task& task, Time now) {
 }
 
 // Calls join in their turns. One of a lower priority would only delay the others, and so would one
-// that could make the stack miss a deadline. No stack takes longer than its calls would alone.
+// that could make the stack miss a deadline. A stack that fails takes at most as long as its
+// calls would alone, and then those run alone.
 void DeviceQueue::JoinWaitingCalls(Task& stack, Time now) {
   const Ticket::Stackable& first = *stack.tickets[0]->work->stackable;
   stack.group_size = stack.tickets[0]->work->ops;
@@ -86,7 +87,7 @@ void DeviceQueue::JoinWaitingCalls(Task& stack, Time now) {
       return false;
     }
     const Time due = std::min(deadline, call.deadline);
-    return (due == Time::max() || ToSeconds(due - now) > stack.seconds + task.seconds) &&
+    return (due == Time::max() || ToSeconds(due - now) > 2 * (stack.seconds + task.seconds)) &&
            (gpu_ == nullptr || GpuHasRoomFor(stack.gpu_bytes + task.gpu_bytes)) &&
            (short_of_memory_ ? task.tickets[0]->memory.claimed()
                              : task.tickets[0]->memory.TryClaim());

@@ -37,6 +37,17 @@ class Gathering {
     return now >= deadline_ ? std::optional(kWindow) : std::nullopt;
   }
 
+  // Null if it does not hold that call.
+  std::shared_ptr<Ticket> Remove(const Ticket& ticket) {
+    auto* found = std::ranges::find(tickets_, &ticket, &std::shared_ptr<Ticket>::get);
+    if (found == tickets_.end()) return nullptr;
+    std::shared_ptr<Ticket> removed = std::move(*found);
+    tickets_.erase(found);
+    rows_ -= removed->work->stackable->rows;
+    if (tickets_.empty()) Release();
+    return removed;
+  }
+
   Tickets Release() {
     rows_ = 0;
     flush_ = false;

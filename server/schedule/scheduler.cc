@@ -111,7 +111,9 @@ void Scheduler::CloseGroup(Pool& pool, Flush reason, Time now, Tasks* run_here) 
 void Scheduler::ReleaseCalls(Pool& pool, Flush reason, Time now, Tasks* run_here) {
   Gathering::Tickets calls = pool.gathering.Release();
   double seconds = 0;
-  for (const std::shared_ptr<Ticket>& call : calls) seconds += call->work->seconds;
+  for (const std::shared_ptr<Ticket>& call : calls) {
+    seconds += call->work->stackable->quick_to_plan ? call->work->seconds : kCheapSeconds;
+  }
   const bool together = calls.size() > 1 && run_here != nullptr && pool.gpu() == nullptr &&
                         seconds < kCheapSeconds && pool.waiting.empty();
   for (std::shared_ptr<Ticket>& call : calls) {
@@ -265,7 +267,14 @@ Assignment Scheduler::Start(Pool& pool, Task task) {
 
 std::shared_ptr<Ticket> Scheduler::Withdraw(Ticket& ticket) {
   const Lock lock(mutex_);
-  return ticket.rank ? Remove(ticket) : nullptr;
+  if (ticket.rank) return Remove(ticket);
+  for (Pool& pool : pools_) {
+    if (std::shared_ptr<Ticket> held = pool.gathering.Remove(ticket)) {
+      --queued_;
+      return held;
+    }
+  }
+  return nullptr;
 }
 
 std::shared_ptr<Ticket> Scheduler::Displace(const Ticket& newcomer, std::optional<int64_t> bytes) {

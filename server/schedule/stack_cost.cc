@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 namespace opmux {
 
@@ -22,18 +23,17 @@ int64_t StackCost::WorthwhileRows() const {
   constexpr double kAboutAsFast = 1.03;
   constexpr double kMomentSeconds = 2e-3;
   constexpr uint32_t kTryOthersEvery = 16;
-  int best = -1;
+  std::array<double, kSizeClasses> costs;
   int largest = -1;
-  double least = 0;
   for (int size = 0; size < kSizeClasses; ++size) {
     const double seconds = seconds_per_row_[size];
-    if (seconds == 0) continue;
-    largest = size;
-    if (best >= 0 && seconds * kAboutAsFast >= least) continue;
-    best = size;
-    least = seconds;
+    costs[size] = seconds > 0 ? seconds : HUGE_VAL;
+    if (seconds > 0) largest = size;
   }
-  if (best < 0) return 4;
+  if (largest < 0) return 4;
+  const double least = std::ranges::min(costs);
+  int best = 0;
+  while (costs[best] > least * kAboutAsFast) ++best;
   const uint32_t turn = runs_ % kTryOthersEvery;
   if (best == largest || turn == 0) {
     ++best;

@@ -41,6 +41,7 @@ struct Ticket {
     int64_t rows;
     std::string scalars;
     Time deadline;
+    bool quick_to_plan = true;  // Otherwise no network thread runs its stacks.
   };
 
   struct Work {

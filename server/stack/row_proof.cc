@@ -9,6 +9,7 @@ namespace opmux {
 namespace {
 
 constexpr const char* kMixes = "it mixes rows";
+constexpr const char* kIndexes = "it indexes the rows; gather or scatter along another dimension";
 constexpr const char* kCounts = "it depends on the number of rows";
 
 // A dimension whose indices are [parts, rows, the rest].
@@ -174,6 +175,7 @@ class Prover {
     const std::optional<int> dim = GrownDim(one_.shape(pair.first), shape, many_.rows);
     const absl::InlinedVector<Pair, 4> operands = OperandsOf(pair);
     if (dim && PicksWithinRows(a, b, *dim)) return {LayoutOf(shape, {*dim, 1})};
+    if (IndexesRows(b, findings_.at(operands[0]))) return {.obstacle = kIndexes, .node = &b};
     for (const Pair& operand : operands) {
       Finding found = findings_.at(operand);
       if (found.node == nullptr) found.node = &b;
@@ -279,6 +281,13 @@ class Prover {
       if (std::memcmp(lone, b->buffer.get() + part * size, size) != 0) return std::nullopt;
     }
     return layout;
+  }
+
+  bool IndexesRows(const Graph::Node& node, const Finding& source) const {
+    if (node.def().name != "index_select" && node.def().name != "scatter") return false;
+    const Shape& from = many_.shape(node.inputs[0]);
+    const std::optional<RowDim> rows = FindRows(from, source.layout, many_.rows);
+    return rows && rows->dim == *ResolveDim(node.attrs().Int("dim"), from.size());
   }
 
   // As in x[arange(rows), 3]: whether it is an index_select across the rows, by an index that is

@@ -8,7 +8,9 @@ namespace {
 constexpr size_t kMostChoices = 16;
 
 // The axes of an input that could hold rows. The last one of a float tensor holds features.
-Ids LikelyAxes(const TensorType& type, const DeclaredType& declared) {
+Ids LikelyAxes(const TensorType& type, const Composite& composite, size_t input) {
+  const DeclaredType declared =
+      input < composite.input_types.size() ? composite.input_types[input] : DeclaredType();
   const auto rank = static_cast<int>(type.shape.size());
   if (rank == 0) return {kNone};
   Ids axes;
@@ -33,8 +35,7 @@ std::vector<Choice> ChoicesOfAxes(absl::Span<const TensorType> inputs, const Com
     const Shape& shape = inputs[i].shape;
     const size_t twin = std::ranges::find(inputs, shape, &TensorType::shape) - inputs.begin();
     const bool tied = twin < i && inputs.size() > 2;
-    const Ids axes = LikelyAxes(
-        inputs[i], i < composite.input_types.size() ? composite.input_types[i] : DeclaredType());
+    const Ids axes = LikelyAxes(inputs[i], composite, i);
     for (const Choice& choice : std::exchange(choices, {})) {
       const bool follows = tied && std::ranges::count(axes, choice.axes[twin]) > 0;
       for (const int axis : follows ? Ids{choice.axes[twin]} : axes) {
@@ -46,6 +47,20 @@ std::vector<Choice> ChoicesOfAxes(absl::Span<const TensorType> inputs, const Com
   }
   std::erase_if(choices, [](const Choice& choice) { return choice.rows == 0; });
   return choices;
+}
+
+absl::Status WhyNoAxes(absl::Span<const TensorType> inputs, const RegisteredOp& op) {
+  std::string shapes;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const std::string& name = op.def->inputs[i].name;
+    if (name == "random_key") return Invalid("it draws random numbers; pass them in as an input");
+    const std::string input = absl::StrCat(Quote(name), " ", ToString(inputs[i].shape));
+    if (LikelyAxes(inputs[i], *op.composite, i).empty()) {
+      return Invalid("the input ", input, " needs an axis for rows, whose size may vary");
+    }
+    if (i < 8) absl::StrAppend(&shapes, i == 0 ? "" : ", ", input);
+  }
+  return Invalid("its inputs do not have one number of rows: ", shapes);
 }
 
 // Finds the op's tensors in the plan, if a stack could read and write them in its place.
@@ -96,8 +111,8 @@ void StackFinder::Examine(const PlannedBatch& planned) {
   std::call_once(call.examining, [&] {
     try {
       call.found.obstacle = std::string(Judge(planned, call.found).message());
-    } catch (const std::bad_alloc&) {
-      call.found = {};
+    } catch (const std::exception& error) {
+      call.found = {.obstacle = error.what()};
     }
     call.examined = true;
   });
@@ -130,8 +145,7 @@ absl::Status StackFinder::Judge(const PlannedBatch& planned, ModelCall::Verdict&
     const auto wrong_guess = absl::IsFailedPrecondition;
     if (obstacle.ok() || (wrong_guess(obstacle) && !wrong_guess(status))) obstacle = status;
   }
-  obstacle.Update(Invalid("its inputs have no free axis of one size that could hold rows"));
-  return obstacle;
+  return obstacle.ok() ? WhyNoAxes(inputs, *op) : obstacle;
 }
 
 absl::StatusOr<std::shared_ptr<const StackKind>> StackFinder::FindOrProve(StackKind wanted) {

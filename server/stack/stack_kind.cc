@@ -50,7 +50,7 @@ absl::StatusOr<std::vector<RowLayout>> StackKind::Prove(int64_t rows, const Regi
   absl::StatusOr<Graph> lone = stacked.ok() ? SoundGraphOf(lone_call, evaluator) : stacked.status();
   if (!lone.ok()) {
     return absl::FailedPreconditionError(
-        absl::StrCat("it does not take any number of rows: ", lone.status().message()));
+        absl::StrCat("it fails with another number of rows: ", lone.status().message()));
   }
   KnownValues in_lone(*lone, lone_call.batch, &evaluator, nullptr);
   KnownValues in_stacked(*stacked, stacked_call.batch, &evaluator, nullptr);

@@ -17,14 +17,33 @@ bool SameGpus(const Plan& a, const Plan& b) {
   return std::ranges::equal(a.gpus, b.gpus, {}, &Plan::GpuUse::gpu, &Plan::GpuUse::gpu);
 }
 
+// The proof implies it. Without it, a caller could get the bytes of another.
+bool OutputsFit(const StackRunner::Member& member, const Plan& stacked, int64_t rows) {
+  const ModelCall::Verdict& verdict = VerdictOf(member);
+  const Plan& own = member.planned->plan;
+  for (size_t i = 0; i < own.outputs.size(); ++i) {
+    const Plan::Value& part = own.values[own.outputs[i].value];
+    const Plan::Value& all = stacked.values[stacked.outputs[verdict.outputs[i]].value];
+    const bool whole = verdict.kind->outputs[verdict.outputs[i]].blocks == 0;
+    const int64_t bytes = whole ? all.bytes : all.bytes / rows * verdict.rows;
+    if (part.type->dtype != all.type->dtype || part.bytes != bytes) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 std::vector<absl::StatusOr<Outcome>> StackRunner::Run(absl::Span<const Member> members,
                                                       absl::string_view scalars) {
   const StackKind& kind = *VerdictOf(members[0]).kind;
   int64_t rows = 0;
-  for (const Member& member : members) rows += VerdictOf(member).rows;
-  const PlanCache::Planned stacked = PlanFor(kind, rows);
+  Time deadline = Time::max();
+  for (const Member& member : members) {
+    rows += VerdictOf(member).rows;
+    deadline = std::min(deadline, member.cancellation->deadline());
+  }
+  constexpr Duration kTimeToPlan = std::chrono::milliseconds(250);
+  const PlanCache::Planned stacked = PlanFor(kind, rows, deadline - kTimeToPlan > Clock::now());
   if (stacked == nullptr) return {};
   const Plan& plan = stacked->plan;
 
@@ -36,7 +55,7 @@ std::vector<absl::StatusOr<Outcome>> StackRunner::Run(absl::Span<const Member> m
   bool explain = false;
   for (const Member& member : members) {
     const Plan& own = member.planned->plan;
-    if (!SameGpus(own, plan)) return {};
+    if (!SameGpus(own, plan) || !OutputsFit(member, plan, rows)) return {};
     lacking -= own.peak_bytes - own.result_bytes;
     callers.push_back(member.cancellation);
     explain |= member.planned->batch->explain;
@@ -58,18 +77,24 @@ std::vector<absl::StatusOr<Outcome>> StackRunner::Run(absl::Span<const Member> m
   std::vector<absl::StatusOr<Outcome>> outcomes;
   outcomes.reserve(members.size());
   for (int64_t first = 0; const Member& member : members) {
-    outcomes.push_back(PartOf(*all, member, first, rows));
+    // Some may have been written in place by now, so from here on none must run again.
+    try {
+      outcomes.push_back(PartOf(*all, member, first, rows));
+    } catch (const std::bad_alloc&) {
+      outcomes.emplace_back(absl::ResourceExhaustedError("the system is out of memory"));
+    }
     first += VerdictOf(member).rows;
   }
   return outcomes;
 }
 
-PlanCache::Planned StackRunner::PlanFor(const StackKind& kind, int64_t rows) {
+PlanCache::Planned StackRunner::PlanFor(const StackKind& kind, int64_t rows, bool may_wait) {
   const uint64_t epoch = plans_.epoch();
   const std::shared_ptr<const RegistrySnapshot> registry = parts_.registry.snapshot();
   std::string key = absl::StrCat(rows, " ", kind.key);
   PlanCache::Planned found = plans_.Find(key);
   if (found != nullptr && found->IsCurrent(*registry)) return found;
+  if (!may_wait || rows > kind.cost->allowed()) return nullptr;
   if (!kind.Check(rows, parts_.registry, parts_.planner.evaluator()).ok()) {
     kind.cost->Forbid(rows);
     return nullptr;
@@ -79,7 +104,10 @@ PlanCache::Planned StackRunner::PlanFor(const StackKind& kind, int64_t rows) {
   made->batch = std::make_shared<Batch>(std::move(call.batch));
   absl::StatusOr<Plan> plan =
       parts_.planner.MakePlan(*made->batch, call.scope, nullptr, LoneCall::NoElements);
-  if (!plan.ok()) return nullptr;
+  if (!plan.ok()) {
+    kind.cost->Forbid(rows);
+    return nullptr;
+  }
   made->plan = *std::move(plan);
   const Graph& graph = made->plan.graph;
   made->own_bytes = 4096 + graph.literal_bytes + 512 * std::ssize(graph.values);

@@ -32,15 +32,18 @@ class StackRunner {
   StackRunner(const Parts& parts, int64_t cache_bytes) : parts_(parts), plans_(cache_bytes) {}
 
   // Gives each member's outcome. `scalars` is what ScalarsOf gave for all of them. If it gives
-  // none, as when one has a bad index or memory is short, nothing was written and each must run
-  // alone.
+  // none, as when one has a bad index, memory is short or a deadline is too near to plan first,
+  // nothing was written and each must run alone.
   std::vector<absl::StatusOr<Outcome>> Run(absl::Span<const Member> members,
                                            absl::string_view scalars);
+
+  // Makes the plan for a stack, if it has none yet.
+  void PlanAhead(const StackKind& kind, int64_t rows) { PlanFor(kind, rows, /*may_wait=*/true); }
 
   void DropPlans(absl::FunctionRef<bool(const Plan&)> which) { plans_.Drop(which); }
 
  private:
-  PlanCache::Planned PlanFor(const StackKind& kind, int64_t rows);
+  PlanCache::Planned PlanFor(const StackKind& kind, int64_t rows, bool may_wait);
   std::optional<Bindings> Join(absl::Span<const Member> members, absl::string_view scalars,
                                const Plan& plan);
   absl::StatusOr<Outcome> PartOf(const Outcome& all, const Member& member, int64_t first_row,

@@ -11,7 +11,7 @@ import urllib.request
 import numpy as np
 import pytest
 from daemon import BIN, ROOT, Daemon
-from stacks import PATIENT, flush, together, wait_until_held
+from stacks import PATIENT, flush, queued, together, wait_until_held
 
 import opmux
 from opmux import ops
@@ -158,6 +158,12 @@ def test_an_op_that_mixes_rows_is_named_and_not_stacked(pair, op, function):
     )
 
 
+def test_explain_names_the_input_without_rows(pair):
+    pair.register(lambda x, y: (ops.exp(x), ops.exp(y)), normal(1, 2), normal(1, 2))
+    stack = pair.alone.explain("test.stacked", normal(2, 4), normal(3, 4)).stack
+    assert re.search(r"one number of rows: .*\[2,4\], .*\[3,4\]", stack.obstacle)
+
+
 def test_a_bad_index_a_deadline_and_a_killed_caller_harm_no_other(pair, patient):
     pair.register(model, *row())
     calls = [row(n) for n in (1, 2, 3, 1, 1)]
@@ -173,12 +179,27 @@ def test_a_bad_index_a_deadline_and_a_killed_caller_harm_no_other(pair, patient)
             victim.send_signal(signal.SIGKILL)
         with pytest.raises(opmux.DeadlineExceeded):
             pair.mux.options(timeout=0.05).run("test.stacked", *row())
+        while queued(pair.mux) > len(calls):  # Both have been withdrawn.
+            pass
         flush(pair.mux)
         for i, (arguments, future) in enumerate(zip(calls, futures, strict=True)):
             if bad_index and i == 1:
                 assert "50" in str(future.exception())
             else:
                 assert bits(future.result()) == bits(pair.alone.run("test.stacked", *arguments))
+
+
+@pytest.mark.parametrize("outputs", [40, 1])
+def test_waiting_calls_keep_their_op_when_its_name_is_registered_anew(pair, outputs):
+    pair.register(model, *row())
+    pair.check(calls := [row() for _ in range(3)])
+    expected = [bits(pair.alone.run("test.stacked", *each)) for each in calls]
+    futures = [pair.mux.submit("test.stacked", *each) for each in calls]
+    wait_until_held(pair.mux, futures)
+    pair.unregister()
+    pair.register(lambda x, ids: ops.linear(x, WEIGHT[:outputs]), *row())
+    flush(pair.mux)
+    assert [bits(each.result()) for each in futures] == expected
 
 
 def test_the_flags_bound_a_stack():

@@ -18,11 +18,15 @@ def flush(mux: opmux.Client) -> None:
     mux._connection.call("ExecuteBatch", request.SerializeToString(), None)
 
 
+def queued(mux: opmux.Client) -> int:
+    return sum(each.queued for each in mux.stats().devices)
+
+
 def wait_until_held(mux: opmux.Client, futures: list[Future[Any]], others: int = 0) -> None:
     """Until each call has ended or waits. One that waits to be planned is gone a moment later."""
     for _ in range(2):
         time.sleep(0.004)
-        while mux.stats().devices[0].queued < others + sum(not each.done() for each in futures):
+        while queued(mux) < others + sum(not each.done() for each in futures):
             time.sleep(0.001)
 
 

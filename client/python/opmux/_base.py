@@ -54,7 +54,7 @@ class Explanation:
             lines.append(f"not stacked: {stack.obstacle}")
         elif stack is not None:
             axes = list(stack.row_axes)
-            lines.append(f"stacked along {axes}: calls {stack.calls}, rows {stack.rows}")
+            lines.append(f"row axes {axes}; in this run: calls {stack.calls}, rows {stack.rows}")
         return "\n".join(lines)
 
 

@@ -232,7 +232,8 @@ Value FromStart(const Value& indices, int64_t size) {
       std::ranges::all_of(wide.ReadInts(), [](int64_t index) { return index >= 0; })) {
     return wide;
   }
-  return Where(wide < 0, wide + static_cast<double>(size), wide);
+  const Value shifted = wide + static_cast<double>(size);
+  return Where(shifted < 0, wide, Where(wide < 0, shifted, wide));
 }
 
 Value LogSoftmax(const Value& x, int axis) {

@@ -287,3 +287,22 @@ def test_a_models_device_follows_from_its_weights_and_not_from_its_rows():
                 assert {each.device for each in mux.explain(op, torch.ones(rows, width)).steps} == {
                     device
                 }
+
+
+def test_a_mapping_that_loads_on_demand_is_left_alone(shared):
+    class Lazy(dict):
+        def keys(self):
+            raise ImportError("it would load every model")
+
+        __iter__ = items = keys
+
+    module = Apply(torch.exp).eval()
+    module.others = Lazy(a=1)
+    op = shared.register("test.lazy", module, x := torch.ones(2, 3))
+    torch.testing.assert_close(shared.run(op, x), x.exp())
+
+
+def test_an_index_before_the_start_is_reported_as_it_was_given(shared):
+    op = shared.register("test.picks", lambda x, i: x[:, i], x := torch.ones(2, 4), torch.arange(2))
+    with pytest.raises(opmux.InvalidArgument, match="index -5 "):
+        shared.run(op, x, torch.tensor([0, -5]))

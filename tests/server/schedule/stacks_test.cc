@@ -71,9 +71,9 @@ TEST_F(Stacks, AnUrgentCallCarriesNoLowerOne) {
 }
 
 TEST_F(Stacks, NoCallJoinsIfADeadlineCouldBeMissed) {
-  Push("a", {.deadline = kNow + 2500us});
+  Push("a", {.deadline = kNow + 5ms});
   for (const char* client : {"b", "c", "d"}) Push(client, {});
-  Push("e", {.deadline = kNow + 2500us});
+  Push("e", {.deadline = kNow + 5ms});
   EXPECT_EQ(Take(), "ab");
   EXPECT_EQ(Take(), "cd");
   EXPECT_EQ(Take(), "e");
@@ -98,7 +98,7 @@ int64_t SettledRows(double fixed_seconds, double seconds_per_row) {
 
 TEST(StackCost, AStackGrowsWhileThatMakesRowsCheaper) {
   EXPECT_EQ(SettledRows(0, 30e-3), 1);
-  EXPECT_EQ(SettledRows(1.5e-3, 4e-3), 8);
+  EXPECT_EQ(SettledRows(1.5e-3, 4e-3), 16);
   EXPECT_GE(SettledRows(100e-3, 10e-3), 128);
   EXPECT_GE(SettledRows(0, 10e-6), 190);
 }

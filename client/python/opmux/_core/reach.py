@@ -377,8 +377,9 @@ class Reach:
         if slots:
             self._save_attributes(item, slots)
         if issubclass(kind, dict):
-            self._saved.append((item, dict(item)))
+            # Not through its own methods, which may load entries on demand.
             order = collections.OrderedDict if issubclass(kind, collections.OrderedDict) else dict
+            self._saved.append((item, dict(order.items(item))))
             self._follow(None, itertools.chain.from_iterable(order.items(item)))
         elif issubclass(kind, (list, tuple, set, frozenset, collections.deque)):
             if issubclass(kind, (list, collections.deque)):
@@ -401,7 +402,7 @@ class Reach:
                     container.clear()
                     container.extend(old)
                 continue
-            for key, item in list(container.items()):
+            for key, item in list(dict.items(container)):
                 if item is not old.get(key, _MISSING) and spoilt(item):
                     del container[key]
                     container.update({key: old[key]} if key in old else {})

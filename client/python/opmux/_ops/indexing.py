@@ -31,7 +31,8 @@ def along(x: Symbol, dim: int) -> Symbol:
 
 def from_start(indices: Symbol, size: Operand) -> Symbol:
     """Counts negative indices from the start. Those that are out of range stay so."""
-    return where(lt(indices, 0), add(indices, size), indices)
+    shifted = add(indices, size)
+    return where(lt(shifted, 0), indices, where(lt(indices, 0), shifted, indices))
 
 
 def count_to(size: Any) -> Symbol:
