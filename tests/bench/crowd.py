@@ -44,7 +44,7 @@ class Crowd:
     def turn(
         self, count: int, seconds: float, way: str = "-", meanwhile: Callable[[], Any] | None = None
     ) -> Figures:
-        """`meanwhile` is called ten times a second."""
+        """`meanwhile` is called ten times a second, from a little before the turn on."""
         self.callers += [
             Child(self._stack, *self._command) for _ in range(count - len(self.callers))
         ]
@@ -52,6 +52,8 @@ class Crowd:
             self._warm.add((count, way))
             self.turn(count, 0, way)
             self.turn(count, 0.2, way)
+        for _ in range(3 if meanwhile else 0):
+            assert meanwhile and meanwhile()
         callers, start = self.callers[:count], time.monotonic() + 0.01
         for each in callers:
             print(start, seconds, way, file=each.input, flush=True)
