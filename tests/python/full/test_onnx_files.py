@@ -202,7 +202,7 @@ def test_the_command_line_shows_and_runs_a_model(own_daemon, tmp_path):
     done = command(
         own_daemon, "run", "a.b", tmp_path / "x.npy", "-o", tmp_path / "y.npy", "--explain"
     )
-    assert "scale (MatMul): matmul" in done.stderr and r"shift\x1b[31m (Add)" in done.stderr
+    assert "scale (MatMul), " in done.stderr and r"shift\x1b[31m (Add)" in done.stderr
     assert (np.load(tmp_path / "y.npy") == 7).all()
     assert "--name" in command(own_daemon, "register", tmp_path / "m.onnx").stderr
 
