@@ -16,17 +16,18 @@ opmux_library(opmux_ops
 set(simd_sources
   cpu/simd/activation_loops.cc cpu/simd/arithmetic_loops.cc cpu/simd/convert_loops.cc
   cpu/simd/fold_loops.cc cpu/simd/math_loops.cc cpu/simd/move_loops.cc cpu/simd/product_loops.cc
-  cpu/simd/integer_loops.cc cpu/simd/row_loops.cc)
+  cpu/simd/integer_loops.cc cpu/simd/pixel_loops.cc cpu/simd/row_loops.cc)
 set_source_files_properties(${simd_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 opmux_library(opmux_cpu
   SOURCES ${simd_sources}
-          cpu/cpu_device.cc cpu/cpu_kernels.cc cpu/gemm/gemm.cc cpu/loops.cc
+          cpu/cpu_device.cc cpu/cpu_kernels.cc cpu/gemm/gemm.cc cpu/gemm/product_tiles.cc cpu/loops.cc
           cpu/ops/attention_kernel.cc cpu/ops/convolution_kernel.cc cpu/ops/index_kernels.cc
           cpu/ops/interpolate_kernel.cc cpu/ops/matmul_kernels.cc cpu/ops/philox_kernel.cc
           cpu/ops/pooling_kernels.cc cpu/ops/recurrent_kernel.cc cpu/ops/reduction_kernels.cc
           cpu/ops/row_kernels.cc cpu/ops/scan_kernels.cc cpu/ops/scatter_kernel.cc
-          cpu/ops/shape_kernels.cc cpu/ops/topk_kernel.cc cpu/program/block_reader.cc
+          cpu/ops/shape_kernels.cc cpu/ops/topk_kernel.cc cpu/pixels/channelwise.cc
+          cpu/pixels/direct.cc cpu/pixels/winograd.cc cpu/program/block_reader.cc
           cpu/program/convert.cc cpu/program/fold.cc cpu/program/formula.cc
           cpu/program/lookup_table.cc cpu/program/program_kernel.cc cpu/program/reducer.cc
           cpu/program/tape.cc cpu/program/tape_runner.cc cpu/target.cc cpu/thread_pool.cc

@@ -24,8 +24,10 @@ opmux_library(opmux_memory
 
 opmux_library(opmux_graph
   SOURCES graph/builder.cc graph/expander.cc graph/graph.cc graph/known_values.cc graph/lone_call.cc
-          graph/passes/fold_weights.cc graph/passes/fuse_elementwise.cc
-          graph/passes/fuse_into_products.cc graph/passes/pipeline.cc graph/passes/remove_unused.cc
+          graph/passes/fold_sizes.cc graph/passes/fold_weights.cc graph/passes/fuse_elementwise.cc
+          graph/passes/fuse_into_products.cc graph/passes/hoist_elementwise.cc
+          graph/passes/match_layers.cc graph/passes/merge_permutes.cc graph/passes/pipeline.cc
+          graph/passes/put_channels_last.cc graph/passes/remove_unused.cc graph/passes/rewriter.cc
   PUBLIC opmux_memory opmux_registry)
 
 opmux_library(opmux_plan

@@ -47,7 +47,7 @@ struct KernelCall {
   // if memory is short; the results are the same bits either way.
   const std::byte* packed = nullptr;
 
-  const Epilogue* epilogue = nullptr;  // Only for the CPU's matmul and linear.
+  const Epilogue* epilogue = nullptr;  // Only for the CPU's products.
   bool fast = false;                   // The request has ACCURACY_FAST.
 };
 

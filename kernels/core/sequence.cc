@@ -28,20 +28,29 @@ absl::StatusOr<AttentionShape> AttentionShape::Of(ShapeView query, ShapeView key
     return absl::StrCat("query ", ToString(query), ", key ", ToString(key), " and value ",
                         ToString(value));
   };
-  if (std::min({query.size(), key.size(), value.size()}) < 2 || query.back() != key.back() ||
-      key.rbegin()[1] != value.rbegin()[1]) {
-    return Invalid(given(), " must be [..., L, E], [..., S, E] and [..., S, V]");
+  const bool heads_last = attrs.Bool("heads_last");
+  const size_t length = heads_last ? 2 : 1;  // Its place, counted from the last dimension.
+  if (std::min({query.size(), key.size(), value.size()}) <= length || query.back() != key.back() ||
+      key.rbegin()[length] != value.rbegin()[length]) {
+    return Invalid(given(), heads_last ? " must be [..., L, H, E], [..., S, H, E] and [..., S, H, V]"
+                                       : " must be [..., L, E], [..., S, E] and [..., S, V]");
   }
-  AttentionShape shape = {.queries = query.rbegin()[1],
-                          .keys = key.rbegin()[1],
+  AttentionShape shape = {.queries = query.rbegin()[length],
+                          .keys = key.rbegin()[length],
                           .depth = query.back(),
                           .value_depth = value.back()};
-  const std::array operands = {query, key, value, mask};
-  const int64_t heads = query.size() > 2 ? query.rbegin()[2] : 1;
-  const int64_t key_heads = key.size() > 2 ? key.rbegin()[2] : 1;
+  // Turns a shape with its heads before its length into the operands' order, or back.
+  const auto reordered = [&](ShapeView from) {
+    Shape to(from.begin(), from.end());
+    std::swap(to.rbegin()[1], to.rbegin()[length]);
+    return to;
+  };
+  std::array<Shape, 5> operands = {reordered(query), reordered(key), reordered(value), Shape(mask.begin(), mask.end())};
+  const int64_t heads = query.size() > 2 ? operands[kQuery].rbegin()[2] : 1;
+  const int64_t key_heads = key.size() > 2 ? operands[kKey].rbegin()[2] : 1;
   const bool grouped = key_heads > 1 && heads > key_heads && heads % key_heads == 0;
-  std::array<Shape, 4> batches;
-  for (size_t i = 0; i < operands.size(); ++i) {
+  std::array<Shape, 5> batches;
+  for (size_t i = 0; i <= kMask; ++i) {
     const ShapeView batch = Leading(operands[i]);
     batches[i] = grouped ? GroupHeads(batch, heads, key_heads) : Shape(batch.begin(), batch.end());
     absl::StatusOr<Shape> joint = Broadcast(shape.batch, batches[i]);
@@ -58,21 +67,31 @@ absl::StatusOr<AttentionShape> AttentionShape::Of(ShapeView query, ShapeView key
     return Invalid("the mask ", ToString(mask), " does not broadcast to ", shape.queries,
                    " queries and ", shape.keys, " keys");
   }
-  shape.mask_key_stride = mask_keys == 1 ? 0 : 1;
-  shape.mask_query_stride = mask_queries == 1 ? 0 : mask_keys;
-  for (size_t i = 0; i < operands.size(); ++i) {
-    shape.strides[i] = BroadcastStrides(batches[i], shape.batch);
-    const int64_t matrix = Elements(operands[i].subspan(Leading(operands[i]).size()));
-    for (int64_t& stride : shape.strides[i]) stride *= matrix;
+  Shape& result = operands[kResult] = batches[kResult] = shape.batch;
+  if (grouped) {
+    result.pop_back();
+    result.back() = heads;
   }
+  result.insert(result.end(), {shape.queries, shape.value_depth});
+  OPMUX_RETURN_IF_ERROR(CheckShape(result));
+  shape.result = reordered(result);
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const ShapeView operand = operands[i];
+    const bool interleaved = heads_last && i != kMask;
+    const int64_t matrix = Elements(operand.subspan(Leading(operand).size()));
+    Shape& strides = shape.strides[i] = BroadcastStrides(batches[i], shape.batch);
+    const size_t first_of_heads = strides.size() - (!interleaved ? 0 : grouped ? 2 : 1);
+    for (size_t dim = 0; dim < strides.size(); ++dim) {
+      strides[dim] *= dim < first_of_heads ? matrix : operand.back();
+    }
+    if (i != kMask) shape.row_strides[i] = operand.back() * (interleaved ? operand.rbegin()[2] : 1);
+  }
+  shape.mask_key_stride = mask_keys == 1 ? 0 : 1;
+  shape.row_strides[kMask] = mask_queries == 1 ? 0 : mask_keys;
   const auto depth = static_cast<double>(std::max<int64_t>(shape.depth, 1));
   shape.scale = attrs.Has("scale") ? attrs.Float("scale") : 1 / std::sqrt(depth);
-  shape.result = shape.batch;
-  if (grouped) {
-    shape.result.pop_back();
-    shape.result.back() = heads;
-  }
-  shape.result.insert(shape.result.end(), {shape.queries, shape.value_depth});
+  shape.zero_weights = static_cast<ZeroWeights>(
+      std::ranges::find(kZeroWeightsNames, attrs.String("zero_weights")) - kZeroWeightsNames.begin());
   return shape;
 }
 

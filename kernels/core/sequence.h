@@ -10,23 +10,28 @@
 namespace opmux {
 
 struct AttentionShape {
+  // In the order of that attribute's choices.
+  enum ZeroWeights : uint8_t { kUnseen, kNever, kUndefined };
+  static constexpr std::array kZeroWeightsNames = {"unseen", "never", "undefined"};
+
   // `mask` is empty if there is none.
   static absl::StatusOr<AttentionShape> Of(ShapeView query, ShapeView key, ShapeView value,
                                            ShapeView mask, const Attrs& attrs);
 
   // For each of the result's matrices, where the operand's matrix begins, in elements.
-  enum Operand : uint8_t { kQuery, kKey, kValue, kMask };
+  enum Operand : uint8_t { kQuery, kKey, kValue, kMask, kResult };
   Walk MatricesOf(Operand operand) const { return {batch, strides[operand]}; }
 
   Shape batch;  // Grouped heads make two dimensions of it.
-  std::array<Shape, 4> strides;
+  std::array<Shape, 5> strides;
+  std::array<int64_t, 5> row_strides = {};
   int64_t queries = 0;
   int64_t keys = 0;
   int64_t depth = 0;
   int64_t value_depth = 0;
-  int64_t mask_query_stride = 0;
   int64_t mask_key_stride = 0;
   double scale = 1;
+  ZeroWeights zero_weights = kUnseen;
   Shape result;
 };
 

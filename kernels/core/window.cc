@@ -1,5 +1,7 @@
 #include "kernels/core/window.h"
 
+#include <algorithm>
+
 #include "kernels/core/status.h"
 
 namespace opmux {
@@ -86,20 +88,39 @@ absl::StatusOr<Window> Adapt(ShapeView shape, const Shape& sizes) {
 }  // namespace
 
 absl::StatusOr<Window> Window::OfConvolution(ShapeView x, ShapeView weight, const Attrs& attrs) {
+  const bool last = attrs.Bool("channels_last");
   if (x.size() < 3 || x.size() > 5 || weight.size() != x.size()) {
-    return Invalid("x ", ToString(x), " must be [batch, channels, ...] and weight ",
+    return Invalid("x ", ToString(x), " must be ", last ? "[batch, ..., channels]" : "[batch, channels, ...]", " and weight ",
                    ToString(weight), " [out, channels / groups, ...], with 1 to 3 more dimensions");
   }
   const int64_t groups = attrs.Int("groups");
-  if (groups < 1 || x[1] % groups != 0 || x[1] / groups != weight[1] || weight[0] % groups != 0) {
-    return Invalid("x ", ToString(x), " has ", x[1], " channels, which do not fit weight ",
+  Shape planar(x.begin(), x.end());
+  if (last) std::rotate(planar.begin() + 1, planar.end() - 1, planar.end());
+  const int64_t channels = planar[1];
+  if (groups < 1 || channels % groups != 0 || channels / groups != weight[1] || weight[0] % groups != 0) {
+    return Invalid("x ", ToString(x), " has ", channels, " channels, which do not fit weight ",
                    ToString(weight), " in ", groups, groups == 1 ? " group" : " groups");
   }
   const Shape taps(weight.begin() + 2, weight.end());
   if (Elements(taps) == 0) return Invalid("weight ", ToString(weight), " has an empty window");
-  OPMUX_ASSIGN_OR_RETURN(Window window, Slide(x, taps, attrs, /*pooling=*/false));
-  window.result[1] = weight[0];
+  OPMUX_ASSIGN_OR_RETURN(Window window, Slide(planar, taps, attrs, /*pooling=*/false));
+  Shape& result = window.result;
+  result[1] = weight[0];
+  if (last) std::rotate(result.begin() + 1, result.begin() + 2, result.end());
   return window;
+}
+
+bool Window::IsPointwise() const {
+  return std::ranges::all_of(dims, [](const Dim& dim) {
+    return dim.taps == 1 && dim.stride == 1 && dim.spread == 1 && dim.before == 0 && dim.after == 0;
+  });
+}
+
+bool Window::SuitsWinograd() const {
+  const auto dense = [](const Dim& dim, int64_t taps) {
+    return dim.taps == taps && dim.stride == 1 && dim.dilation == 1 && dim.spread == 1;
+  };
+  return result.size() == 4 && dense(dims[1], 3) && dense(dims[2], 3);
 }
 
 absl::StatusOr<Window> Window::OfPooling(ShapeView x, const Attrs& attrs) {

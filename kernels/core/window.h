@@ -13,6 +13,13 @@ struct Window {
   // Tap t of output o reads the position o * stride + t * dilation - before. Input element i lies
   // at the position i * spread, and every other position is padding.
   struct Dim {
+    // The input that an output's tap reads, or -1 for padding.
+    int64_t InputOf(int64_t output, int64_t tap) const {
+      int64_t position = output * stride + tap * dilation - before;
+      if (spread > 1) position = position % spread == 0 ? position / spread : -1;
+      return position >= 0 && position < in ? position : -1;
+    }
+
     int64_t in = 1;
     int64_t out = 1;
     int64_t taps = 1;
@@ -29,6 +36,12 @@ struct Window {
   int64_t inputs() const { return dims[0].in * dims[1].in * dims[2].in; }
   int64_t outputs() const { return dims[0].out * dims[1].out * dims[2].out; }
   int64_t taps() const { return dims[0].taps * dims[1].taps * dims[2].taps; }
+
+  // Whether each output reads just the input at its own place.
+  bool IsPointwise() const;
+
+  // Whether it is a convolution's dense 3x3 window that moves in steps of 1.
+  bool SuitsWinograd() const;
 
   std::array<Dim, 3> dims;  // With fewer than three, the first ones have the size 1.
   Shape result;

@@ -15,7 +15,7 @@ const Loops& Loops::For(Target target) {
   std::call_once(entry.once, [&] {
     for (const auto add :
          {AddMathLoops, AddActivationLoops, AddArithmeticLoops, AddConvertLoops, AddFoldLoops,
-          AddRowLoops, AddMoveLoops, AddProductLoops, AddIntegerLoops}) {
+          AddRowLoops, AddMoveLoops, AddPixelLoops, AddProductLoops, AddIntegerLoops}) {
       add(target, entry.loops);
     }
   });

@@ -59,6 +59,15 @@ struct RowLoops {
   Softmax softmax = nullptr;
   Softmax log_softmax = nullptr;
 
+  // Turns n scores into exp(scale * score + addend - the highest of those), and returns their sum,
+  // which is 0 if all were -inf. `addends` may be null. It takes any n above 0, reads on up to a
+  // whole granule, and may write zeros there.
+  double (*weigh_scores)(void* scores, const void* addends, double scale, int64_t n) = nullptr;
+
+  // out[r][i] = x[r][i] * factors[r], for rows of any n.
+  void (*scale_rows)(void* out, int64_t out_stride, const void* x, const void* factors,
+                     int64_t rows, int64_t n) = nullptr;
+
   // These return false when squares leave the range of the type.
   Normalize layer_norm = nullptr;
   Normalize rms_norm = nullptr;
@@ -94,13 +103,50 @@ struct Panel {
   int64_t c_stride;
   const T* addend;  // Or null. It may be c.
   int64_t addend_stride;
-  absl::Span<const T> ahead;  // To be fetched into cache meanwhile. What has been is removed.
+  absl::Span<const T> ahead;  // To be fetched into cache meanwhile.
+  bool a_is_cold;             // Its rows are worth fetching ahead too.
 };
 
 template <class T>
 struct ProductLoops {
-  void (*multiply)(Panel<T>& panel) = nullptr;
+  void (*multiply)(const Panel<T>& panel) = nullptr;
   T (*dot)(const T* a, const T* b, int64_t n) = nullptr;  // n is at least kGranule.
+};
+
+// Neighbouring pixels of one line of results, whose windows have the same taps inside the image.
+// Each channel is computed apart from the others. Strides count elements.
+struct PixelRun {
+  float* out;
+  const float* x;  // The first such tap of the first pixel.
+  int64_t pixels;
+  int64_t channels;
+  int64_t pixel_stride;
+  int64_t lines;  // Of taps.
+  int64_t line_stride;
+  int64_t taps;  // In each of those lines.
+  int64_t tap_stride;
+  const float* weights;  // For that first tap, as [lines, taps, channels].
+  int64_t weight_line_stride;
+  const float* bias;  // Or null.
+  float divisor;
+};
+
+// For f32 images with their channels last.
+struct PixelLoops {
+  void (*weighted_sum)(const PixelRun& run) = nullptr;
+  void (*mean)(const PixelRun& run) = nullptr;
+  void (*max)(const PixelRun& run) = nullptr;
+
+  // Copies `count` runs of `length` elements, or zeros if `from` is null.
+  void (*copy_runs)(float* to, int64_t to_stride, const float* from, int64_t from_stride,
+                    int64_t count, int64_t length) = nullptr;
+
+  // Winograd's transforms: of 4x4 pixels to 16 rows that lie `stride` apart, and of 16 such rows
+  // to 2x2 pixels, plus the bias if there is one. The second returns whether all are finite.
+  void (*from_patch)(float* rows, int64_t stride, const std::array<const float*, 16>& pixels,
+                     int64_t channels) = nullptr;
+  bool (*to_square)(const std::array<float*, 4>& pixels, const float* rows, int64_t stride,
+                    const float* bias, int64_t channels) = nullptr;
 };
 
 struct Loops {
@@ -123,6 +169,7 @@ struct Loops {
   std::array<ByDtype<FoldLoops>, 4> folds;  // By Fold and compute dtype.
   ByDtype<RowLoops> rows;
   ByDtype<FilterLoops> filters;
+  PixelLoops pixels;
   std::tuple<ProductLoops<float>, ProductLoops<double>> products;
 
   // For i32 and i64: sums[i] += *factor * row[i], which wraps.
@@ -155,6 +202,7 @@ void AddConvertLoops(Target target, Loops& loops);
 void AddFoldLoops(Target target, Loops& loops);
 void AddRowLoops(Target target, Loops& loops);
 void AddMoveLoops(Target target, Loops& loops);
+void AddPixelLoops(Target target, Loops& loops);
 void AddProductLoops(Target target, Loops& loops);
 void AddIntegerLoops(Target target, Loops& loops);
 

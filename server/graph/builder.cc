@@ -20,6 +20,7 @@ class Builder {
         expander_(graph_, {graph_, batch, evaluator, read_input}) {}
 
   absl::StatusOr<Graph> Build() && {
+    graph_.registry = &scope_.registry();
     names_.reserve(batch_.inputs.size() + batch_.ops.size());
     defined_.reserve(batch_.inputs.size() + batch_.ops.size());
     graph_.values.reserve(batch_.inputs.size() + batch_.ops.size());

@@ -42,13 +42,6 @@ Tensor MakeLiteral(TensorType type) {
   return {std::move(type), Buffer(words, reinterpret_cast<std::byte*>(words.get()))};
 }
 
-int Expander::AddLiteral(Tensor tensor, const Model* owner) {
-  graph_.literal_bytes += tensor.type.bytes();
-  const Constant& constant = *graph_.literals.emplace_back(new Constant(std::move(tensor)));
-  return graph_.AddValue(
-      {.type = constant.host().type, .constant = &constant, .owner = owner, .literal = true});
-}
-
 Ids Expander::Apply(Graph::Node node) {
   if (node.op->composite != nullptr) return Expand(node);
   const OpDef& def = node.def();
@@ -84,7 +77,7 @@ absl::StatusOr<int> Expander::Settle(const Graph::Node& node) {
         node.attrs().Has("dim") ? *ResolveDim(node.attrs().Int("dim"), type.shape.size()) : 0;
     std::copy_n(type.shape.begin() + dim, sizes.type.elements(),
                 reinterpret_cast<int64_t*>(sizes.buffer.get()));
-    return AddLiteral(std::move(sizes), nullptr);
+    return graph_.AddLiteral(std::move(sizes), nullptr);
   }
   if (type.dtype != Dtype::kBool || type.elements() != 1) {
     return Invalid("the condition is ", Name(type.dtype), ToString(type.shape),

@@ -25,9 +25,7 @@ class Expander {
   // The rest is for a ModelBody.
   const Graph& graph() const { return graph_; }
   absl::StatusOr<Tensor> Read(int id) { return known_.Read(id); }
-
-  // A constant that the graph holds. `owner` is set if it is the same in every call of that model.
-  int AddLiteral(Tensor tensor, const Model* owner);
+  int AddLiteral(Tensor tensor, const Model* owner) { return graph_.AddLiteral(std::move(tensor), owner); }
 
  private:
   Ids Expand(const Graph::Node& call);

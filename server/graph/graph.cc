@@ -14,6 +14,13 @@ int Graph::AddFault(Fault fault) {
   return static_cast<int>(faults.size()) - 1;
 }
 
+int Graph::AddLiteral(Tensor tensor, const Model* owner) {
+  literal_bytes += tensor.type.bytes();
+  const Constant& constant = *literals.emplace_back(new Constant(std::move(tensor)));
+  return AddValue(
+      {.type = constant.host().type, .constant = &constant, .owner = owner, .literal = true});
+}
+
 int Graph::FaultAmong(const Ids& ids) const {
   for (const int id : ids) {
     if (values[id].fault != kNone) return values[id].fault;

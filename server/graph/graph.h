@@ -85,6 +85,9 @@ struct Graph {
   int AddValue(Value value);
   int AddFault(Fault fault);
 
+  // A constant that the graph holds. `owner` is set if it is the same in every call of that model.
+  int AddLiteral(Tensor tensor, const Model* owner);
+
   // The first fault that one of the values has, or kNone.
   int FaultAmong(const Ids& ids) const;
 
@@ -100,6 +103,7 @@ struct Graph {
   // Keeps only the listed nodes, in that order, with none fused.
   void KeepNodes(absl::Span<const int> order);
 
+  const RegistrySnapshot* registry = nullptr;  // For the passes, while the scope lives.
   std::vector<Value> values;  // The batch's inputs come first.
   std::vector<Node> nodes;    // Each comes after those that it reads.
   std::vector<Site> calls;    // Where each composite was called.
@@ -109,6 +113,7 @@ struct Graph {
   std::vector<std::unique_ptr<const Constant>> literals;  // Constants that only this graph has.
   int64_t literal_bytes = 0;
   bool has_models = false;
+  std::vector<std::pair<int, int>> matched;  // The call and index of each layer of MatchLayers.
   std::vector<Fault> faults;
   std::vector<std::string> warnings;
   absl::flat_hash_set<const OpDef*> deprecated;  // The ops that `warnings` names.

@@ -1,6 +1,7 @@
 #include "server/stack/stack_kind.h"
 
 #include "server/graph/builder.h"
+#include "server/graph/passes/pipeline.h"
 
 namespace opmux {
 namespace {
@@ -56,7 +57,13 @@ absl::StatusOr<std::vector<RowLayout>> StackKind::Prove(int64_t rows, const Regi
   KnownValues in_stacked(*stacked, stacked_call.batch, &evaluator, nullptr);
   std::vector<RowLayout> layouts(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) layouts[i] = InputLayout(i);
-  return ProveRowsApart({*lone, in_lone, 1}, {*stacked, in_stacked, rows}, layouts);
+  OPMUX_ASSIGN_OR_RETURN(layouts, ProveRowsApart({*lone, in_lone, 1}, {*stacked, in_stacked, rows}, layouts));
+  for (const Pass& pass : PassesUpTo("match_layers")) {
+    OPMUX_RETURN_IF_ERROR(pass.run(*lone, evaluator));
+    OPMUX_RETURN_IF_ERROR(pass.run(*stacked, evaluator));
+  }
+  if (lone->matched == stacked->matched) return layouts;
+  return Invalid("its layers would round otherwise with another number of rows");
 }
 
 absl::Status StackKind::Check(int64_t rows, const Registry& registry, Evaluator& evaluator) const {

@@ -25,6 +25,7 @@ from scaling import scaling_rows
 from shared_memory import data_rows
 from sharing import sharing_section
 from single_kernels import kernels_section, simd_section
+from whole_models import models_section
 
 
 def describe_setup() -> None:
@@ -40,6 +41,7 @@ def main() -> None:
     arguments = options.parse()
     sections: dict[str, Callable[[], None]] = {
         "sharing": lambda: sharing_section(arguments.only),
+        "models": lambda: models_section(arguments.only),
         "examples": lambda: comparison("The examples, from Python", example_rows(arguments.only)),
         "loading": loading_section,
         "data": lambda: comparison("Large tensors from C++, call included", data_rows()),

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-SECTIONS = """sharing examples loading data adds local calls remote kernels simd chain gpu scaling
-    wire""".split()
+SECTIONS = """sharing models examples loading data adds local calls remote kernels simd chain gpu
+    scaling wire""".split()
 
 
 def parse() -> argparse.Namespace:
@@ -18,7 +18,7 @@ def parse() -> argparse.Namespace:
         "--only",
         nargs="+",
         default=[],
-        help="these kernels, examples or shared models, whose rows are not kept",
+        help="these kernels, examples or models, whose rows are not kept",
     )
     parser.add_argument(
         "--gpu", choices=["cuda", "opencl"], default="opencl", help="the API to use"

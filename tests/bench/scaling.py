@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator
 
+import numpy as np
 from harness import Kernels, op, race
 from report import Row, factor
 from work import CHAIN, chain_inputs
@@ -18,8 +19,14 @@ def scaling_rows() -> Iterator[Row]:
         kernels.load(chain_inputs(length), adds)
         return "whole"
 
+    def attention(kernels: Kernels, scale: int) -> str:
+        x = np.random.default_rng(0).standard_normal((4, scale * 2048, 64), np.float32)
+        kernels.load(dict.fromkeys("qkv", x), [op("scaled_dot_product_attention", "qkv")])
+        return "run"
+
     loads: dict[str, Callable[[Kernels, int], str]] = {
         "The chain on 160M floats, against 16M": elements,
+        "Attention on 20,480 tokens, against 2,048: 100 times the arithmetic": attention,
         "65,000 adds of 4,096 floats, against 6,500": functools.partial(ops, 4096),
         "65,000 adds of 256 floats, against 6,500": functools.partial(ops, 256),
     }

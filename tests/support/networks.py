@@ -144,6 +144,13 @@ def mobilenet(small: bool) -> Network:
     return _vision(_calibrated(model), (64, 75) if small else (224, 97))
 
 
+def mlp(small: bool) -> Network:
+    wide = 32 if small else 1024
+    layers = [each for n in (256, wide, wide) for each in (nn.Linear(n, wide), nn.ReLU())]
+    module = nn.Sequential(*layers, nn.Linear(wide, 16)).eval()
+    return Network(module, lambda n, size: (torch.randn(n, size),), (256, 256), ({0: "batch"},))
+
+
 def atari(small: bool) -> Network:
     layers = [nn.Conv2d(4, 32, 8, 4), nn.Conv2d(32, 64, 4, 2), nn.Conv2d(64, 64, 3)]
     head = nn.Flatten(), nn.Linear(3136, 32 if small else 512), nn.ReLU(), nn.LazyLinear(6)

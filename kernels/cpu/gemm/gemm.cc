@@ -21,6 +21,19 @@ T* TakeElements(Scratch& scratch, int64_t count) {
   return reinterpret_cast<T*>(scratch.Take(count * int64_t{sizeof(T)}));
 }
 
+bool LiesInRows(const Matrix& matrix) { return !matrix.transposed && matrix.source == nullptr; }
+
+// Copies the first rows and columns of a matrix that does not lie in rows.
+template <class T>
+void GatherRows(const Loops& loops, const Matrix& from, int64_t rows, int64_t columns, T* to,
+                int64_t stride) {
+  if (from.source == nullptr) {
+    loops.transpose[std::countr_zero(sizeof(T))](to, stride, from.data, from.stride, columns, rows);
+  } else if constexpr (std::is_same_v<T, float>) {
+    from.source->Gather(from.top, rows, from.left, columns, to, stride);
+  }
+}
+
 // From the element (inner, column) of b on.
 template <class T>
 void PackStrips(const Loops& loops, const Matrix& b, int64_t inner, int64_t column,
@@ -28,13 +41,15 @@ void PackStrips(const Loops& loops, const Matrix& b, int64_t inner, int64_t colu
   constexpr int64_t kWidth = kStripWidth<T>;
   const int64_t whole = panel.columns / kWidth * kWidth;
   if (whole < panel.columns) std::fill_n(strips + whole * panel.depth, kWidth * panel.depth, 0);
-  const T* from = ElementOf<T>(b, inner, column);
-  for (int64_t first = 0; b.transposed && first < panel.columns; first += kWidth) {
-    loops.transpose[std::countr_zero(sizeof(T))](
-        strips + first * panel.depth, kWidth, from + first * b.stride, b.stride,
-        std::min(kWidth, panel.columns - first), panel.depth);
+  if (!LiesInRows(b)) {
+    for (int64_t first = 0; first < panel.columns; first += kWidth) {
+      GatherRows(loops, b.At(inner, column + first, sizeof(T)), panel.depth,
+                 std::min(kWidth, panel.columns - first), strips + first * panel.depth, kWidth);
+    }
+    return;
   }
-  for (int64_t i = 0; !b.transposed && i < panel.depth; ++i, from += b.stride) {
+  const T* from = ElementOf<T>(b, inner, column);
+  for (int64_t i = 0; i < panel.depth; ++i, from += b.stride) {
     T* to = strips + i * kWidth;
     for (int64_t first = 0; first < whole; first += kWidth) {
       __builtin_prefetch(from + 4 * b.stride + first);
@@ -44,85 +59,122 @@ void PackStrips(const Loops& loops, const Matrix& b, int64_t inner, int64_t colu
   }
 }
 
-constexpr int64_t kDeepestPanel = 256;
+constexpr int64_t kDeepestPanel = 384;
 
 // A longer sum is cut into pieces, whose results are added in f64. Otherwise it could stall.
-constexpr int64_t kLongestSum = 64 * kDeepestPanel;
+constexpr int64_t kLongestSum = 16384;
 
 // How many terms of each sum one panel holds. It follows from k alone, since it affects rounding.
 int64_t PanelDepth(int64_t k) {
-  if (k > kLongestSum) return kDeepestPanel / 2;
-  return std::min(kDeepestPanel, RoundUp(CeilDiv(k, CeilDiv(k, kDeepestPanel)), 16));
+  if (k > kLongestSum) return 128;
+  if (k <= kDeepestPanel) return RoundUp(k, 16);
+  return RoundUp(CeilDiv(k, CeilDiv(k, kDeepestPanel)), 16);
 }
 
-// A packed matrix is a row of blocks of this many columns, each with its panels one after another.
-constexpr int64_t kPackedWidth = 64;
-
-// Where a panel begins in a packed matrix, in elements. It may begin inside a block.
-int64_t PackedOffset(int64_t k, int64_t inner, int64_t depth, int64_t column) {
-  const int64_t within = column % kPackedWidth;
-  return (column - within) * k + inner * kPackedWidth + within * depth;
+// A packed matrix is its panels one after another, each with the strips of all columns.
+template <class T>
+const T* PackedAt(const PackedColumns& packed, int64_t inner, int64_t depth, int64_t column) {
+  return reinterpret_cast<const T*>(packed.matrix) +
+         inner * RoundUp(packed.columns, kStripWidth<T>) + (packed.first + column) * depth;
 }
 
+// Multiplies a band of c's columns by one panel at a time, so that the band stays in the L2 cache.
 template <class T>
-constexpr int64_t kWidestPanel = 16 * kStripWidth<T>;
+class PanelMultiplier {
+ public:
+  PanelMultiplier(const Loops& loops, const Product& product, Scratch scratch)
+      : loops_(loops),
+        product_(product),
+        depth_(PanelDepth(product.k)),
+        packed_(product.packed_b.matrix != nullptr),
+        // With few rows, as in inference, reading the weights takes as long as multiplying them.
+        // Narrow bands let the two overlap.
+        overlap_(!packed_ && product.m <= 96 && product.b.transposed &&
+                 product.b.stride == product.k && product.k <= 4096),
+        strips_(TakeElements<T>(scratch, packed_ ? 0 : kWidestBand * depth_)),
+        rows_of_a_(TakeElements<T>(scratch, kGatheredRows * depth_)) {}
 
-// Takes the terms from `begin` to `end`. A panel of b stays in the L2 cache while a passes by, a
-// few rows at a time and where it lies.
-template <class T>
-void MultiplyInPanels(const Loops& loops, const Product& product, int64_t begin, int64_t end,
-                      Scratch scratch) {
-  constexpr int64_t kTransposedRows = 3 * kStripWidth<T>;
-  const auto& [dtype, m, n, k, a, b, bias, c, c_stride, packed_b, accumulate, vector] = product;
-  T* strips = TakeElements<T>(scratch, kWidestPanel<T> * kDeepestPanel);
-  T* rows_of_a = TakeElements<T>(scratch, kTransposedRows * kDeepestPanel);
-  const auto* packed = reinterpret_cast<const T*>(packed_b.matrix);
-  const int64_t depth = PanelDepth(k);
-  // With few rows, as in inference, reading the weights takes as long as multiplying them. Narrow
-  // panels let the two overlap.
-  const bool overlap = m <= 96 && b.transposed && b.stride == k && k <= 4096;
-  const int64_t width = overlap ? 64 : kWidestPanel<T>;
-  Panel<T> panel = {
-      .a_stride = a.transposed ? kDeepestPanel : a.stride, .strips = strips, .c_stride = c_stride};
-  for (int64_t column = 0; column < n; column += panel.columns) {
-    const int64_t packed_column = packed_b.first + column;
-    panel.columns = std::min(
-        packed != nullptr ? kPackedWidth - packed_column % kPackedWidth : width, n - column);
-    // After the last panel comes the first of the next tile, and a prefetch cannot fault.
-    if (packed != nullptr && m > 6) {
-      const int64_t next_block = RoundUp(packed_column + 1, kPackedWidth);
-      panel.ahead = absl::MakeSpan(packed + next_block * k, kPackedWidth * k);
-    } else if (packed == nullptr && overlap) {
-      panel.ahead = absl::MakeSpan(ElementOf<T>(b, 0, column + panel.columns), width * k);
-    }
-    for (int64_t inner = begin; inner < end; inner += depth) {
-      panel.depth = std::min(depth, k - inner);
-      if (packed != nullptr) {
-        panel.strips = packed + PackedOffset(k, inner, panel.depth, packed_column);
-        // One pass fetches just ahead of itself. With one or two rows it is at the speed of memory.
-        if (m > 2 && m <= 6)
-          panel.ahead = {panel.strips + 1024, static_cast<size_t>(kPackedWidth * depth)};
-      } else {
-        PackStrips(loops, b, inner, column, panel, strips);
-      }
-      for (int64_t row = 0; row < m; row += panel.rows) {
-        panel.rows = a.transposed ? std::min(kTransposedRows, m - row) : m;
-        panel.a = ElementOf<T>(a, row, inner);
-        if (a.transposed) {
-          loops.transpose[std::countr_zero(sizeof(T))](rows_of_a, kDeepestPanel, panel.a, a.stride,
-                                                       panel.depth, panel.rows);
-          panel.a = rows_of_a;
-        }
-        panel.c = reinterpret_cast<T*>(c) + row * c_stride + column;
-        const T* first_addend =
-            bias != nullptr ? reinterpret_cast<const T*>(bias) + column : nullptr;
-        panel.addend = inner > begin || accumulate ? panel.c : first_addend;
-        panel.addend_stride = inner > begin || accumulate ? c_stride : 0;
-        std::get<ProductLoops<T>>(loops.products).multiply(panel);
+  // Takes the terms from `begin` to `end`.
+  void Run(int64_t begin, int64_t end) const {
+    const int64_t band = packed_ ? 2 * kWidestBand : overlap_ ? 64 : kWidestBand;
+    for (int64_t column = 0; column < product_.n; column += band) {
+      for (int64_t inner = begin; inner < end; inner += depth_) {
+        RunPanel(column, std::min(band, product_.n - column), inner, inner > begin);
       }
     }
   }
-}
+
+ private:
+  static constexpr int64_t kWidestBand = 16 * kStripWidth<T>;
+  static constexpr int64_t kBlockWidth = 4 * kStripWidth<T>;
+  static constexpr int64_t kGatheredRows = 96;
+
+  int64_t DepthAt(int64_t inner) const { return std::min(depth_, product_.k - inner); }
+
+  void RunPanel(int64_t column, int64_t columns, int64_t inner, bool resume) const {
+    const auto& [dtype, m, n, k, a, b, bias, c, c_stride, packed_b, accumulate, vector] = product_;
+    Panel<T> panel = {
+        .columns = columns, .depth = DepthAt(inner), .strips = strips_, .c_stride = c_stride};
+    if (!packed_) PackStrips(loops_, b, inner, column, panel, strips_);
+    if (overlap_) {  // After the last band comes the next tile's, and a prefetch cannot fault.
+      panel.ahead = absl::MakeSpan(ElementOf<T>(b, 0, column + columns) + columns * inner,
+                                   columns * panel.depth);
+    }
+    for (int64_t row = 0; row < m; row += panel.rows) {
+      if (LiesInRows(a)) {
+        panel.rows = m;
+        panel.a = ElementOf<T>(a, row, inner);
+        panel.a_stride = a.stride;
+        panel.a_is_cold = m > 48 && panel.depth > 128;
+      } else {
+        panel.rows = std::min(kGatheredRows, m - row);
+        panel.a = rows_of_a_;
+        panel.a_stride = depth_;
+        GatherRows(loops_, a.At(row, inner, sizeof(T)), panel.rows, panel.depth, rows_of_a_, depth_);
+      }
+      panel.c = reinterpret_cast<T*>(c) + row * c_stride + column;
+      const T* first_addend = bias != nullptr ? reinterpret_cast<const T*>(bias) + column : nullptr;
+      panel.addend = resume || accumulate ? panel.c : first_addend;
+      panel.addend_stride = resume || accumulate ? c_stride : 0;
+      packed_ ? MultiplyInBlocks(panel, column, inner) : Multiply(panel);
+    }
+  }
+
+  // A block of the packed panel stays in cache while the rows pass by, and the next is fetched.
+  void MultiplyInBlocks(Panel<T> panel, int64_t column, int64_t inner) const {
+    const PackedColumns& packed = product_.packed_b;
+    const int64_t end = column + panel.columns;
+    for (int64_t at = column; at < end; at += kBlockWidth) {
+      panel.columns = std::min(kBlockWidth, end - at);
+      panel.strips = PackedAt<T>(packed, inner, panel.depth, at);
+      const T* next = panel.strips + kBlockWidth * panel.depth;
+      if (panel.rows <= 6) {  // One pass fetches just ahead of itself.
+        next = panel.strips + 4096 / sizeof(T);
+      } else if (at + kBlockWidth >= end && inner + depth_ < product_.k) {
+        next = PackedAt<T>(packed, inner + depth_, DepthAt(inner + depth_), column);
+      } else if (at + kBlockWidth >= end) {  // The next band's, which may be the next tile's.
+        next = PackedAt<T>(packed, 0, DepthAt(0), packed.first + end < packed.columns ? end : -packed.first);
+      }
+      panel.ahead = absl::MakeSpan(next, kBlockWidth * panel.depth);
+      Multiply(panel);
+      panel.a_is_cold = false;
+      panel.c += kBlockWidth;
+      if (panel.addend != nullptr) panel.addend += kBlockWidth;
+    }
+  }
+
+  void Multiply(const Panel<T>& panel) const {
+    std::get<ProductLoops<T>>(loops_.products).multiply(panel);
+  }
+
+  const Loops& loops_;
+  const Product& product_;
+  int64_t depth_;
+  bool packed_;
+  bool overlap_;
+  T* strips_;
+  T* rows_of_a_;
+};
 
 // Gives c what the products are added to, unless it holds that already.
 void WriteAddends(const Product& product) {
@@ -153,11 +205,11 @@ void MultiplyInPieces(const Loops& loops, const Product& product, Scratch scratc
           .b = product.b.At(0, column, sizeof(T)),
           .c = reinterpret_cast<std::byte*>(piece),
           .c_stride = n,
-          .packed_b = {product.packed_b.matrix, product.packed_b.first + column}};
+          .packed_b = {product.packed_b.matrix, product.packed_b.columns, product.packed_b.first + column}};
       T* c = reinterpret_cast<T*>(product.c) + row * product.c_stride + column;
       for (int64_t i = 0; i < block.m; ++i) std::copy_n(c + i * product.c_stride, n, sums + i * n);
       for (int64_t at = 0; at < product.k; at += terms) {
-        MultiplyInPanels<T>(loops, block, at, std::min(at + terms, product.k), scratch);
+        PanelMultiplier<T>(loops, block, scratch).Run(at, std::min(at + terms, product.k));
         for (int64_t i = 0; i < block.m * n; ++i) sums[i] += piece[i];
       }
       for (int64_t i = 0; i < block.m; ++i) std::copy_n(sums + i * n, n, c + i * product.c_stride);
@@ -185,21 +237,23 @@ template <class T>
 void FloatGemm(const Loops& loops, const Product& product, Scratch scratch) {
   const bool dots = product.b_is_vector && !product.a.transposed && product.k >= kGranule;
   if (!dots && product.k > 0 && product.k <= kLongestSum) {
-    return MultiplyInPanels<T>(loops, product, 0, product.k, scratch);
+    return PanelMultiplier<T>(loops, product, scratch).Run(0, product.k);
   }
   WriteAddends(product);
   if (dots) return MultiplyByVector<T>(loops, product);
   if (product.k > 0) MultiplyInPieces<T>(loops, product, scratch);
 }
 
-void Pack(const Loops& loops, const Matrix& b, int64_t k, int64_t n, float* packed) {
-  for (int64_t column = 0; column < n; column += kPackedWidth) {
-    for (int64_t inner = 0; inner < k; inner += PanelDepth(k)) {
-      const Panel<float> panel = {.columns = std::min(kPackedWidth, n - column),
-                                  .depth = std::min(PanelDepth(k), k - inner)};
-      PackStrips(loops, b, inner, column, panel,
-                 packed + PackedOffset(k, inner, panel.depth, column));
+template <class T>
+void PackPanels(const Loops& loops, const Matrix& b, int64_t k, int64_t n, T* packed) {
+  constexpr int64_t kBand = 16 * kStripWidth<T>;
+  for (int64_t inner = 0; inner < k; inner += PanelDepth(k)) {
+    const int64_t depth = std::min(PanelDepth(k), k - inner);
+    for (int64_t column = 0; column < n; column += kBand) {
+      const Panel<T> panel = {.columns = std::min(kBand, n - column), .depth = depth};
+      PackStrips(loops, b, inner, column, panel, packed + column * depth);
     }
+    packed += depth * RoundUp(n, kStripWidth<T>);
   }
 }
 
@@ -222,12 +276,20 @@ void IntegerGemm(const Loops& loops, const Product& product, Scratch scratch) {
 
 }  // namespace
 
+void Pack(const Loops& loops, Dtype dtype, const Matrix& b, int64_t k, int64_t n,
+          std::byte* packed) {
+  dtype == Dtype::kF32 ? PackPanels(loops, b, k, n, reinterpret_cast<float*>(packed))
+                       : PackPanels(loops, b, k, n, reinterpret_cast<double*>(packed));
+}
+
+int64_t PackedBytes(Dtype dtype, int64_t k, int64_t n) {
+  return k * Scratch::Size(n * SizeOf(dtype));
+}
+
 Packing PackingOf(const Loops& loops, int input, int64_t k, int64_t n, bool transposed) {
   return {input, absl::StrCat("strips ", k, transposed ? " transposed" : ""),
-          k * RoundUp(n, kPackedWidth) * int64_t{sizeof(float)},
-          [=, &loops](const std::byte* weights, std::byte* packed) {
-            Pack(loops, {weights, transposed ? k : n, transposed}, k, n,
-                 reinterpret_cast<float*>(packed));
+          PackedBytes(Dtype::kF32, k, n), [=, &loops](const std::byte* weights, std::byte* packed) {
+            Pack(loops, Dtype::kF32, {weights, transposed ? k : n, transposed}, k, n, packed);
           }};
 }
 

@@ -1,8 +1,10 @@
-// convolution. A tile is some filters of one group on a run of one image's outputs, so an image's
+// convolution. With channels last it is one of the algorithms in pixels/, and otherwise the one
+// here. A tile of that is some filters of one group on a run of one image's outputs, so an image's
 // bits do not depend on the batch. It gathers its inputs a panel at a time, and multiplies by them.
 #include "kernels/cpu/gemm/gemm.h"
 #include "kernels/cpu/ops/kernel_table.h"
 #include "kernels/cpu/ops/unfold.h"
+#include "kernels/cpu/pixels/pixel_convolution.h"
 #include "kernels/cpu/program/convert.h"
 #include "kernels/cpu/tiles.h"
 
@@ -56,14 +58,6 @@ class Convolver {
     return std::min(count, RoundUp(CeilDiv(count, CeilDiv(count, most)), unit));
   }
 
-  // Whether each output reads just the input at its own place, so that nothing needs gathering.
-  bool IsPointwise() const {
-    return std::ranges::all_of(window_.dims, [](const Window::Dim& dim) {
-      return dim.taps == 1 && dim.stride == 1 && dim.spread == 1 && dim.before == 0 &&
-             dim.after == 0;
-    });
-  }
-
   // `slab` counts the groups of all images.
   void RunTile(int64_t slab, int64_t first_output, int64_t first_filter, Scratch scratch) const {
     const int64_t count = std::min(run_, window_.outputs() - first_output);
@@ -91,7 +85,7 @@ class Convolver {
       }
     } else {
       for (int64_t i = 0; i < filters; ++i) std::fill_n(sums + i * pitch, count, bias(i));
-      const bool pointwise = IsPointwise();
+      const bool pointwise = window_.IsPointwise();
       for (int64_t term = 0; term < terms_; term += kPanelTerms) {
         const int64_t depth = std::min(kPanelTerms, terms_ - term);
         if (!pointwise) unfolder.Gather(planes, term, depth, 0, panel, pitch);
@@ -135,11 +129,32 @@ absl::Status Convolve(const Loops& loops, const KernelCall& call, RunContext& co
   return absl::OkStatus();
 }
 
+const KernelFunctions& AlgorithmFor(const KernelCall& call) {
+  static constexpr KernelFunctions kPlanar = {
+      Convolve, [](const KernelCall& planar, int /*threads*/) { return WidenedBytes(planar.inputs); }};
+  if (!call.attrs->Bool("channels_last")) return kPlanar;
+  const Shape& weight = call.inputs[1].shape();
+  if (call.attrs->Bool("winograd") && weight[1] > 0) return kWinogradConvolution;
+  const bool depthwise = weight[1] == 1 && weight[0] == call.attrs->Int("groups") && weight.size() <= 4 &&
+                         !call.attrs->Has("input_dilation");
+  return depthwise ? kDepthwiseConvolution : kDirectConvolution;
+}
+
 }  // namespace
 
 void AddConvolutionKernel(KernelTable& table) {
   table["convolution"] = {
-      Convolve, [](const KernelCall& call, int /*threads*/) { return WidenedBytes(call.inputs); }};
+      [](const Loops& loops, const KernelCall& call, RunContext& context) {
+        return AlgorithmFor(call).run(loops, call, context);
+      },
+      [](const KernelCall& call, int threads) {
+        const auto scratch_bytes = AlgorithmFor(call).scratch_bytes;
+        return scratch_bytes != nullptr ? scratch_bytes(call, threads) : 0;
+      },
+      [](const Loops& loops, const KernelCall& call) {
+        const auto packing = AlgorithmFor(call).packing;
+        return packing != nullptr ? packing(loops, call) : std::nullopt;
+      }};
 }
 
 }  // namespace opmux::cpu

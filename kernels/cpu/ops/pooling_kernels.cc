@@ -4,8 +4,10 @@
 #include <limits>
 
 #include "kernels/core/element.h"
+#include "kernels/cpu/ops/coverage.h"
 #include "kernels/cpu/ops/kernel_table.h"
 #include "kernels/cpu/ops/unfold.h"
+#include "kernels/cpu/pixels/channelwise.h"
 #include "kernels/cpu/program/convert.h"
 #include "kernels/cpu/tiles.h"
 
@@ -13,32 +15,6 @@ namespace opmux::cpu {
 namespace {
 
 enum class Pooled : uint8_t { kMax, kIndex, kMean };
-
-// The inputs that one output covers along one dimension.
-struct Coverage {
-  Coverage(const Window& window, int index, int64_t output) {
-    const Window::Dim& dim = window.dims[index];
-    if (window.adaptive) {
-      first = output * dim.in / dim.out;
-      count = with_padding = CeilDiv((output + 1) * dim.in, dim.out) - first;
-      return;
-    }
-    const int64_t start = output * dim.stride - dim.before;
-    const auto taps_below = [&](int64_t position) {
-      const int64_t distance = std::max<int64_t>(position - start, 0);
-      return std::min(dim.dilation == 1 ? distance : CeilDiv(distance, dim.dilation), dim.taps);
-    };
-    step = dim.dilation;
-    first = start + taps_below(0) * step;
-    count = taps_below(dim.in) - taps_below(0);
-    with_padding = taps_below(dim.in + dim.after);
-  }
-
-  int64_t first = 0;
-  int64_t step = 1;
-  int64_t count = 0;
-  int64_t with_padding = 0;
-};
 
 template <class T, Pooled kPooled>
 class Pooler {
@@ -55,6 +31,11 @@ class Pooler {
   }
 
   void Run(RunContext& context) const {
+    if constexpr (std::is_same_v<T, float> && kPooled != Pooled::kIndex) {
+      if (y_.dtype() == Dtype::kF32 && PoolsPixels(window_)) {
+        return PoolPixels(loops_, window_, x_, y_, kPooled == Pooled::kMean, counts_padding_, context);
+      }
+    }
     const int64_t taps = std::min({window_.taps(), window_.inputs(), Tiling::kElements});
     const int64_t run = std::min({window_.outputs(), kLongestRun, 4 * Tiling::kElements / taps});
     const int64_t runs = CeilDiv(window_.outputs(), run);

@@ -99,7 +99,7 @@ class Recurrence : RecurrentLayout {
           .bias = reinterpret_cast<const std::byte*>(bias_ + column),
           .c = reinterpret_cast<std::byte*>(sums + column),
           .c_stride = sums_pitch,
-          .packed_b = {column == 0 ? call_.packed : nullptr}},
+          .packed_b = {column == 0 ? call_.packed : nullptr, shape.gates * shape.width}},
          scratch);
   }
 

@@ -35,13 +35,6 @@ class Unfolder {
   }
 
  private:
-  // The input that an output's tap reads, or -1 for padding.
-  static int64_t InputOf(const Window::Dim& dim, int64_t output, int64_t tap) {
-    int64_t position = output * dim.stride + tap * dim.dilation - dim.before;
-    if (dim.spread > 1) position = position % dim.spread == 0 ? position / dim.spread : -1;
-    return position >= 0 && position < dim.in ? position : -1;
-  }
-
   void GatherTap(const T* plane, const std::array<int64_t, 3>& tap, T padding, T* to) const {
     const Window::Dim across = dims_[2];
     // Along a line, the outputs from `low` to before `high` read no padding.
@@ -54,13 +47,13 @@ class Unfolder {
     auto [layer, line, column] = start_;
     for (int64_t left = count_; left > 0; column = 0) {
       const int64_t end = std::min(across.out, column + left);
-      const int64_t z = InputOf(dims_[0], layer, tap[0]);
-      const int64_t y = InputOf(dims_[1], line, tap[1]);
+      const int64_t z = dims_[0].InputOf(layer, tap[0]);
+      const int64_t y = dims_[1].InputOf(line, tap[1]);
       if (z < 0 || y < 0) {
         to = std::fill_n(to, end - column, padding);
       } else if (const T* from = plane + (z * dims_[1].in + y) * across.in; across.spread > 1) {
         for (int64_t i = column; i < end; ++i) {
-          const int64_t x = InputOf(across, i, tap[2]);
+          const int64_t x = across.InputOf(i, tap[2]);
           *to++ = x < 0 ? padding : from[x];
         }
       } else {

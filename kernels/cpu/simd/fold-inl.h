@@ -47,7 +47,7 @@ template <class T>
 inline constexpr int64_t kLongestRow = 4 * kLanes<T> * kRun * kRun;
 
 // The fold of the n terms that terms(i) gives, a vector at a time. There is a whole vector of
-// them, and some are asked for twice.
+// them. Unless they are all whole vectors, some are asked for twice.
 template <Fold kFold, class T, class Terms>
 HWY_INLINE T FoldTerms(int64_t n, Terms terms) {
   const hn::ScalableTag<T> d;

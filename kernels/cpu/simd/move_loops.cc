@@ -64,6 +64,18 @@ HWY_INLINE int64_t SplitThree(T* to, int64_t to_stride, const T* from, int64_t p
   }
   return i;
 }
+
+// The reverse.
+template <class T>
+HWY_INLINE int64_t JoinThree(T* to, const T* from, int64_t from_stride, int64_t pixels) {
+  const hn::ScalableTag<T> d;
+  int64_t i = 0;
+  for (; i + kLanes<T> <= pixels; i += kLanes<T>) {
+    hn::StoreInterleaved3(hn::LoadU(d, from + i), hn::LoadU(d, from + from_stride + i),
+                          hn::LoadU(d, from + 2 * from_stride + i), d, to + 3 * i);
+  }
+  return i;
+}
 #endif
 
 template <class T>
@@ -78,6 +90,9 @@ void Transpose(void* out, int64_t to_stride, const void* in, int64_t from_stride
   if (columns == 3 && from_stride == 3) {
     done_rows = SplitThree(to, to_stride, from, rows);
     done_columns = 3;
+  } else if (rows == 3 && to_stride == 3) {
+    done_rows = 3;
+    done_columns = JoinThree(to, from, from_stride, columns);
   } else {
     done_rows = rows / kSide * kSide;
     done_columns = columns / kSide * kSide;

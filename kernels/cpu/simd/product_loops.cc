@@ -25,47 +25,48 @@ constexpr int MostStrips(int rows, int vectors_per_strip) {
   return vectors_per_strip == 1 ? 4 : std::clamp(8 / (rows * vectors_per_strip), 1, 2);
 }
 
-// Where a block of results goes, and what is added to it.
-template <class T>
-struct Block {
-  T* c;
-  int64_t c_stride;
-  const T* addend;
-  int64_t addend_stride;
+// Spreads the fetching of Panel::ahead evenly over a panel's arithmetic.
+struct Fetcher {
+  const char* next;
+  const char* end;
+  int64_t pace;  // In bytes, for each line of b that is read.
 };
 
-template <class T>
-Block<T> BlockAt(const Panel<T>& panel, int64_t row, int64_t column) {
-  return {panel.c + row * panel.c_stride + column, panel.c_stride,
-          panel.addend == nullptr ? nullptr : panel.addend + row * panel.addend_stride + column,
-          panel.addend_stride};
-}
-
+// `width` is below the block's only for the last columns.
 template <int kRows, int kStrips, class T>
-HWY_NOINLINE void MultiplyBlock(Panel<T>& panel, const T* a, const T* strips, Block<T> block) {
-  const auto [c, c_stride, addend, addend_stride] = block;
+HWY_NOINLINE void MultiplyBlock(const Panel<T>& panel, int64_t first_row, int64_t column,
+                                int64_t width, Fetcher& fetcher) {
   const hn::ScalableTag<T> d;
   constexpr int kVectors = kStrips * kVectorsPerStrip<T>;
+  // The processor keeps up with one or two rows by itself. Full blocks mostly share the fetching.
+  constexpr int kFetches = kRows <= 2 && kMostRows > 2 ? 0 : kRows < 6 ? kStrips : (kStrips + 1) / 2;
   const int64_t a_stride = panel.a_stride;
+  const int64_t c_stride = panel.c_stride;
   const int64_t depth = panel.depth;
+  const T* a = panel.a + first_row * a_stride;
+  const T* strips = panel.strips + column * depth;
+  T* c = panel.c + first_row * c_stride + column;
   std::array<std::array<Vec<T>, kVectors>, kRows> sums;
 #pragma GCC unroll 6
   for (int row = 0; row < kRows; ++row) {
 #pragma GCC unroll 16
     for (int v = 0; v < kVectors; ++v) {
       sums[row][v] = hn::Zero(d);
-      if (v % kVectorsPerStrip<T> < 2) hwy::Prefetch(c + row * c_stride + v * kLanes<T>);
+      if (v % kVectorsPerStrip<T> == 0) hwy::Prefetch(c + row * c_stride + v * kLanes<T>);
     }
   }
-  // It fetches as much as it reads, or half if more passes follow. With nothing to fetch, it asks
-  // for a line that it has, which costs nothing.
-  const int64_t pace = std::min(kStrips * kStripWidth<T> / (panel.rows > kRows ? 2 : 1),
-                                std::ssize(panel.ahead) / depth);
-  const T* ahead = pace > 0 ? panel.ahead.data() : strips;
-  panel.ahead.remove_prefix(pace * depth);
+  // With nothing left to fetch, it asks for a line that it has, which costs nothing.
+  const bool fetching = fetcher.next < fetcher.end;
+  const int64_t pace =
+      fetching ? std::min<int64_t>(fetcher.pace * kStrips / std::max(kFetches, 1), 64) : 0;
+  const char* ahead = fetching ? fetcher.next : reinterpret_cast<const char*>(strips);
+  fetcher.next += pace * kFetches * depth;
 #pragma GCC unroll 4
-  for (int64_t i = 0; i < depth; ++i, ahead += pace) {
-    __builtin_prefetch(ahead, 0, 2);
+  for (int64_t i = 0; i < depth; ++i) {
+#pragma GCC unroll 4
+    for (int fetch = 0; fetch < kFetches; ++fetch, ahead += pace) {
+      __builtin_prefetch(ahead, 0, kRows < 6 ? 3 : 2);
+    }
     std::array<Vec<T>, kVectors> b;
 #pragma GCC unroll 16
     for (int v = 0; v < kVectors; ++v) {
@@ -80,78 +81,82 @@ HWY_NOINLINE void MultiplyBlock(Panel<T>& panel, const T* a, const T* strips, Bl
     }
   }
 
-#pragma GCC unroll 6
-  for (int row = 0; row < kRows; ++row) {
+  const int64_t addend_stride = panel.addend_stride;
+  const T* addend =
+      panel.addend == nullptr ? nullptr : panel.addend + first_row * addend_stride + column;
 #pragma GCC unroll 16
-    for (int v = 0; v < kVectors; ++v) {
-      Vec<T> sum = sums[row][v];
-      if (addend != nullptr) sum += hn::LoadU(d, addend + row * addend_stride + v * kLanes<T>);
-      hn::StoreU(sum, d, c + row * c_stride + v * kLanes<T>);
+  for (int v = 0; v < kVectors; ++v) {
+    const int64_t at = v * kLanes<T>;
+    const auto finish = [&](auto part) HWY_ATTR __attribute__((always_inline)) {
+#pragma GCC unroll 6
+      for (int row = 0; row < kRows; ++row) {
+        Vec<T> sum = sums[row][v];
+        if (addend != nullptr) sum += part.Load(addend + row * addend_stride + at);
+        part.Store(sum, c + row * c_stride + at);
+      }
+    };
+    if (v < kVectors - kVectorsPerStrip<T> || at + kLanes<T> <= width) {
+      finish(AllLanes<T>());
+    } else if (at < width) {
+      finish(FirstLanes<T>(width - at));
     }
   }
 }
 
-// The last columns, which may be fewer than a block has, by way of a copy.
+// The last columns, with as few strips as hold them.
 template <int kRows, int kStrips, class T>
-void MultiplyEdge(Panel<T>& panel, const T* a, int64_t column, Block<T> block) {
-  constexpr int64_t kWidth = kStrips * kStripWidth<T>;
+HWY_INLINE void MultiplyEdge(const Panel<T>& panel, int64_t first_row, int64_t column,
+                             Fetcher& fetcher) {
   const int64_t width = panel.columns - column;
   if constexpr (kStrips > 1) {
-    if (width <= kWidth - kStripWidth<T>) {
-      return MultiplyEdge<kRows, kStrips - 1>(panel, a, column, block);
+    if (width <= (kStrips - 1) * kStripWidth<T>) {
+      return MultiplyEdge<kRows, kStrips - 1>(panel, first_row, column, fetcher);
     }
   }
-  const T* strips = panel.strips + column * panel.depth;
-  if (width == kWidth) return MultiplyBlock<kRows, kStrips>(panel, a, strips, block);
-  std::array<T, kRows * kWidth> edge;
-  edge.fill(-T{0});  // Adding it changes no sum, not even the sign of a zero.
-  for (int row = 0; block.addend != nullptr && row < kRows; ++row) {
-    std::copy_n(block.addend + row * block.addend_stride, width, &edge[row * kWidth]);
-  }
-  MultiplyBlock<kRows, kStrips>(panel, a, strips, {edge.data(), kWidth, edge.data(), kWidth});
-  for (int row = 0; row < kRows; ++row) {
-    std::copy_n(&edge[row * kWidth], width, block.c + row * block.c_stride);
-  }
+  MultiplyBlock<kRows, kStrips>(panel, first_row, column, width, fetcher);
 }
 
 template <int kRows, class T>
-void MultiplyRows(Panel<T>& panel, int64_t first) {
+HWY_INLINE void MultiplyRows(const Panel<T>& panel, int64_t first, Fetcher& fetcher) {
   constexpr int kStrips = MostStrips(kRows, kVectorsPerStrip<T>);
   constexpr int64_t kWidth = kStrips * kStripWidth<T>;
   const T* a = panel.a + first * panel.a_stride;
-  constexpr int64_t kAlwaysCached = 48;
   const int64_t next_rows =
-      panel.rows <= kAlwaysCached ? 0 : std::min<int64_t>(panel.rows - first - kRows, kRows);
+      panel.a_is_cold ? std::min<int64_t>(panel.rows - first - kRows, kRows) : 0;
   const int64_t blocks = CeilDiv(panel.columns, kWidth);
-  const int64_t share = RoundUp(CeilDiv(panel.depth, blocks), kStripWidth<T>);
+  const int64_t share = next_rows > 0 ? RoundUp(CeilDiv(panel.depth, blocks), kStripWidth<T>) : 0;
   for (int64_t block = 0; block < blocks; ++block) {
-    const int64_t end = next_rows > 0 ? std::min((block + 1) * share, panel.depth) : 0;
+    const int64_t end = std::min((block + 1) * share, panel.depth);
     for (int64_t i = block * share; i < end; i += kStripWidth<T>) {
       for (int row = 0; row < next_rows; ++row) {
         __builtin_prefetch(a + (kRows + row) * panel.a_stride + i, 0, 2);
       }
     }
     const int64_t column = block * kWidth;
-    const Block<T> place = BlockAt(panel, first, column);
-    if (block + 1 == blocks) return MultiplyEdge<kRows, kStrips>(panel, a, column, place);
-    MultiplyBlock<kRows, kStrips>(panel, a, panel.strips + column * panel.depth, place);
+    if (block + 1 == blocks) return MultiplyEdge<kRows, kStrips>(panel, first, column, fetcher);
+    MultiplyBlock<kRows, kStrips>(panel, first, column, kWidth, fetcher);
   }
 }
 
 // `count` rows from `first` on, which are at most kRows, in one pass over b.
 template <int kRows, class T>
-void MultiplyFew(Panel<T>& panel, int64_t first, int64_t count) {
-  if (count == kRows) return MultiplyRows<kRows>(panel, first);
-  if constexpr (kRows > 1) MultiplyFew<kRows - 1>(panel, first, count);
+HWY_INLINE void MultiplyFew(const Panel<T>& panel, int64_t first, int64_t count, Fetcher& fetcher) {
+  if (count == kRows) return MultiplyRows<kRows>(panel, first, fetcher);
+  if constexpr (kRows > 1) MultiplyFew<kRows - 1>(panel, first, count, fetcher);
 }
 
 // A pass with very few rows waits for the cache, so the last two share their rows evenly.
 template <class T>
-void MultiplyPanel(Panel<T>& panel) {
+void MultiplyPanel(const Panel<T>& panel) {
+  const auto* ahead = reinterpret_cast<const char*>(panel.ahead.data());
+  const int64_t bytes = std::ssize(panel.ahead) * int64_t{sizeof(T)};
+  const int64_t lines =
+      CeilDiv(panel.rows, kMostRows) * CeilDiv(panel.columns, kStripWidth<T>) * panel.depth;
+  Fetcher fetcher = {ahead, ahead + bytes, bytes > 0 ? CeilDiv(bytes, lines) : 0};
   for (int64_t row = 0, count = 0; row < panel.rows; row += count) {
     const int64_t left = panel.rows - row;
     count = left <= kMostRows ? left : std::min<int64_t>(CeilDiv(left, 2), kMostRows);
-    MultiplyFew<kMostRows>(panel, row, count);
+    MultiplyFew<kMostRows>(panel, row, count, fetcher);
   }
 }
 

@@ -77,6 +77,50 @@ HWY_FLATTEN void Softmax(void* to, const void* from, int64_t n) {
   }
 }
 
+// The weights that it flushes to 0 are too small to count, and would slow the product after it.
+template <class T>
+HWY_FLATTEN double WeighScores(void* data, const void* mask, double scale, int64_t n) {
+  const hn::ScalableTag<T> d;
+  T* scores = static_cast<T*>(data);
+  const T* addends = static_cast<const T*>(mask);
+  const Vec<T> factor = hn::Set(d, static_cast<T>(scale));
+  const Vec<T> hidden = hn::Set(d, -std::numeric_limits<T>::infinity());
+  const auto logits = [&](int64_t i) HWY_ATTR {
+    const Vec<T> scaled = hn::LoadU(d, scores + i) * factor;
+    return addends != nullptr ? scaled + hn::LoadU(d, addends + i) : scaled;
+  };
+  const int64_t last = (n - 1) / kLanes<T> * kLanes<T>;
+  Vec<T> high = hn::IfThenElse(hn::FirstN(d, n - last), logits(last), hidden);
+  hn::StoreU(high, d, scores + last);
+  Vec<T> other = high;
+#pragma GCC unroll 2
+  for (int64_t i = 0; i < last; i += kLanes<T>) {
+    const Vec<T> each = logits(i);
+    hn::StoreU(each, d, scores + i);
+    high = hn::Max(std::exchange(other, high), each);
+  }
+  const T highest = hn::GetLane(AcrossLanes<Fold::kMax>(hn::Max(high, other)));
+  const Vec<T> top = hn::Set(d, highest == -std::numeric_limits<T>::infinity() ? 0 : highest);
+  return FoldTerms<Fold::kSum, T>(last + kLanes<T>, [&](int64_t i) HWY_ATTR {
+    const Vec<T> x = hn::LoadU(d, scores + i) - top;
+    const Vec<T> weight = hn::IfThenZeroElse(x < Like(x, sizeof(T) == 4 ? -86 : -700), NormalExp(x));
+    hn::StoreU(weight, d, scores + i);
+    return weight;
+  });
+}
+
+template <class T>
+HWY_FLATTEN void ScaleRows(void* out, int64_t out_stride, const void* x, const void* factors,
+                           int64_t rows, int64_t n) {
+  for (int64_t row = 0; row < rows; ++row) {
+    const Vec<T> factor = hn::Set(hn::ScalableTag<T>(), static_cast<const T*>(factors)[row]);
+    SweepInParts<T>(n, [&](auto part, int64_t i) HWY_ATTR {
+      part.Store(part.Load(static_cast<const T*>(x) + row * n + i) * factor,
+                 static_cast<T*>(out) + row * out_stride + i);
+    });
+  }
+}
+
 template <class T, bool kCentre>
 HWY_FLATTEN bool Normalize(void* to, const void* from, int64_t n, const RowLoops::Affine& affine) {
   const hn::ScalableTag<T> d;
@@ -138,7 +182,7 @@ HWY_FLATTEN void BlendNeighbours(void* out, const void* x, const void* first, co
 
 template <class T>
 void AddRows(Loops& loops) {
-  loops.rows[kDtypeOf<T>] = {&Softmax<T, false>, &Softmax<T, true>, &Normalize<T, true>,
+  loops.rows[kDtypeOf<T>] = {&Softmax<T, false>, &Softmax<T, true>, &WeighScores<T>, &ScaleRows<T>, &Normalize<T, true>,
                              &Normalize<T, false>};
   loops.filters[kDtypeOf<T>] = {&BlendRows<T>, &BlendNeighbours<T>};
 }

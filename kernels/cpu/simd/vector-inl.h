@@ -6,6 +6,7 @@
 #define OPMUX_VECTOR_INL_H_
 #endif
 
+#include <algorithm>
 #include <cmath>
 #include <concepts>
 #include <limits>
@@ -136,6 +137,51 @@ HWY_INLINE void Sweep(int64_t n, At at) {
 #pragma GCC unroll 2
   for (int64_t i = 0; i < whole; i += kLanes<T>) at(hn::ScalableTag<T>(), i);
   for (int64_t i = whole; i < n; ++i) at(hn::CappedTag<T, 1>(), i);
+}
+
+// These two load and store a whole vector, or only its first `count` lanes. The other lanes load as
+// 0, and their memory is not touched.
+template <class T>
+struct AllLanes {
+  HWY_INLINE Vec<T> Load(const T* from) const { return hn::LoadU(hn::ScalableTag<T>(), from); }
+  HWY_INLINE void Store(Vec<T> v, T* to) const { hn::StoreU(v, hn::ScalableTag<T>(), to); }
+};
+
+template <class T>
+class FirstLanes {
+ public:
+#if HWY_TARGET <= HWY_AVX2
+  HWY_INLINE explicit FirstLanes(int64_t count) : mask_(hn::FirstN(D(), count)) {}
+  HWY_INLINE Vec<T> Load(const T* from) const { return hn::MaskedLoad(mask_, D(), from); }
+  HWY_INLINE void Store(Vec<T> v, T* to) const { hn::BlendedStore(v, mask_, D(), to); }
+
+ private:
+  using D = hn::ScalableTag<T>;
+  hn::Mask<D> mask_;
+#else
+  explicit FirstLanes(int64_t count) : count_(count) {}
+  HWY_INLINE Vec<T> Load(const T* from) const {
+    std::array<T, kLanes<T>> lanes = {};
+    std::copy_n(from, count_, lanes.begin());
+    return AllLanes<T>().Load(lanes.data());
+  }
+  HWY_INLINE void Store(Vec<T> v, T* to) const {
+    std::array<T, kLanes<T>> lanes;
+    AllLanes<T>().Store(v, lanes.data());
+    std::copy_n(lanes.begin(), count_, to);
+  }
+
+ private:
+  int64_t count_;
+#endif
+};
+
+// Calls at(part, i) for each vector of n elements, where `part` is one of those two.
+template <class T, class At>
+HWY_INLINE void SweepInParts(int64_t n, At at) {
+  int64_t i = 0;
+  for (; i + kLanes<T> <= n; i += kLanes<T>) at(AllLanes<T>(), i);
+  if (i < n) at(FirstLanes<T>(n - i), i);
 }
 
 // Applies a scalar function to each lane: for rare inputs, and for what SIMD has no instruction.

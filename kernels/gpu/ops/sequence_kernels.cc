@@ -25,20 +25,22 @@ FUNCTION double name(GLOBAL const char* a, i64 i, GLOBAL const char* b, i64 j, i
 // The lanes score LANES keys at a time, and then each adds them into its own column of the result,
 // which is rescaled whenever a higher score turns up. A group has up to LANES columns.
 constexpr absl::string_view kAttentionBody = R"(
+  enum { UNSEEN, NEVER, UNDEFINED };
   SHARED X scores[LANES];
   const i64 queries = arg[0], depth = arg[2], width = arg[3], bands = (width + LANES - 1) / LANES;
   const i64 row = quotient(group, bands), column = (group - row * bands) * LANES + lane;
   const i64 matrix = quotient(row, queries), query = row - matrix * queries;
   const i64 keys = arg[7] ? min(arg[1], query + 1) : arg[1];
-  const Words of_key = after(arg + 9), of_value = after(of_key), of_mask = after(of_value);
-  const i64 q = offset_of(arg + 9, matrix) + query * depth, k = offset_of(of_key, matrix);
-  const i64 v = offset_of(of_value, matrix), m = offset_of(of_mask, matrix) + query * arg[4];
+  const Words of_query = arg + 14, of_key = after(of_query), of_value = after(of_key);
+  const Words of_mask = after(of_value), of_result = after(of_mask), row_strides = arg + 9;
+  const i64 q = offset_of(of_query, matrix) + query * row_strides[0], k = offset_of(of_key, matrix);
+  const i64 v = offset_of(of_value, matrix), m = offset_of(of_mask, matrix) + query * row_strides[3];
   X top = -INFINITY;
   double total = 0, sum = 0;
   for (i64 first = 0; first < keys; first += LANES) {
     const i64 key = first + lane, count = min(keys - first, (i64)LANES);
     if (key < keys) {
-      const X score = (X)(dot_of(b0, q, b1, k + key * depth, depth) * as_double(arg[6]));
+      const X score = (X)(dot_of(b0, q, b1, k + key * row_strides[1], depth) * as_double(arg[6]));
       scores[lane] = arg[8] ? score + ADDEND(load_Mask(b3, m + key * arg[5])) : score;
     }
     BARRIER();
@@ -53,13 +55,19 @@ constexpr absl::string_view kAttentionBody = R"(
       sum *= shrink;
       for (int i = 0; i < count; ++i) {
         total += scores[i];
-        sum += scores[i] * load_X(b2, v + (first + i) * width + column);
+        sum += scores[i] * load_X(b2, v + (first + i) * row_strides[2] + column);
       }
     }
     top = higher;
     BARRIER();
   }
-  if (column < width) store_X(b4, row * width + column, (X)(total == 0 ? sum : sum / total));
+  if (column >= width) return;
+  if (total != total && arg[4] == UNDEFINED) {
+    total = sum = 0;
+    for (i64 key = 0; key < keys; ++key) sum += (X)0 * load_X(b2, v + key * row_strides[2] + column);
+  }
+  const bool zero = total == 0 && (keys == 0 || arg[4] != NEVER);
+  store_X(b4, offset_of(of_result, matrix) + query * row_strides[4] + column, (X)(zero ? sum : sum / total));
 )";
 
 void Attend(const KernelCall& call, Commands& commands) {
@@ -79,12 +87,13 @@ void Attend(const KernelCall& call, Commands& commands) {
                  shape.keys,
                  shape.depth,
                  shape.value_depth,
-                 shape.mask_query_stride,
+                 shape.zero_weights,
                  shape.mask_key_stride,
                  AsWord(shape.scale),
                  call.attrs->Bool("is_causal"),
                  masked};
-  for (const auto operand : {kQuery, kKey, kValue, kMask}) words.Add(shape.MatricesOf(operand));
+  words.insert(words.end(), shape.row_strides.begin(), shape.row_strides.end());
+  for (const auto operand : {kQuery, kKey, kValue, kMask, kResult}) words.Add(shape.MatricesOf(operand));
   commands.Run({source,
                 {AddressOf(call.inputs[0].data), AddressOf(call.inputs[1].data),
                  AddressOf(call.inputs[2].data), mask.address, AddressOf(y.data)},

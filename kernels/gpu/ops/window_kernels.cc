@@ -56,6 +56,7 @@ constexpr absl::string_view kLocateOutput = R"(
   const Words more = across + DIM_WORDS;
   const i64 plane_size = deep[SIZE_IN] * down[SIZE_IN] * across[SIZE_IN];
   i64 plane = at;
+  const i64 inner = peel(&plane, INNER);  // The channel, if channels are last.
   const i64 column = peel(&plane, across[SIZE_OUT]), line = peel(&plane, down[SIZE_OUT]);
   const i64 layer = peel(&plane, deep[SIZE_OUT]);
 )";
@@ -64,19 +65,22 @@ constexpr absl::string_view kLocateOutput = R"(
 constexpr absl::string_view kConvolutionBody = R"(
   const i64 groups = more[0], channels = more[1], filters = more[2];
   const i64 taps = deep[TAPS] * down[TAPS] * across[TAPS];
-  const i64 slab = quotient(plane, filters), filter = peel(&plane, groups * filters);
+  const bool last = more[4];
+  const i64 filter = last ? inner : peel(&plane, groups * filters);
+  const i64 channel_step = last ? 1 : plane_size, pixel_step = last ? groups * channels : 1;
+  const i64 slab = plane * groups * channels * plane_size + quotient(filter, filters) * channels * channel_step;
   double y = more[3] ? load_X(b2, filter) : 0;
   for (i64 tap = 0; tap < taps; ++tap) {
     i64 rest = tap;
     const i64 x = input_of(across, column, peel(&rest, across[TAPS]));
     const i64 v = input_of(down, line, peel(&rest, down[TAPS])), z = input_of(deep, layer, rest);
     const bool inside = (x | v | z) >= 0;
-    const i64 first = slab * channels * plane_size + (z * down[SIZE_IN] + v) * across[SIZE_IN] + x;
+    const i64 first = slab + ((z * down[SIZE_IN] + v) * across[SIZE_IN] + x) * pixel_step;
     for (i64 start = 0; start < channels; start += 32) {
       X part = 0;
       for (i64 c = start; c < min(channels, start + 32); ++c) {
         part = fma(load_X(b1, (filter * channels + c) * taps + tap),
-                   inside ? load_X(b0, first + c * plane_size) : (X)0, part);
+                   inside ? load_X(b0, first + c * channel_step) : (X)0, part);
       }
       y += part;
     }
@@ -121,14 +125,14 @@ void Convolve(const KernelCall& call, Commands& commands) {
   const TensorRef& y = call.outputs[0];
   const bool biased = call.inputs.size() == 3;
   const int64_t groups = call.attrs->Int("groups");
-  const KernelSource source = {4, absl::StrCat(DefineAccess("X", x.dtype()), kWindow),
+  const KernelSource source = {4, absl::StrCat(DefineAccess("X", x.dtype()), kWindow, "#define INNER (more[4] ? more[0] * more[2] : 1)\n"),
                                absl::StrCat(kLocateOutput, kConvolutionBody)};
   commands.Run({source,
                 {AddressOf(x.data), AddressOf(weight.data),
                  biased ? AddressOf(call.inputs[2].data) : Address(), AddressOf(y.data)},
                 CeilDiv(y.elements(), kLanes),
                 WordsOf(y, *Window::OfConvolution(x.shape(), weight.shape(), *call.attrs),
-                        {groups, weight.shape()[1], weight.shape()[0] / groups, biased})});
+                        {groups, weight.shape()[1], weight.shape()[0] / groups, biased, call.attrs->Bool("channels_last")})});
 }
 
 void Pool(const KernelCall& call, Commands& commands, const char* result, bool counts_padding) {
@@ -140,7 +144,7 @@ void Pool(const KernelCall& call, Commands& commands, const char* result, bool c
   const KernelSource source = {
       2,
       absl::StrCat(DefineAccess("X", x.dtype()), DefineAccess("Y", y.dtype()), kWindow,
-                   "#define LOWEST ", lowest, "\n#define RESULT ", result, "\n"),
+                   "#define INNER 1\n#define LOWEST ", lowest, "\n#define RESULT ", result, "\n"),
       absl::StrCat(kLocateOutput, kPoolingBody)};
   const Window window = *Window::OfPooling(x.shape(), *call.attrs);
   commands.Run({source,

@@ -137,6 +137,7 @@ class WeightFolder {
       constant = std::make_shared<Constant>(std::move(tensor));
     }
     value.constant = constant.get();
+    value.owner = origin.model;
     return absl::OkStatus();
   }
 

@@ -1,5 +1,5 @@
-// The passes that rewrite a graph before it is planned. On the CPU, none changes the bits of a
-// result.
+// The passes that rewrite a graph before it is planned. On the CPU, only match_layers and
+// put_channels_last change the bits of a result, and those only within models.
 #pragma once
 
 #include "server/graph/evaluator.h"
@@ -13,5 +13,8 @@ struct Pass {
 
 // In the order in which they run. They may run again on a graph that they have rewritten.
 absl::Span<const Pass> AllPasses();
+
+// The first of them, up to and with the one of that name.
+absl::Span<const Pass> PassesUpTo(absl::string_view name);
 
 }  // namespace opmux

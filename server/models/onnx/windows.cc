@@ -1,4 +1,6 @@
 // ONNX's convolutions and poolings.
+#include <numeric>
+
 #include "server/models/onnx/operators.h"
 
 namespace opmux::onnx {
@@ -135,10 +137,11 @@ Results LpPool(Node& n) {
 }
 
 Value PoolAll(const char* op, const Value& x, Args attrs = {}) {
-  Shape shape(x.rank(), 1);
-  std::copy_n(x.shape().begin(), x.axis(1) + 1, shape.begin());
-  attrs.emplace_back("dim", 2);
-  return x.Reshape({x.dim(0), x.dim(1), x.Span(2, x.rank())})(op, attrs).Reshape(shape);
+  Shape axes(x.rank() - x.axis(1) - 1);
+  std::iota(axes.begin(), axes.end(), 2);
+  if (axes.empty()) return PoolAll(op, x.Unsqueeze(2), attrs).Reshape(x.shape());
+  attrs.insert(attrs.end(), {{"dim", axes}, {"keepdim", true}});
+  return x(op, attrs);
 }
 
 Results CausalConvWithState(Node& n) {
