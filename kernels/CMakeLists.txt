@@ -21,7 +21,7 @@ set_source_files_properties(${simd_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSIO
 
 opmux_library(opmux_cpu
   SOURCES ${simd_sources}
-          cpu/cpu_device.cc cpu/cpu_kernels.cc cpu/gemm/gemm.cc cpu/gemm/product_tiles.cc cpu/loops.cc
+          cpu/cpu_device.cc cpu/cpu_kernels.cc cpu/gemm/gemm.cc cpu/gemm/product_tiles.cc cpu/helper_threads.cc cpu/loops.cc
           cpu/ops/attention_kernel.cc cpu/ops/convolution_kernel.cc cpu/ops/index_kernels.cc
           cpu/ops/interpolate_kernel.cc cpu/ops/matmul_kernels.cc cpu/ops/philox_kernel.cc
           cpu/ops/pooling_kernels.cc cpu/ops/recurrent_kernel.cc cpu/ops/reduction_kernels.cc

@@ -3,8 +3,7 @@
 #include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/info.h>
 #include <oneapi/tbb/task_arena.h>
-#include <oneapi/tbb/task_group.h>
-#include <pthread.h>
+#include <sched.h>
 
 #include <optional>
 #include <thread>
@@ -12,6 +11,8 @@
 #include "absl/base/config.h"
 #include "absl/cleanup/cleanup.h"
 #include "absl/container/fixed_array.h"
+#include "hwy/cache_control.h"
+#include "kernels/cpu/helper_threads.h"
 
 namespace opmux::cpu {
 namespace {
@@ -23,111 +24,79 @@ constexpr bool kHasHelpers = false;
 constexpr bool kHasHelpers = true;
 #endif
 
-// oneTBB starts a thread only when it has work for it. Under a limit on threads that would fail in
-// the middle of a request, so each helper is given a task now, which waits for the others.
-void StartHelpers(int helpers) {
-  const Time deadline = Clock::now() + std::chrono::seconds(1);
-  std::atomic<int> started = 0;
-  const auto wait_for_all = [&] {
-    while (started < helpers && Clock::now() < deadline) {
-      std::this_thread::yield();
-    }
-  };
-  tbb::task_group tasks;
-  for (int i = 0; i < helpers; ++i) {
-    tasks.run([&] {
-      if (tbb::this_task_arena::current_thread_index() > 0) {
-        pthread_setname_np(pthread_self(), "opmux-helper");
-      }
-      ++started;
-      wait_for_all();
-    });
+// After a moment it lets other threads have the core, since one of them may be what it waits for.
+template <class Done>
+bool SpinUntil(Duration longest, Done done) {
+  constexpr Duration kMoment = std::chrono::microseconds(10);
+  if (done()) return true;
+  const Time start = Clock::now();
+  for (Duration waited = {}; waited < longest; waited = Clock::now() - start) {
+    waited < kMoment ? hwy::Pause() : std::this_thread::yield();
+    if (done()) return true;
   }
-  wait_for_all();
-  tasks.wait();
+  return false;
 }
 
 }  // namespace
 
-// The arena has slots for `threads` - 1 helpers, and for as many callers as could each have one.
-// More would cost time, since a helper looks for work in a slot that it picks at random.
-struct ThreadPool::Arena {
-  explicit Arena(int threads)
-      : caller_slots(threads / 2), tbb(threads - 1 + caller_slots, caller_slots) {
-    if (threads > tbb::info::default_concurrency()) {
-      beyond_the_cores.emplace(tbb::global_control::max_allowed_parallelism, threads);
-    }
-    tbb.execute([threads] { StartHelpers(threads - 1); });
-  }
+// Where a caller of Share puts up its kernel for helpers.
+struct alignas(64) ThreadPool::Notice {
+  // `state` has these flags, and below them the number of helpers that may look at the rest.
+  static constexpr uint32_t kOwned = 1 << 30;
+  static constexpr uint32_t kOpen = 1 << 29;
 
-  bool HasSlot() const { return callers < caller_slots; }
-
-  bool TryToTakeSlot() {
-    for (int seen = callers; seen < caller_slots;) {
-      if (callers.compare_exchange_weak(seen, seen + 1)) return true;
+  bool TryToJoin() {
+    for (uint32_t seen = state; (seen & kOpen) != 0 && vacant > 0;) {
+      if (state.compare_exchange_weak(seen, seen + 1)) return true;
     }
     return false;
   }
 
-  const int caller_slots;
-  std::atomic<int> callers = 0;
-  std::optional<tbb::global_control> beyond_the_cores;
-  tbb::task_arena tbb;
+  void Leave() {
+    if (--state == kOwned) state.notify_one();
+  }
+
+  // Returns when the last helper has left.
+  void Close() {
+    constexpr Duration kLongestSpin = std::chrono::milliseconds(1);
+    state &= ~kOpen;
+    if (!SpinUntil(kLongestSpin, [this] { return state == kOwned; })) {
+      for (uint32_t seen = state; seen != kOwned; seen = state) state.wait(seen);
+    }
+    state = 0;
+  }
+
+  std::atomic<uint32_t> state = 0;
+  std::atomic<int> vacant = 0;          // Lanes that have no helper.
+  absl::Span<std::atomic<bool>> taken;  // By lane.
+  const LaneBody* body = nullptr;
+  int core = 0;  // Its caller's.
 };
 
-// One call of Share, inside the arena.
-class ThreadPool::SharedKernel {
- public:
-  SharedKernel(ThreadPool& pool, int lanes, LaneBody body)
-      : pool_(pool), body_(body), offered_(lanes), vacant_(lanes - 1) {
-    for (std::atomic<bool>& offered : offered_) offered.store(false, std::memory_order_relaxed);
-  }
-
-  void Run() {
-    body_(0, [this] {
-      if (vacant_ > 0) OfferLanes();
-      return true;
-    });
-    helpers_.wait();
-  }
-
- private:
-  void OfferLanes() {
-    int wanted = pool_.threads_ - Taken(pool_.seats_) - unanswered_;
-    for (int lane = 1; wanted > 0 && lane < std::ssize(offered_); ++lane) {
-      if (offered_[lane].exchange(true)) continue;
-      --wanted;
-      --vacant_;
-      ++unanswered_;
-      helpers_.run([this, lane] { Help(lane); });
+// oneTBB's threads run Help, and no caller enters the arena.
+struct ThreadPool::Arena {
+  explicit Arena(int threads) : tbb(threads, /*reserved_for_masters=*/1), notices(threads + 1) {
+    if (threads > tbb::info::default_concurrency()) {
+      beyond_the_cores.emplace(tbb::global_control::max_allowed_parallelism, threads);
     }
+    tbb.execute([&] { helpers.Start(threads - 1); });
   }
 
-  void Help(int lane) {
-    bool seated = pool_.TryToSeatHelper();
-    --unanswered_;
-    if (seated) body_(lane, [&] { return seated = !pool_.UnseatHelperIfCrowded(); });
-    if (seated) {  // No tile is left, so the lane is not offered again.
-      pool_.seats_ -= kHelper;
-      return;
-    }
-    offered_[lane] = false;
-    ++vacant_;
-  }
-
-  ThreadPool& pool_;
-  const LaneBody body_;
-  absl::FixedArray<std::atomic<bool>, 64> offered_;  // By lane: it waits for a helper, or has one.
-  std::atomic<int> vacant_;                          // Lanes that are not offered.
-  std::atomic<int> unanswered_ = 0;                  // Offers that no helper has picked up yet.
-  tbb::task_group helpers_;
+  std::optional<tbb::global_control> beyond_the_cores;
+  tbb::task_arena tbb;
+  absl::FixedArray<Notice, 0> notices;
+  HelperThreads helpers;
+  alignas(64) std::atomic<int> called = 0;  // Runs of Help that will look at the notices.
+  std::atomic<int> unfinished = 0;  // Those, and the ones that are ending.
 };
 
 ThreadPool::ThreadPool(int threads)
     : threads_(threads),
       arena_(kHasHelpers && threads > 1 ? std::make_unique<Arena>(threads) : nullptr) {}
 
-ThreadPool::~ThreadPool() = default;
+ThreadPool::~ThreadPool() {
+  while (arena_ != nullptr && arena_->unfinished > 0) std::this_thread::yield();
+}
 
 void ThreadPool::RunInSeat(Duration longest_wait, absl::FunctionRef<void()> work) {
   const auto crowded = [this](int seats) { return Taken(seats) > threads_ && Helpers(seats) > 0; };
@@ -142,16 +111,92 @@ void ThreadPool::RunInSeat(Duration longest_wait, absl::FunctionRef<void()> work
 
 void ThreadPool::Share(int lanes, LaneBody body) {
   if (arena_ == nullptr) return body(0, [] { return true; });
-  // oneTBB would make a further caller wait for a slot. Here it works alone until one is free.
-  while (!arena_->TryToTakeSlot()) {
-    bool interrupted = false;
-    body(0, [&] { return !(interrupted = arena_->HasSlot()); });
-    if (!interrupted) return;
+  absl::FixedArray<std::atomic<bool>, 64> taken(lanes);
+  for (std::atomic<bool>& each : taken) each.store(false, std::memory_order_relaxed);
+  Notice* notice = nullptr;
+  // While there are more callers than notices, it works alone.
+  body(0, [&] {
+    if (notice == nullptr) notice = PutUp(absl::MakeSpan(taken), body);
+    if (notice == nullptr || notice->vacant == 0 || Taken(seats_) >= threads_) return true;
+    CallHelpers(notice->vacant);
+    if (arena_->called > Helpers(seats_)) arena_->helpers.NoteAbsence();
+    return true;
+  });
+  if (notice != nullptr) notice->Close();
+}
+
+ThreadPool::Notice* ThreadPool::PutUp(absl::Span<std::atomic<bool>> taken, const LaneBody& body) {
+  for (Notice& notice : arena_->notices) {
+    if (uint32_t free = 0; !notice.state.compare_exchange_strong(free, Notice::kOwned)) continue;
+    notice.taken = taken;
+    notice.body = &body;
+    notice.core = sched_getcpu();
+    notice.vacant.store(static_cast<int>(taken.size()) - 1, std::memory_order_relaxed);
+    notice.state = Notice::kOwned | Notice::kOpen;
+    return &notice;
   }
-  const absl::Cleanup leave = [this] { --arena_->callers; };
-  // Isolated, so that a caller which waits for its helpers takes no lane of another request.
-  arena_->tbb.execute(
-      [&] { tbb::this_task_arena::isolate([&] { SharedKernel(*this, lanes, body).Run(); }); });
+  return nullptr;
+}
+
+void ThreadPool::CallHelpers(int lanes) {
+  for (int called = arena_->called; called < threads_ - 1;) {
+    const int seats = seats_;
+    if (called - Helpers(seats) >= std::min(lanes, threads_ - Taken(seats))) return;
+    if (!arena_->called.compare_exchange_weak(called, called + 1)) continue;
+    ++called;
+    ++arena_->unfinished;
+    try {
+      arena_->tbb.enqueue([this] { Help(); });
+    } catch (const std::bad_alloc&) {
+      --arena_->called;
+      --arena_->unfinished;
+      return;
+    }
+  }
+}
+
+// It stays for a moment after each kernel, so that it is at hand for a plan's next step.
+void ThreadPool::Help() {
+  constexpr Duration kLingering = std::chrono::microseconds(100);
+  while (true) {
+    Notice* joined = nullptr;
+    SpinUntil(kLingering, [&] {
+      if (Taken(seats_) >= threads_) return true;
+      auto* found = std::ranges::find_if(arena_->notices, &Notice::TryToJoin);
+      if (found != arena_->notices.end()) joined = found;
+      return joined != nullptr;
+    });
+    if (joined != nullptr) {
+      arena_->helpers.NoteArrival(joined->core);
+      HelpWith(*joined);
+      joined->Leave();
+      continue;
+    }
+    --arena_->called;
+    // A caller may have counted on it just before that.
+    for (const Notice& notice : arena_->notices) {
+      if ((notice.state & Notice::kOpen) != 0) CallHelpers(notice.vacant);
+    }
+    --arena_->unfinished;
+    return;
+  }
+}
+
+void ThreadPool::HelpWith(Notice& notice) {
+  if (!TryToSeatHelper()) return;
+  bool seated = true;
+  int lane = 1;
+  while (lane < std::ssize(notice.taken) && notice.taken[lane].exchange(true)) ++lane;
+  if (lane < std::ssize(notice.taken)) {
+    --notice.vacant;
+    (*notice.body)(lane, [&] { return seated = !UnseatHelperIfCrowded(); });
+  }
+  if (seated) {  // No tile is left, so the lane stays taken.
+    seats_ -= kHelper;
+    return;
+  }
+  notice.taken[lane] = false;
+  ++notice.vacant;
 }
 
 bool ThreadPool::TryToSeatHelper() {

@@ -10,6 +10,7 @@
 #include <memory>
 
 #include "absl/functional/function_ref.h"
+#include "absl/types/span.h"
 #include "kernels/core/cancellation.h"
 
 namespace opmux::cpu {
@@ -35,7 +36,7 @@ class ThreadPool {
 
  private:
   struct Arena;
-  class SharedKernel;
+  struct Notice;
 
   // `seats_` holds two counts, so that one atomic step can check both.
   static constexpr int kHelper = 1;
@@ -43,6 +44,10 @@ class ThreadPool {
   static int Helpers(int seats) { return seats % kWorker; }
   static int Taken(int seats) { return seats / kWorker + Helpers(seats); }
 
+  Notice* PutUp(absl::Span<std::atomic<bool>> taken, const LaneBody& body);
+  void CallHelpers(int lanes);
+  void Help();
+  void HelpWith(Notice& notice);
   bool TryToSeatHelper();
   bool UnseatHelperIfCrowded();
 

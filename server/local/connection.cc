@@ -153,12 +153,19 @@ void Connection::Submit(const framing::RequestHeader& header, Envelope envelope,
     caller.stream = stream_.get();
     more = false;  // Its next request waits for this one.
   }
-  ++shared_.unanswered;
+  Submitter submitter = loop_.NextSubmitter(more);
+  const bool idle = shared_.unanswered++ == 0 && submitter == Submitter::kWaiting;
+  constexpr int64_t kCallsToSeemAlone = 4;
+  if (shared_.last_caller.exchange(this) != this || !idle) {
+    shared_.lone_calls = 0;
+  } else if (++shared_.lone_calls >= kCallsToSeemAlone) {
+    submitter = Submitter::kAlone;
+  }
   {
     const std::lock_guard lock(mutex_);
     calls_.push_back(call);
   }
-  call->Start(std::move(caller), std::move(body), loop_.NextSubmitter(more));
+  call->Start(std::move(caller), std::move(body), submitter);
 }
 
 // Without an id, all calls.

@@ -19,6 +19,10 @@ struct Shared {
   std::atomic<int64_t> connections = 0;
   std::atomic<int64_t> unanswered = 0;  // Calls that the engine has.
   std::atomic<int64_t> writing = 0;     // Connections that have unsent replies.
+
+  // The last connection to call, and how many calls in a row it has made to an idle door.
+  std::atomic<const void*> last_caller = nullptr;
+  std::atomic<int64_t> lone_calls = 0;
 };
 
 // A client that has greeted the daemon.

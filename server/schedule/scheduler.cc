@@ -10,6 +10,9 @@ using metrics::Flush;
 // About what it would cost to hand work to another thread, and its reply back.
 constexpr double kCheapSeconds = 100e-6;
 
+// What a newcomer may have to wait, so that a lone caller of a small model is spared that cost.
+constexpr double kCheapAloneSeconds = 3e-3;
+
 Scheduler::Scheduler(const Devices& devices, const BatcherOptions& batching, int threads,
                      int64_t max_queued, metrics::Counters& counters)
     : batching_(batching), threads_(threads), max_queued_(max_queued), counters_(counters) {
@@ -46,6 +49,7 @@ absl::Status Scheduler::Schedule(const std::shared_ptr<Ticket>& ticket, Submitte
   if (submitter != Submitter::kWorker) OPMUX_RETURN_IF_ERROR(CheckRoom());
   ++queued_;
   if (batching_.enabled && work.stackable && work.stackable->rows < batching_.max_rows) {
+    ticket->alone = submitter == Submitter::kAlone;
     pool.gathering.Add(ticket);
     if (work.flush) CloseAll(now, here);
   } else if (batching_.enabled && work.small && work.ops > 0 && work.ops < batching_.max_size &&
@@ -141,7 +145,8 @@ void Scheduler::Appraise(Task& task, Time now) {
 
 void Scheduler::Dispatch(Pool& pool, Task task, Time now, Tasks* run_here) {
   Appraise(task, now);
-  if (run_here != nullptr && pool.gpu() == nullptr && task.seconds < kCheapSeconds &&
+  const bool alone = task.tickets[0]->alone && queued_ == 1 && cpu_workers_at_work() == 0;
+  if (run_here != nullptr && pool.gpu() == nullptr && task.seconds < (alone ? kCheapAloneSeconds : kCheapSeconds) &&
       (pool.waiting.WouldBeFirst(task.rank) || task.priority >= pool.waiting.front().priority) &&
       task.tickets[0]->memory.TryClaim()) {
     if (task.stack) task.group_size = task.tickets[0]->work->ops;

@@ -17,6 +17,7 @@ enum class Submitter : uint8_t {
   kWorker,   // It is a worker, so the request is always queued.
   kWaiting,  // It runs the request itself if that is cheap.
   kPolling,  // As kWaiting, and it then calls Poll for as long as that returns true.
+  kAlone,    // As kWaiting, but nobody else is calling, so a model's call may take it longer.
 };
 
 // What a worker should do next.

@@ -163,12 +163,32 @@ class BaseClient:
         self, op: Op, args: Sequence[Any], kwargs: dict[str, Any], out: Any, key: Any
     ) -> Steps[Any]:
         """`key` is that of the call's shortcut, if it can have one."""
-        flight = self._flight((yield from self._bind(op, args, kwargs, out)), self._BLOCKING)
-        result = yield from self._finish(flight)
-        if key is not None:
-            shortcuts = self._connection.shortcuts
-            remember(shortcuts, key, Shortcut.of(flight, args) if key in shortcuts else None)
+        call = yield from self._bind(op, args, kwargs, out)
+        if key is None:
+            return (yield from self._finish(self._flight(call, self._BLOCKING)))
+        flight, result = yield from self._run_with_rooms(call, key)
+        shortcuts = self._connection.shortcuts
+        remember(shortcuts, key, Shortcut.of(flight, args) if key in shortcuts else None)
         return result
+
+    def _run_with_rooms(self, call: Call, key: Any) -> Steps[tuple[Flight, Any]]:
+        """Only the daemon knows a model's results. Large ones get room in shared memory, on the
+        guess that they have the types that they had the last time.
+        """
+        guesses, unknown = self._connection.large_results, call.types
+        guess = guesses.get(key) if not any(unknown) else None
+        if guess and len(guess) == len(unknown):
+            call.types = guess
+            flight = self._flight(call, self._BLOCKING)
+            if not isinstance((results := (yield from self._fly(flight)))[0], errors.InvalidArgument):
+                return flight, _only(results)
+            call.types = unknown
+        flight = self._flight(call, self._BLOCKING)
+        result = yield from self._finish(flight)
+        if not any(unknown) and (any(found := flight.large_results()) or guess):
+            # After one wrong guess there is no other, since shapes may follow from the data.
+            remember(guesses, key, None if key in guesses else found)
+        return flight, result
 
     def _prepare(
         self, op: Op, args: Sequence[Any], kwargs: dict[str, Any], out: Any

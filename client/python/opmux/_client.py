@@ -42,8 +42,8 @@ class Client(BaseClient):
         """Runs an op or a function. Results are PyTorch's if an argument is, and else NumPy's."""
         connection, options = self._connection, self._options
         key = key_of(op, options.wire, args, kwargs) if out is None else None
-        if (shortcut := connection.shortcuts.get(key)) and (parts := shortcut.parts(args)):
-            result = shortcut.replay.run(connection, parts, options.timeout)
+        if shortcut := connection.shortcuts.get(key):
+            result = shortcut.run(connection, args, options.timeout)
             if result is not NotImplemented:
                 return result
         return drive(connection, self._run(op, args, kwargs, out, key))

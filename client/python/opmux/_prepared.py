@@ -88,7 +88,8 @@ class Preparation:
     def succeeded(self, flight: Flight) -> None:
         known = self._binding
         if flight.batch is known.batch and not self._connection.settings.balance:
-            known.last = (flight, replay) if (replay := Replay.of(flight)) else None
+            replay = None if flight.placed else Replay.of(flight)
+            known.last = (flight, replay) if replay else None
 
     def replay(self, changes: dict[str, Any], timeout: float | None) -> Any:
         """Makes a blocking run the short way. NotImplemented if it must be made the long way."""

@@ -11,9 +11,12 @@ from typing import Any
 import numpy as np
 
 from opmux._core import tree
+from opmux._core.tensors import adapt
 from opmux._graph.call import Output
 from opmux._transport.batch import Flight
+from opmux._transport.connection import Connection
 from opmux._transport.replay import Replay
+from opmux._transport.shared_replay import SharedReplay
 
 _PLAIN = frozenset([int, float, bool, str, type(None)])
 _ARRAY = np.ndarray
@@ -60,10 +63,17 @@ class Shortcut:
         call = flight.batch.calls[0]
         leaves: list[Any] = []
         tree.replace_leaves(call.result, leaves.append)
-        pure = not (flight.regions or call.updated or call.key)
-        if not (pure and all(type(each) is Output for each in leaves)):
+        if call.updated or call.key or not all(type(each) is Output for each in leaves):
             return None
-        return cls(replay, args) if (replay := Replay.of(flight)) else None
+        if (replay := Replay.of(flight)) is None:
+            return None
+        if not flight.regions:
+            return cls(replay, args)
+        positions = {id(each): i for i, each in enumerate(args) if not _is_plain(each)}
+        shared = [id(each.source) for _, each, _ in (*flight.batch.resident_inputs, *flight.staged)]
+        if not flight.batch.blocking or not positions.keys() >= set(shared):
+            return None
+        return SharedShortcut(flight, replay, args, [positions[each] for each in shared])
 
     def __init__(self, replay: Replay, args: Sequence[Any]) -> None:
         self.replay = replay
@@ -91,3 +101,22 @@ class Shortcut:
             else:
                 parts[slot] = ctypes.string_at(each.data_ptr(), each.nbytes)
         return parts
+
+    def run(self, connection: Connection, args: Sequence[Any], timeout: float | None) -> Any:
+        """NotImplemented if the call must be made the long way."""
+        parts = self.parts(args)
+        return self.replay.run(connection, parts, timeout) if parts else NotImplemented
+
+
+class SharedShortcut(Shortcut):
+    """For a blocking call that has tensors in shared memory."""
+
+    def __init__(self, flight: Flight, replay: Replay, args: Sequence[Any], shared: list[int]) -> None:
+        super().__init__(replay, args)
+        self._shared_replay, self._shared = SharedReplay(flight, replay), shared
+
+    def run(self, connection: Connection, args: Sequence[Any], timeout: float | None) -> Any:
+        if not (parts := self.parts(args)):
+            return NotImplemented
+        tensors: list[Any] = [adapt(args[position]) for position in self._shared]
+        return self._shared_replay.run(connection, parts, tensors, timeout)

@@ -30,6 +30,9 @@ from opmux.v1 import opmux_pb2 as pb
 # From here on, a copy through shared memory is quicker than the message.
 _WORTH_SHARING = 16 << 10
 
+# The same for the result of a repeated call, which is read from the socket straight into its array.
+_WORTH_A_GUESS = 128 << 10
+
 
 class _Output(NamedTuple):
     name: str
@@ -211,43 +214,55 @@ class Flight:
         self.by_handle: tuple[bytes, bytes] | None = None  # How a run begins, and its reply.
         self._inline: list[bytes] = []  # Fields of the batch.
         self._data: list[bytes] = []  # The elements among them.
-        self._staged: list[tuple[str, Tensor, Place]] = []
-        self._rooms: list[tuple[_Output, Place]] = []
+        self.staged: list[tuple[str, Tensor, Place]] = []  # Inputs that it has copied there.
+        self.rooms: list[tuple[_Output, Place]] = []
+        self.in_message: list[Tensor] = []  # The other inputs that are not resident.
         self._arrays: list[Array] = []  # In those rooms.
-        self._others: list[_Output] = []
+        self.others: list[_Output] = []
         for name, tensor in batch.inputs:
             size = tensor.array.nbytes
             if batch.sharing and size >= _WORTH_SHARING:
                 array, place = ARENA.empty(tensor.shape, tensor.dtype)
                 array[...] = tensor.array
-                self._staged.append((name, Tensor(array, tensor.dtype), place))
+                self.staged.append((name, tensor, place))
                 self.regions.add(place.region)
             else:
                 heading = wire.inline_input(name, tensor.dtype, tensor.shape, size)
                 self._data.append(tensor.tobytes())
+                self.in_message.append(tensor)
                 self._inline += heading, self._data[-1]
         for output in batch.outputs:
             wanted, keep = output.type, isinstance(output.target, Kept)
             if batch.sharing and wanted and not keep and _size_of(wanted) >= _WORTH_SHARING:
                 array, place = ARENA.empty(wanted.shape, wanted.dtype, output.target is None)
-                self._rooms.append((output, place))
+                self.rooms.append((output, place))
                 self._arrays.append(array)
                 self.regions.add(place.region)
                 self.written.add(place.region)
             else:
-                self._others.append(output)
+                self.others.append(output)
                 self._inline.append(wire.output(output.name, keep))
 
     @property
     def placed(self) -> bool:
         """Whether it copies any tensor through shared memory."""
-        return bool(self._staged or self._rooms)
+        return bool(self.staged or self.rooms)
+
+    def large_results(self) -> list[Type | None]:
+        """For a flight of one call: the type of each result that would have been worth a room."""
+        types: list[Type | None] = [None] * len(self.batch.calls[0].types)
+        if self.batch.sharing and self.others and self.response is not None:
+            results = self.response.results[-len(self.others) :]
+            for output, result in zip(self.others, results, strict=True):
+                if _size_of(found := _type_of(result.tensor)) >= _WORTH_A_GUESS:
+                    types[output.position] = found
+        return types
 
     def encode(
         self, ids: Mapping[Region, int], versions: Mapping[Callee, str], more: list[bytes]
     ) -> bytes:
         """The outputs are asked for in this order: resident, given a room, others."""
-        shared = _shared_bytes(self._staged, self._rooms, ids) if self.placed else ()
+        shared = _shared_bytes(self.staged, self.rooms, ids) if self.placed else ()
         return b"".join([self.batch.encode(ids, versions), *shared, *self._inline, *more])
 
     def encode_run(self, handle: Handle, ids: Mapping[Region, int]) -> bytes:
@@ -256,8 +271,8 @@ class Flight:
         fields = [wire.run(handle.token, batch.options)]
         for number, resident, others in (
             (
-                (request.INPUTS_FIELD_NUMBER, batch.resident_inputs, self._staged),
-                (request.OUTPUTS_FIELD_NUMBER, batch.resident_outputs, self._rooms),
+                (request.INPUTS_FIELD_NUMBER, batch.resident_inputs, self.staged),
+                (request.OUTPUTS_FIELD_NUMBER, batch.resident_outputs, self.rooms),
             )
             if self.regions
             else ()
@@ -278,9 +293,9 @@ class Flight:
             warnings.warn(text, FutureWarning, stacklevel=2)
         # If all went well, the reply to a handle leaves out the results in shared memory.
         brief = by_handle and not any(each.error.code for each in response.results)
-        placed = [] if brief else [out for out, _ in (*self.batch.resident_outputs, *self._rooms)]
+        placed = [] if brief else [out for out, _ in (*self.batch.resident_outputs, *self.rooms)]
         failures: dict[int, errors.Error] = {}
-        for output, result in zip(placed + self._others, response.results, strict=True):
+        for output, result in zip(placed + self.others, response.results, strict=True):
             if result.error.code:
                 failure = errors.from_status(result.error.code, result.error.message)
                 failures.setdefault(output.call, failure)
@@ -298,13 +313,13 @@ class Flight:
         outputs: list[list[Any]] = [[None] * len(call.types) for call in calls]
         made = [
             (output, array, output.type)
-            for (output, _), array in zip(self._rooms, self._arrays, strict=True)
+            for (output, _), array in zip(self.rooms, self._arrays, strict=True)
         ]
-        if self._others and self.response is not None:
-            results = self.response.results[-len(self._others) :]
+        if self.others and self.response is not None:
+            results = self.response.results[-len(self.others) :]
             made += [
                 (output, *_unpack(result.tensor, output.target))
-                for output, result in zip(self._others, results, strict=True)
+                for output, result in zip(self.others, results, strict=True)
                 if output.call not in failures
             ]
         for (_, call, position, _, target), array, got in made:

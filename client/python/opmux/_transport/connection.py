@@ -38,6 +38,7 @@ class Connection:
         self.catalog = catalog or Catalog()
         self.handles: dict[Any, Handles | None] = {}  # By a batch's form; None after its first use.
         self.shortcuts: dict[Any, Any] = {}  # Likewise, by a call's arguments.
+        self.large_results: dict[Any, Any] = {}  # Their types, by the same key.
         self.keeper: Any = None  # What sends its registered ops again after a restart.
         self._named_socket, self._call_socket = settings.sockets()
         self._channel: Channel | None = None

@@ -1,6 +1,6 @@
 """Runs a prepared batch again with almost no work: its request and reply have a known layout."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -56,14 +56,14 @@ class Replay:
     @classmethod
     def of(cls, flight: Flight) -> "Replay | None":
         """For a flight of one call that has just succeeded and has a handle, and that copied
-        nothing through shared memory or into a tensor of the user's.
+        nothing into a tensor of the user's. Its request leaves the shared tensors where they were.
         """
         response, batch = flight.response, flight.batch
         if flight.by_handle is None or response is None or response.warnings or response.steps:
             return None
         if not all(tensor.array.dtype.isnative for _, tensor in batch.inputs):
             return None
-        if flight.placed or batch.copied_back or len(batch.outputs) > 64:
+        if batch.copied_back or len(batch.outputs) > 64:
             return None
         return cls(flight, response, *flight.by_handle)
 
@@ -74,7 +74,7 @@ class Replay:
         self._handles = batch.handles
         # The frame's header and the request's parts; and where each tensor's elements go in that.
         self.template, self.slots = [b"", heading], []
-        for tensor in [each for _, each in batch.inputs if each.array.size]:
+        for tensor in [each for each in flight.in_message if each.array.size]:
             self.slots.append((len(self.template), tensor))
             self.template[-1] += wire.opening(field, tensor.array.nbytes)
             self.template += b"", b""
@@ -90,7 +90,8 @@ class Replay:
             )
             start = end
         self._tail = reply[start:]
-        self._assemble = _assembler(batch.calls[0], [each.position for each in batch.outputs])
+        outputs = [*(output for output, _ in flight.rooms), *flight.others]
+        self._assemble = _assembler(batch.calls[0], [each.position for each in outputs])
         self._whole = HEADER.pack(len(reply), 0, 0, 0), b"", HEADER.size + len(reply)
         self._only: tuple[ReplyForm, Any, Any, Any] | None = None  # For a reply with one tensor.
         if len(self._results) == 1:
@@ -121,11 +122,11 @@ class Replay:
         tensor = array if dtype is True else export(array, dtype, self._torch)
         return tensor if self._assemble is None else self._assemble([tensor])
 
-    def result(self, reply: bytes | bytearray) -> Any:
+    def result(self, reply: bytes | bytearray, in_rooms: Iterable[Any] = ()) -> Any:
         """NotImplemented if nothing ran, and the whole batch must be sent. It raises a failure."""
         if len(reply) != self._size or self._tail and not reply.endswith(self._tail):
             return self._otherwise(bytes(reply))
-        tensors = []
+        tensors = [*in_rooms]
         for before, start, shape, storage, at, dtype in self._results:
             if not reply.startswith(before, start):
                 return self._otherwise(bytes(reply))

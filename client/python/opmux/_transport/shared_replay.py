@@ -1,0 +1,65 @@
+"""Runs a prepared batch again with its large tensors in new places in shared memory."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from opmux import errors
+from opmux._core.tensors import Tensor, export
+from opmux._memory.arena import ARENA, Place
+from opmux._memory.region import Attachment, Region
+from opmux._transport import wire
+from opmux._transport.batch import Flight
+from opmux._transport.connection import Connection
+from opmux._transport.replay import Replay
+from opmux.v1 import opmux_pb2 as pb
+
+_INPUTS = pb.ExecutePreparedRequest.INPUTS_FIELD_NUMBER
+_OUTPUTS = pb.ExecutePreparedRequest.OUTPUTS_FIELD_NUMBER
+
+
+def _place_of(tensor: Tensor) -> Place:
+    """Where it lies, or where it has now been copied."""
+    if (place := ARENA.locate(tensor.array, private_too=True)) is None:
+        copy, place = ARENA.empty(tensor.shape, tensor.dtype)
+        copy[...] = tensor.array
+    return place
+
+
+class SharedReplay:
+    """Immutable. It is for a blocking call that writes none of the user's tensors."""
+
+    def __init__(self, flight: Flight, replay: Replay) -> None:
+        self._replay, self._path = replay, flight.batch.sharing
+        self._rooms = [output.type for output, _ in flight.rooms if output.type]
+        self._torch = flight.batch.calls[0].arguments.torch
+
+    def run(
+        self, connection: Connection, parts: list[bytes], shared: Sequence[Tensor], timeout: float | None
+    ) -> Any:
+        """As Replay.run. `shared` has the inputs that the flight had in shared memory."""
+        inputs = list(map(_place_of, shared))
+        rooms, outputs, results = self._rooms, [], []
+        for dtype, shape in rooms:
+            array, place = ARENA.empty(shape, dtype, private=True)
+            outputs.append(place)
+            results.append(export(array, dtype, self._torch))
+        held: dict[Region, Attachment] = {}
+        fields, running = parts[1:], False
+        try:
+            for number, places in (_INPUTS, inputs), (_OUTPUTS, outputs):
+                for index, (region, offset, size, _) in enumerate(places):
+                    if region not in held and not region.enter(self._path, held, id(held), False):
+                        return NotImplemented
+                    fields.append(wire.moved(number, index, held[region].id, offset, size))
+            running = True
+            reply = connection.call("ExecutePrepared", b"".join(fields), timeout)
+            running = False
+        except errors.Unavailable:
+            return NotImplemented
+        finally:
+            if running:  # The daemon may still write.
+                for region in {place.region for place in outputs}:
+                    region.abandon(self._path, held[region], outputs, visible=False)
+            for attachment in held.values():
+                attachment.users.discard(id(held))
+        return self._replay.result(reply, results)
