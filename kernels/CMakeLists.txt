@@ -27,7 +27,8 @@ opmux_library(opmux_cpu
           cpu/ops/pooling_kernels.cc cpu/ops/recurrent_kernel.cc cpu/ops/reduction_kernels.cc
           cpu/ops/row_kernels.cc cpu/ops/scan_kernels.cc cpu/ops/scatter_kernel.cc
           cpu/ops/shape_kernels.cc cpu/ops/topk_kernel.cc cpu/pixels/channelwise.cc
-          cpu/pixels/direct.cc cpu/pixels/winograd.cc cpu/program/block_reader.cc
+          cpu/pixels/direct.cc cpu/pixels/window_table.cc cpu/pixels/winograd.cc
+          cpu/program/block_reader.cc
           cpu/program/convert.cc cpu/program/fold.cc cpu/program/formula.cc
           cpu/program/lookup_table.cc cpu/program/program_kernel.cc cpu/program/reducer.cc
           cpu/program/tape.cc cpu/program/tape_runner.cc cpu/target.cc cpu/thread_pool.cc

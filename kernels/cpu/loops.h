@@ -98,6 +98,8 @@ struct Panel {
   int64_t depth;
   const T* a;
   int64_t a_stride;
+  const T* const* a_rows;  // Instead of those two, for f32: a[r][i] is a_rows[r][a_offsets[i]].
+  const int32_t* a_offsets;
   const T* strips;
   T* c;
   int64_t c_stride;
@@ -131,11 +133,27 @@ struct PixelRun {
   float divisor;
 };
 
+// The same for a whole line of a depthwise convolution with a dense window.
+struct DepthwiseLine {
+  float* out;
+  const float* x;  // The first line that the window covers.
+  int64_t pixels;
+  int64_t channels;
+  int64_t first;  // The first tap's place in that line, for the first pixel. Above minus the taps.
+  int64_t width;  // The line's pixels.
+  int64_t lines;
+  const float* weights;
+  const float* bias;
+};
+
 // For f32 images with their channels last.
 struct PixelLoops {
   void (*weighted_sum)(const PixelRun& run) = nullptr;
   void (*mean)(const PixelRun& run) = nullptr;
   void (*max)(const PixelRun& run) = nullptr;
+
+  // By the taps in a line of the window, and the stride. Null for all but the usual ones.
+  std::array<std::array<void (*)(const DepthwiseLine& line), 3>, 8> depthwise = {};
 
   // Copies `count` runs of `length` elements, or zeros if `from` is null.
   void (*copy_runs)(float* to, int64_t to_stride, const float* from, int64_t from_stride,

@@ -6,6 +6,9 @@ namespace {
 // Below this much work, waking another thread costs more than it saves.
 constexpr double kWorthSplittingSeconds = 15e-6;
 
+// Between the steps of a model the helpers are awake.
+constexpr double kWorthSplittingInModelSeconds = 4e-6;
+
 // Counts one launch under each of its ops. A fused op is charged for the tensors that it was the
 // first to read and those that it wrote, and for time by its predicted share.
 class LaunchTally {
@@ -143,8 +146,10 @@ Launch* SharedLaunch::Build(bool parallel_groups) {
     member.call.fast = execution->fast();
     member.cancellation = &execution->cancellation();
   }
+  const bool in_model = entries_[0].execution->plan().graph.has_models;
+  const bool worth_splitting = predicted_ >= (in_model ? kWorthSplittingInModelSeconds : kWorthSplittingSeconds);
   launch_ = {kernel_.kernel.get(), kernel_.backend, absl::MakeSpan(members_),
-             predicted_ >= kWorthSplittingSeconds && (members_.size() == 1 || parallel_groups)};
+             worth_splitting && (members_.size() == 1 || parallel_groups)};
   return &launch_;
 }
 

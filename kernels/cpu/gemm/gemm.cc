@@ -121,11 +121,15 @@ class PanelMultiplier {
                                    columns * panel.depth);
     }
     for (int64_t row = 0; row < m; row += panel.rows) {
-      if (LiesInRows(a)) {
+      if (a.rows != nullptr) {
+        panel.rows = m;
+        if constexpr (std::is_same_v<T, float>) panel.a_rows = a.rows;
+        panel.a_offsets = a.offsets + inner;
+      } else if (LiesInRows(a)) {
         panel.rows = m;
         panel.a = ElementOf<T>(a, row, inner);
         panel.a_stride = a.stride;
-        panel.a_is_cold = m > 48 && panel.depth > 128;
+        panel.a_is_cold = m > 96 && !packed_;
       } else {
         panel.rows = std::min(kGatheredRows, m - row);
         panel.a = rows_of_a_;
@@ -144,22 +148,22 @@ class PanelMultiplier {
   void MultiplyInBlocks(Panel<T> panel, int64_t column, int64_t inner) const {
     const PackedColumns& packed = product_.packed_b;
     const int64_t end = column + panel.columns;
-    for (int64_t at = column; at < end; at += kBlockWidth) {
-      panel.columns = std::min(kBlockWidth, end - at);
+    for (int64_t at = column; at < end; at += panel.columns) {
+      // A last block of one or two strips would be slow, so it takes one from the block before.
+      const int64_t strips = CeilDiv(end - at, kStripWidth<T>);
+      panel.columns = std::min((strips == 5 || strips == 6 ? 3 : 4) * kStripWidth<T>, end - at);
       panel.strips = PackedAt<T>(packed, inner, panel.depth, at);
-      const T* next = panel.strips + kBlockWidth * panel.depth;
-      if (panel.rows <= 6) {  // One pass fetches just ahead of itself.
-        next = panel.strips + 4096 / sizeof(T);
-      } else if (at + kBlockWidth >= end && inner + depth_ < product_.k) {
+      const bool last = at + panel.columns == end;
+      const T* next = panel.strips + panel.columns * panel.depth;
+      if (last && inner + depth_ < product_.k) {
         next = PackedAt<T>(packed, inner + depth_, DepthAt(inner + depth_), column);
-      } else if (at + kBlockWidth >= end) {  // The next band's, which may be the next tile's.
+      } else if (last) {  // The next band's, which may be the next tile's.
         next = PackedAt<T>(packed, 0, DepthAt(0), packed.first + end < packed.columns ? end : -packed.first);
       }
-      panel.ahead = absl::MakeSpan(next, kBlockWidth * panel.depth);
+      if (panel.rows > 6) panel.ahead = absl::MakeSpan(next, kBlockWidth * panel.depth);
       Multiply(panel);
-      panel.a_is_cold = false;
-      panel.c += kBlockWidth;
-      if (panel.addend != nullptr) panel.addend += kBlockWidth;
+      panel.c += panel.columns;
+      if (panel.addend != nullptr) panel.addend += panel.columns;
     }
   }
 

@@ -30,6 +30,7 @@ struct Matrix {
 
   // From that element on, counted after transposing.
   Matrix At(int64_t row, int64_t column, int64_t element_bytes) const {
+    if (rows != nullptr) return {.rows = rows + row, .offsets = offsets + column};
     if (source != nullptr) return {nullptr, 0, false, source, top + row, left + column};
     const int64_t offset = transposed ? column * stride + row : row * stride + column;
     return {data + offset * element_bytes, stride, transposed};
@@ -43,6 +44,10 @@ struct Matrix {
   const MatrixSource* source = nullptr;
   int64_t top = 0;
   int64_t left = 0;
+
+  // Or, for a left operand in f32: the element (r, c) is rows[r][offsets[c]].
+  const float* const* rows = nullptr;
+  const int32_t* offsets = nullptr;
 };
 
 // The columns from `first` on, which is a multiple of a strip's width, of a packed matrix that has

@@ -22,7 +22,8 @@ double ProductTiles::Work() const {
 // A tile's results stay in the L2 cache for the epilogue. Small tiles cost little, so there are
 // enough that the threads end together.
 void ProductTiles::CutForPacked() {
-  constexpr int64_t kUsualRows = 96;
+  // More rows read the weights less often, which counts if those come from memory.
+  const int64_t usual_rows = k_ * n_ > (1 << 20) ? 96 : 48;
   constexpr int64_t kWidest = 512;
   constexpr int64_t kLeastWork = 1 << 19;
   constexpr int64_t kEnoughTiles = 24;
@@ -34,7 +35,7 @@ void ProductTiles::CutForPacked() {
     return m_ <= most ? m_ : cut(m_, RoundUp(CeilDiv(m_, most), 2), 6);
   };
   columns_ = cut(n_, CeilDiv(n_, kWidest), 64);
-  rows_ = rows_up_to(std::max(kUsualRows, kLeastWork / (columns_ + 8) / (k_ + 16)));
+  rows_ = rows_up_to(std::max(usual_rows, kLeastWork / (columns_ + 8) / (k_ + 16)));
   // Few weights are in every thread's cache anyway, and whole rows suit the epilogue best.
   const bool few_weights = k_ * n_ <= 32768;
   while (Count() < kEnoughTiles && Work() > 2 * kLeastWork) {

@@ -10,13 +10,13 @@ namespace {
 // Slides a window over images of [lines, columns, channels]. Taps in the padding are left out.
 struct Channelwise {
   void Run(RunContext& context) const {
-    constexpr int64_t kLongestPiece = 128;
+    constexpr int64_t kLongestPiece = 126;
     const Window::Dim& down = window.dims[first_dim];
     const Window::Dim& across = window.dims[first_dim + 1];
     const int64_t piece = std::min(across.out, kLongestPiece);
     const int64_t pieces = CeilDiv(across.out, piece);
     const auto first_pixel = [&](int64_t item) { return item / pieces * across.out + item % pieces * piece; };
-    const int64_t work = piece * std::min(channels, Tiling::kElements) * std::min(window.taps() + 4, Tiling::kElements) / 8;
+    const int64_t work = piece * std::min(channels, Tiling::kElements) * std::min(window.taps() + 8, Tiling::kElements) / 16;
     Tiling(images * down.out * pieces, work).Run(context, [&](int64_t begin, int64_t end, Lane lane) {
       for (int64_t item = begin; item < end; ++item) {
         const int64_t column = item % pieces * piece;
@@ -32,6 +32,17 @@ struct Channelwise {
     const Window::Dim& down = window.dims[first_dim];
     const Window::Dim& across = window.dims[first_dim + 1];
     const Coverage lines(window, first_dim, line % down.out);
+    if (dense_loop != nullptr && lines.count > 0) {
+      return dense_loop({.out = y + (line * across.out + column) * channels,
+                         .x = x + (line / down.out * down.in + lines.first) * across.in * channels,
+                         .pixels = end - column,
+                         .channels = channels,
+                         .first = column * across.stride - across.before,
+                         .width = across.in,
+                         .lines = lines.count,
+                         .weights = weights + lines.first_tap * across.taps * channels,
+                         .bias = bias});
+    }
     // A step that is never taken may be too large to multiply.
     const auto stride_of = [](int64_t count, int64_t step, int64_t size) { return count > 1 ? step * size : 0; };
     const int64_t last_whole = across.in + across.before - 1 - (across.taps - 1) * across.dilation;
@@ -59,6 +70,7 @@ struct Channelwise {
   }
 
   void (*loop)(const PixelRun& run);
+  void (*dense_loop)(const DepthwiseLine& line) = nullptr;  // Faster, if there is one.
   const Window& window;
   int first_dim;  // The window's dimension for the lines.
   int64_t images;
@@ -80,7 +92,11 @@ absl::Status RunDepthwise(const Loops& loops, const KernelCall& call, RunContext
   if (call.packed == nullptr) {
     PutChannelsLast(loops, convolution.weights, convolution.groups, convolution.terms(), call.scratch);
   }
+  const auto& [deep, down, across] = convolution.window.dims;
+  const bool usual = down.dilation == 1 && across.dilation == 1 && across.taps <= 7 && across.stride <= 2 &&
+                     across.before >= 0 && across.before < across.taps;
   Channelwise{.loop = loops.pixels.weighted_sum,
+              .dense_loop = usual ? loops.pixels.depthwise[across.taps][across.stride] : nullptr,
               .window = convolution.window,
               .first_dim = 1,
               .images = convolution.images,

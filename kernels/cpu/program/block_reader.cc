@@ -1,5 +1,7 @@
 #include "kernels/cpu/program/block_reader.h"
 
+#include <limits>
+
 namespace opmux::cpu {
 namespace {
 
@@ -17,16 +19,25 @@ BlockReader::BlockReader(const Loops& loops, const Source& source, int64_t block
       stored_(scratch.Take(Capacity(block) * width_)),
       widened_(scratch.Take(widen_ == nullptr ? 0 : Capacity(block) * 4)) {
   const absl::Span<const Walk::Dim> dims = source.walk.dims();
-  if (dims.size() > 1 && dims.back().stride == 0) {
-    int64_t period = 1;
-    for (const Walk::Dim& dim : dims.first(dims.size() - 1)) period *= dim.size;
-    if (period <= block) period_ = period;
+  int64_t period = dims[0].size;
+  for (size_t dim = 1; dim < dims.size() && period <= block; period *= dims[dim++].size) {
+    if (dims[dim].stride != 0) continue;
+    const bool outermost = dim + 1 == dims.size();
+    if (!outermost && period * dims[dim].size < 4 * block) continue;
+    period_ = period;
+    stretch_ = outermost ? std::numeric_limits<int64_t>::max() : period * dims[dim].size;
+    break;
   }
 }
 
 const std::byte* BlockReader::ReadIndirectly(int64_t position, int64_t count) {
   if (period_ > 0) {
-    if (kept_ == nullptr) kept_ = Stage(0, period_ + block_);
+    const int64_t start = position - position % stretch_;
+    if (position + count - start > stretch_) {
+      kept_ = nullptr;
+      return Stage(position, count);
+    }
+    if (kept_ == nullptr || start != kept_offset_) kept_ = Stage(kept_offset_ = start, period_ + block_);
     return kept_ + position % period_ * SizeOf(ComputeDtype(source_->dtype));
   }
   const Walk& walk = source_->walk;

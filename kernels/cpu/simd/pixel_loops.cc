@@ -80,6 +80,62 @@ HWY_FLATTEN void FoldTaps(const PixelRun& run) {
   FoldPixels<kFold, 4>(run, 0);
 }
 
+// Each input is loaded once for all the pixels that read it. Those before `low` and from `high` on
+// are padding, and `x` is where input 0 would be.
+template <int kTaps, int kStride, int kPixels, bool kPadded, class Part>
+HWY_INLINE void SlideBlock(const DepthwiseLine& line, int64_t x, int64_t low, int64_t high,
+                           float* out, int64_t count, int64_t channel, Part part) {
+  constexpr int kInputs = (kPixels - 1) * kStride + kTaps;
+  const int64_t step = line.channels;
+  const F32 start = line.bias != nullptr ? part.Load(line.bias + channel) : hn::Zero(Floats());
+  std::array<F32, kPixels> sums;
+#pragma GCC unroll 7
+  for (int p = 0; p < kPixels; ++p) sums[p] = start;
+  const float* weights = line.weights + channel;
+  for (int64_t y = 0; y < line.lines; ++y, x += line.width * step) {
+    std::array<F32, kTaps> factors;
+#pragma GCC unroll 7
+    for (int tap = 0; tap < kTaps; ++tap, weights += step) factors[tap] = part.Load(weights);
+    const float* from = line.x + (x + channel + (kPadded ? low * step : 0));
+#pragma GCC unroll 19
+    for (int i = 0; i < kInputs; ++i) {
+      if (kPadded && i < kTaps - 1 && i < low) continue;
+      if (kPadded && i >= high) break;
+      const F32 value = part.Load(from);
+      from += step;
+      asm("" : "+r"(from));  // Or the compiler keeps an address for each input, and spills them.
+#pragma GCC unroll 7
+      for (int p = 0; p < kPixels; ++p) {
+        const int tap = i - p * kStride;
+        if (tap >= 0 && tap < kTaps) sums[p] = hn::MulAdd(value, factors[tap], sums[p]);
+      }
+    }
+  }
+#pragma GCC unroll 7
+  for (int p = 0; p < kPixels; ++p) {
+    if (!kPadded || p < count) part.Store(sums[p], out + p * step + channel);
+  }
+}
+
+template <int kTaps, int kStride>
+HWY_FLATTEN void SlideAlong(const DepthwiseLine& given) {
+  constexpr int kPixels = 7;
+  const DepthwiseLine line = given;  // No store can change a copy, so it stays in registers.
+  for (int64_t pixel = 0; pixel < line.pixels; pixel += kPixels) {
+    const int64_t start = line.first + pixel * kStride;
+    const int64_t count = line.pixels - pixel;
+    const int64_t low = std::max<int64_t>(-start, 0);
+    const int64_t high = line.width - start;
+    const bool padded = low > 0 || high < (kPixels - 1) * kStride + kTaps || count < kPixels;
+    const int64_t x = start * line.channels;
+    float* out = line.out + pixel * line.channels;
+    SweepInParts<float>(line.channels, [&](auto part, int64_t channel) HWY_ATTR {
+      padded ? SlideBlock<kTaps, kStride, kPixels, true>(line, x, low, high, out, count, channel, part)
+             : SlideBlock<kTaps, kStride, kPixels, false>(line, x, low, high, out, count, channel, part);
+    });
+  }
+}
+
 HWY_FLATTEN void CopyRuns(float* to, int64_t to_stride, const float* from, int64_t from_stride,
                           int64_t count, int64_t length) {
   // Short runs are the usual ones, so the inner loop goes across them.
@@ -150,7 +206,10 @@ HWY_FLATTEN bool ToSquare(const std::array<float*, 4>& pixels, const float* rows
 
 void AddLoops(Loops& loops) {
   loops.pixels = {&FoldTaps<TapFold::kWeightedSum>, &FoldTaps<TapFold::kMean>, &FoldTaps<TapFold::kMax>,
-                  &CopyRuns, &FromPatch, &ToSquare};
+                  {}, &CopyRuns, &FromPatch, &ToSquare};
+  loops.pixels.depthwise[3] = {nullptr, &SlideAlong<3, 1>, &SlideAlong<3, 2>};
+  loops.pixels.depthwise[5] = {nullptr, &SlideAlong<5, 1>, &SlideAlong<5, 2>};
+  loops.pixels.depthwise[7] = {nullptr, &SlideAlong<7, 1>};
 }
 
 }  // namespace

@@ -33,21 +33,25 @@ struct Fetcher {
 };
 
 // `width` is below the block's only for the last columns.
-template <int kRows, int kStrips, class T>
+template <int kRows, int kStrips, bool kScattered, class T>
 HWY_NOINLINE void MultiplyBlock(const Panel<T>& panel, int64_t first_row, int64_t column,
                                 int64_t width, Fetcher& fetcher) {
   const hn::ScalableTag<T> d;
   constexpr int kVectors = kStrips * kVectorsPerStrip<T>;
   // The processor keeps up with one or two rows by itself. Full blocks mostly share the fetching.
-  constexpr int kFetches = kRows <= 2 && kMostRows > 2 ? 0 : kRows < 6 ? kStrips : (kStrips + 1) / 2;
-  const int64_t a_stride = panel.a_stride;
+  constexpr int kFetches = kRows <= 2 && kMostRows > 2 ? 0 : kRows < 6 ? kStrips : (kStrips + (kRows == 6)) / 2;
   const int64_t c_stride = panel.c_stride;
   const int64_t depth = panel.depth;
-  const T* a = panel.a + first_row * a_stride;
+  const int32_t* offsets = panel.a_offsets;
+  std::array<const T*, kRows> a;
+#pragma GCC unroll 8
+  for (int row = 0; row < kRows; ++row) {
+    a[row] = kScattered ? panel.a_rows[first_row + row] : panel.a + (first_row + row) * panel.a_stride;
+  }
   const T* strips = panel.strips + column * depth;
   T* c = panel.c + first_row * c_stride + column;
   std::array<std::array<Vec<T>, kVectors>, kRows> sums;
-#pragma GCC unroll 6
+#pragma GCC unroll 8
   for (int row = 0; row < kRows; ++row) {
 #pragma GCC unroll 16
     for (int v = 0; v < kVectors; ++v) {
@@ -55,17 +59,17 @@ HWY_NOINLINE void MultiplyBlock(const Panel<T>& panel, int64_t first_row, int64_
       if (v % kVectorsPerStrip<T> == 0) hwy::Prefetch(c + row * c_stride + v * kLanes<T>);
     }
   }
-  // With nothing left to fetch, it asks for a line that it has, which costs nothing.
+  // With nothing else to fetch, it stays a little ahead in each of its own strips.
   const bool fetching = fetcher.next < fetcher.end;
-  const int64_t pace =
-      fetching ? std::min<int64_t>(fetcher.pace * kStrips / std::max(kFetches, 1), 64) : 0;
-  const char* ahead = fetching ? fetcher.next : reinterpret_cast<const char*>(strips);
-  fetcher.next += pace * kFetches * depth;
+  const int64_t gap = fetching ? std::min<int64_t>(fetcher.pace * kStrips / std::max(kFetches, 1), 64) : depth * 64;
+  const int64_t pace = fetching ? gap * kFetches : 64;
+  const char* ahead = fetching ? fetcher.next : reinterpret_cast<const char*>(strips) + 1024;
+  if (fetching) fetcher.next += pace * depth;
 #pragma GCC unroll 4
-  for (int64_t i = 0; i < depth; ++i) {
+  for (int64_t i = 0; i < depth; ++i, ahead += pace) {
 #pragma GCC unroll 4
-    for (int fetch = 0; fetch < kFetches; ++fetch, ahead += pace) {
-      __builtin_prefetch(ahead, 0, kRows < 6 ? 3 : 2);
+    for (int fetch = 0; fetch < kFetches; ++fetch) {
+      __builtin_prefetch(ahead + fetch * gap, 0, kRows < 6 ? 3 : 2);
     }
     std::array<Vec<T>, kVectors> b;
 #pragma GCC unroll 16
@@ -73,9 +77,9 @@ HWY_NOINLINE void MultiplyBlock(const Panel<T>& panel, int64_t first_row, int64_
       const T* line = strips + (v / kVectorsPerStrip<T> * depth + i) * kStripWidth<T>;
       b[v] = hn::Load(d, line + v % kVectorsPerStrip<T> * kLanes<T>);
     }
-#pragma GCC unroll 6
+#pragma GCC unroll 8
     for (int row = 0; row < kRows; ++row) {
-      const Vec<T> x = hn::Set(d, a[row * a_stride + i]);
+      const Vec<T> x = hn::Set(d, a[row][kScattered ? offsets[i] : i]);
 #pragma GCC unroll 16
       for (int v = 0; v < kVectors; ++v) sums[row][v] = hn::MulAdd(x, b[v], sums[row][v]);
     }
@@ -88,7 +92,7 @@ HWY_NOINLINE void MultiplyBlock(const Panel<T>& panel, int64_t first_row, int64_
   for (int v = 0; v < kVectors; ++v) {
     const int64_t at = v * kLanes<T>;
     const auto finish = [&](auto part) HWY_ATTR __attribute__((always_inline)) {
-#pragma GCC unroll 6
+#pragma GCC unroll 8
       for (int row = 0; row < kRows; ++row) {
         Vec<T> sum = sums[row][v];
         if (addend != nullptr) sum += part.Load(addend + row * addend_stride + at);
@@ -104,23 +108,22 @@ HWY_NOINLINE void MultiplyBlock(const Panel<T>& panel, int64_t first_row, int64_
 }
 
 // The last columns, with as few strips as hold them.
-template <int kRows, int kStrips, class T>
+template <int kRows, int kStrips, bool kScattered, class T>
 HWY_INLINE void MultiplyEdge(const Panel<T>& panel, int64_t first_row, int64_t column,
                              Fetcher& fetcher) {
   const int64_t width = panel.columns - column;
   if constexpr (kStrips > 1) {
     if (width <= (kStrips - 1) * kStripWidth<T>) {
-      return MultiplyEdge<kRows, kStrips - 1>(panel, first_row, column, fetcher);
+      return MultiplyEdge<kRows, kStrips - 1, kScattered>(panel, first_row, column, fetcher);
     }
   }
-  MultiplyBlock<kRows, kStrips>(panel, first_row, column, width, fetcher);
+  MultiplyBlock<kRows, kStrips, kScattered>(panel, first_row, column, width, fetcher);
 }
 
-template <int kRows, class T>
+template <int kRows, bool kScattered, class T>
 HWY_INLINE void MultiplyRows(const Panel<T>& panel, int64_t first, Fetcher& fetcher) {
   constexpr int kStrips = MostStrips(kRows, kVectorsPerStrip<T>);
   constexpr int64_t kWidth = kStrips * kStripWidth<T>;
-  const T* a = panel.a + first * panel.a_stride;
   const int64_t next_rows =
       panel.a_is_cold ? std::min<int64_t>(panel.rows - first - kRows, kRows) : 0;
   const int64_t blocks = CeilDiv(panel.columns, kWidth);
@@ -129,23 +132,38 @@ HWY_INLINE void MultiplyRows(const Panel<T>& panel, int64_t first, Fetcher& fetc
     const int64_t end = std::min((block + 1) * share, panel.depth);
     for (int64_t i = block * share; i < end; i += kStripWidth<T>) {
       for (int row = 0; row < next_rows; ++row) {
-        __builtin_prefetch(a + (kRows + row) * panel.a_stride + i, 0, 2);
+        __builtin_prefetch(panel.a + (first + kRows + row) * panel.a_stride + i, 0, 2);
       }
     }
     const int64_t column = block * kWidth;
-    if (block + 1 == blocks) return MultiplyEdge<kRows, kStrips>(panel, first, column, fetcher);
-    MultiplyBlock<kRows, kStrips>(panel, first, column, kWidth, fetcher);
+    if (block + 1 == blocks) return MultiplyEdge<kRows, kStrips, kScattered>(panel, first, column, fetcher);
+    MultiplyBlock<kRows, kStrips, kScattered>(panel, first, column, kWidth, fetcher);
   }
 }
 
 // `count` rows from `first` on, which are at most kRows, in one pass over b.
-template <int kRows, class T>
+template <int kRows, bool kScattered, class T>
 HWY_INLINE void MultiplyFew(const Panel<T>& panel, int64_t first, int64_t count, Fetcher& fetcher) {
-  if (count == kRows) return MultiplyRows<kRows>(panel, first, fetcher);
-  if constexpr (kRows > 1) MultiplyFew<kRows - 1>(panel, first, count, fetcher);
+  if (count == kRows) return MultiplyRows<kRows, kScattered>(panel, first, fetcher);
+  if constexpr (kRows > 1) MultiplyFew<kRows - 1, kScattered>(panel, first, count, fetcher);
 }
 
-// A pass with very few rows waits for the cache, so the last two share their rows evenly.
+template <bool kScattered, class T>
+HWY_INLINE void MultiplyAllRows(const Panel<T>& panel, Fetcher& fetcher) {
+  int64_t row = 0;
+  if constexpr (kVectorsPerStrip<T> == 1) {  // Few columns leave registers for more rows.
+    for (; panel.columns <= 3 * kStripWidth<T> && (panel.rows - row >= 12 || panel.rows - row == 8); row += 8) {
+      MultiplyEdge<8, 3, kScattered>(panel, row, 0, fetcher);
+    }
+  }
+  // A pass with very few rows waits for the cache, so the last two share their rows evenly.
+  for (int64_t count = 0; row < panel.rows; row += count) {
+    const int64_t left = panel.rows - row;
+    count = left <= kMostRows ? left : std::min<int64_t>(CeilDiv(left, 2), kMostRows);
+    MultiplyFew<kMostRows, kScattered>(panel, row, count, fetcher);
+  }
+}
+
 template <class T>
 void MultiplyPanel(const Panel<T>& panel) {
   const auto* ahead = reinterpret_cast<const char*>(panel.ahead.data());
@@ -153,11 +171,8 @@ void MultiplyPanel(const Panel<T>& panel) {
   const int64_t lines =
       CeilDiv(panel.rows, kMostRows) * CeilDiv(panel.columns, kStripWidth<T>) * panel.depth;
   Fetcher fetcher = {ahead, ahead + bytes, bytes > 0 ? CeilDiv(bytes, lines) : 0};
-  for (int64_t row = 0, count = 0; row < panel.rows; row += count) {
-    const int64_t left = panel.rows - row;
-    count = left <= kMostRows ? left : std::min<int64_t>(CeilDiv(left, 2), kMostRows);
-    MultiplyFew<kMostRows>(panel, row, count, fetcher);
-  }
+  if (panel.a_rows == nullptr) return MultiplyAllRows<false>(panel, fetcher);
+  if constexpr (std::is_same_v<T, float>) MultiplyAllRows<true>(panel, fetcher);
 }
 
 template <class T>
