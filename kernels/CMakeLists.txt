@@ -47,8 +47,9 @@ opmux_library(opmux_gpu
           gpu/ops/expressions.cc gpu/ops/fold.cc gpu/ops/index_kernels.cc
           gpu/ops/interpolate_kernel.cc gpu/ops/map.cc gpu/ops/matmul_kernels.cc
           gpu/ops/philox_kernel.cc gpu/ops/program_kernel.cc gpu/ops/reduction_kernels.cc
-          gpu/ops/scan_kernels.cc gpu/ops/sequence_kernels.cc gpu/ops/shape_kernels.cc
-          gpu/ops/topk_kernel.cc gpu/ops/window_kernels.cc gpu/source.cc gpu/staging.cc
+          gpu/ops/row_kernels.cc gpu/ops/scan_kernels.cc gpu/ops/sequence_kernels.cc
+          gpu/ops/shape_kernels.cc gpu/ops/topk_kernel.cc gpu/ops/window_kernels.cc
+          gpu/source.cc gpu/staging.cc
   PUBLIC opmux_core absl::btree)
 target_include_directories(opmux_gpu SYSTEM PRIVATE ${OPENCL_INCLUDE_DIR})
 

@@ -32,8 +32,9 @@ absl::StatusOr<AttentionShape> AttentionShape::Of(ShapeView query, ShapeView key
   const size_t length = heads_last ? 2 : 1;  // Its place, counted from the last dimension.
   if (std::min({query.size(), key.size(), value.size()}) <= length || query.back() != key.back() ||
       key.rbegin()[length] != value.rbegin()[length]) {
-    return Invalid(given(), heads_last ? " must be [..., L, H, E], [..., S, H, E] and [..., S, H, V]"
-                                       : " must be [..., L, E], [..., S, E] and [..., S, V]");
+    return Invalid(given(), heads_last
+                                ? " must be [..., L, H, E], [..., S, H, E] and [..., S, H, V]"
+                                : " must be [..., L, E], [..., S, E] and [..., S, V]");
   }
   AttentionShape shape = {.queries = query.rbegin()[length],
                           .keys = key.rbegin()[length],
@@ -45,7 +46,8 @@ absl::StatusOr<AttentionShape> AttentionShape::Of(ShapeView query, ShapeView key
     std::swap(to.rbegin()[1], to.rbegin()[length]);
     return to;
   };
-  std::array<Shape, 5> operands = {reordered(query), reordered(key), reordered(value), Shape(mask.begin(), mask.end())};
+  std::array<Shape, 5> operands = {reordered(query), reordered(key), reordered(value),
+                                   Shape(mask.begin(), mask.end())};
   const int64_t heads = query.size() > 2 ? operands[kQuery].rbegin()[2] : 1;
   const int64_t key_heads = key.size() > 2 ? operands[kKey].rbegin()[2] : 1;
   const bool grouped = key_heads > 1 && heads > key_heads && heads % key_heads == 0;
@@ -90,8 +92,9 @@ absl::StatusOr<AttentionShape> AttentionShape::Of(ShapeView query, ShapeView key
   shape.row_strides[kMask] = mask_queries == 1 ? 0 : mask_keys;
   const auto depth = static_cast<double>(std::max<int64_t>(shape.depth, 1));
   shape.scale = attrs.Has("scale") ? attrs.Float("scale") : 1 / std::sqrt(depth);
-  shape.zero_weights = static_cast<ZeroWeights>(
-      std::ranges::find(kZeroWeightsNames, attrs.String("zero_weights")) - kZeroWeightsNames.begin());
+  shape.zero_weights =
+      static_cast<ZeroWeights>(std::ranges::find(kZeroWeightsNames, attrs.String("zero_weights")) -
+                               kZeroWeightsNames.begin());
   return shape;
 }
 

@@ -90,14 +90,16 @@ absl::StatusOr<Window> Adapt(ShapeView shape, const Shape& sizes) {
 absl::StatusOr<Window> Window::OfConvolution(ShapeView x, ShapeView weight, const Attrs& attrs) {
   const bool last = attrs.Bool("channels_last");
   if (x.size() < 3 || x.size() > 5 || weight.size() != x.size()) {
-    return Invalid("x ", ToString(x), " must be ", last ? "[batch, ..., channels]" : "[batch, channels, ...]", " and weight ",
+    return Invalid("x ", ToString(x), " must be ",
+                   last ? "[batch, ..., channels]" : "[batch, channels, ...]", " and weight ",
                    ToString(weight), " [out, channels / groups, ...], with 1 to 3 more dimensions");
   }
   const int64_t groups = attrs.Int("groups");
   Shape planar(x.begin(), x.end());
   if (last) std::rotate(planar.begin() + 1, planar.end() - 1, planar.end());
   const int64_t channels = planar[1];
-  if (groups < 1 || channels % groups != 0 || channels / groups != weight[1] || weight[0] % groups != 0) {
+  if (groups < 1 || channels % groups != 0 || channels / groups != weight[1] ||
+      weight[0] % groups != 0) {
     return Invalid("x ", ToString(x), " has ", channels, " channels, which do not fit weight ",
                    ToString(weight), " in ", groups, groups == 1 ? " group" : " groups");
   }

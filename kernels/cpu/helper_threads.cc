@@ -56,10 +56,12 @@ void HelperThreads::MoveOffThisCore(Time now) {
   if (core < 0 || now < next || !next_move_.compare_exchange_strong(next, Time::max())) return;
   for (const pid_t id : ids_) {
     cpu_set_t allowed;
-    if (tgkill(getpid(), id, 0) != 0 || sched_getaffinity(id, sizeof allowed, &allowed) != 0) continue;
+    if (tgkill(getpid(), id, 0) != 0 || sched_getaffinity(id, sizeof allowed, &allowed) != 0)
+      continue;
     cpu_set_t others = allowed;
     CPU_CLR(core, &others);
-    if (sched_setaffinity(id, sizeof others, &others) == 0) sched_setaffinity(id, sizeof allowed, &allowed);
+    if (sched_setaffinity(id, sizeof others, &others) == 0)
+      sched_setaffinity(id, sizeof allowed, &allowed);
   }
   next_move_ = Clock::now() + kBetweenMoves;
 }

@@ -14,9 +14,7 @@ class LaneMemo {
   explicit LaneMemo(int64_t tiles) : held_(tiles, -1) {}
 
   // Whether the lane has yet to prepare `item`, which it then must.
-  bool Lacks(Lane lane, int64_t item) {
-    return std::exchange(held_[lane.index], item) != item;
-  }
+  bool Lacks(Lane lane, int64_t item) { return std::exchange(held_[lane.index], item) != item; }
 
  private:
   absl::FixedArray<int64_t> held_;

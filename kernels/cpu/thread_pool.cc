@@ -87,7 +87,7 @@ struct ThreadPool::Arena {
   absl::FixedArray<Notice, 0> notices;
   HelperThreads helpers;
   alignas(64) std::atomic<int> called = 0;  // Runs of Help that will look at the notices.
-  std::atomic<int> unfinished = 0;  // Those, and the ones that are ending.
+  std::atomic<int> unfinished = 0;          // Those, and the ones that are ending.
 };
 
 ThreadPool::ThreadPool(int threads)

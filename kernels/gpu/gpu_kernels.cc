@@ -40,9 +40,9 @@ class TableKernel final : public GpuKernel {
 
 std::vector<KernelDef> GpuKernels(Backend backend, absl::Span<const OpDef> ops) {
   KernelTable table;
-  for (const auto add :
-       {AddReductionKernels, AddScanKernels, AddTopKKernel, AddMatmulKernels, AddInterpolateKernel,
-        AddWindowKernels, AddSequenceKernels, AddPhiloxKernel, AddIndexKernels, AddShapeKernels}) {
+  for (const auto add : {AddReductionKernels, AddRowKernels, AddScanKernels, AddTopKKernel,
+                         AddMatmulKernels, AddInterpolateKernel, AddWindowKernels,
+                         AddSequenceKernels, AddPhiloxKernel, AddIndexKernels, AddShapeKernels}) {
     add(table);
   }
   std::vector<KernelDef> defs;

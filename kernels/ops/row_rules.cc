@@ -58,7 +58,8 @@ Result Matmul(const OpCall& call, int dim, int rank) {
 }
 
 Result Attention(const OpCall& call, int dim, int rank) {
-  return dim < rank - (call.attrs.Bool("heads_last") ? 3 : 2) ? Broadcasting(call, dim, rank) : std::nullopt;
+  return dim < rank - (call.attrs.Bool("heads_last") ? 3 : 2) ? Broadcasting(call, dim, rank)
+                                                              : std::nullopt;
 }
 
 Result Recurrent(const OpCall& /*call*/, int dim, int /*rank*/) {

@@ -20,7 +20,8 @@ absl::StatusOr<OutputTypes> Attention(const OpCall& call) {
 
 double AttentionWork(const OpCall& call) {
   constexpr double kSoftmax = 32;  // What a score costs besides, in multiply-adds.
-  const auto keys = static_cast<double>(call.shape(1).rbegin()[call.attrs.Bool("heads_last") ? 2 : 1]);
+  const auto keys =
+      static_cast<double>(call.shape(1).rbegin()[call.attrs.Bool("heads_last") ? 2 : 1]);
   const auto depth = static_cast<double>(call.shape(1).back());
   const auto width = static_cast<double>(std::max<int64_t>(call.shape(2).back(), 1));
   return (keys + 1) * (depth + width + kSoftmax) / width / kMultiplyAddsPerUnit;
@@ -46,7 +47,8 @@ void AddSequenceOps(OpTable& table) {
       .Bool("is_causal", false, "Query i sees only the keys up to i.")
       .Optional("scale", AttrType::kFloat, "1 / sqrt(the query's last size) when absent.")
       .Bool("heads_last", false, "All but the mask are [..., length, heads, depth].")
-      .Choice("zero_weights", {AttentionShape::kZeroWeightsNames.begin(), AttentionShape::kZeroWeightsNames.end()},
+      .Choice("zero_weights",
+              {AttentionShape::kZeroWeightsNames.begin(), AttentionShape::kZeroWeightsNames.end()},
               "When a query's weights are 0 instead of NaN: if it sees no key, never, or always.")
       .Rule(Attention)
       .Work(AttentionWork);

@@ -17,7 +17,8 @@ absl::StatusOr<OutputTypes> Convolution(const OpCall& call) {
   if (last && call.dtype != Dtype::kF32) return Invalid("channels_last takes only f32");
   if (call.attrs.Bool("winograd") &&
       !(last && window.SuitsWinograd() && call.attrs.Int("groups") == 1)) {
-    return Invalid("winograd needs channels_last, one group, and a 3x3 window with stride and dilation 1");
+    return Invalid(
+        "winograd needs channels_last, one group, and a 3x3 window with stride and dilation 1");
   }
   return OneOutput(call.dtype, std::move(window.result));
 }
@@ -73,8 +74,10 @@ void AddWindowOps(OpTable& table) {
       .Optional("input_dilation", kInts,
                 "Puts x's elements this far apart, with zeros between: a transposed convolution.")
       .Int("groups", 1, "How many separate groups the channels form.")
-      .Bool("channels_last", false, "x and the result are [batch, ..., channels], which is faster. For f32.")
-      .Bool("winograd", false, "Lets the CPU use Winograd's F(2x2, 3x3), which pays with constant weights.")
+      .Bool("channels_last", false,
+            "x and the result are [batch, ..., channels], which is faster. For f32.")
+      .Bool("winograd", false,
+            "Lets the CPU use Winograd's F(2x2, 3x3), which pays with constant weights.")
       .Rule(Convolution)
       .Work(ConvolutionWork);
   pooling("max_pool", kNumbers, "The largest element of each window.");

@@ -147,7 +147,8 @@ Launch* SharedLaunch::Build(bool parallel_groups) {
     member.cancellation = &execution->cancellation();
   }
   const bool in_model = entries_[0].execution->plan().graph.has_models;
-  const bool worth_splitting = predicted_ >= (in_model ? kWorthSplittingInModelSeconds : kWorthSplittingSeconds);
+  const bool worth_splitting =
+      predicted_ >= (in_model ? kWorthSplittingInModelSeconds : kWorthSplittingSeconds);
   launch_ = {kernel_.kernel.get(), kernel_.backend, absl::MakeSpan(members_),
              worth_splitting && (members_.size() == 1 || parallel_groups)};
   return &launch_;

@@ -25,7 +25,9 @@ class Expander {
   // The rest is for a ModelBody.
   const Graph& graph() const { return graph_; }
   absl::StatusOr<Tensor> Read(int id) { return known_.Read(id); }
-  int AddLiteral(Tensor tensor, const Model* owner) { return graph_.AddLiteral(std::move(tensor), owner); }
+  int AddLiteral(Tensor tensor, const Model* owner) {
+    return graph_.AddLiteral(std::move(tensor), owner);
+  }
 
  private:
   Ids Expand(const Graph::Node& call);

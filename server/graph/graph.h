@@ -104,9 +104,9 @@ struct Graph {
   void KeepNodes(absl::Span<const int> order);
 
   const RegistrySnapshot* registry = nullptr;  // For the passes, while the scope lives.
-  std::vector<Value> values;  // The batch's inputs come first.
-  std::vector<Node> nodes;    // Each comes after those that it reads.
-  std::vector<Site> calls;    // Where each composite was called.
+  std::vector<Value> values;                   // The batch's inputs come first.
+  std::vector<Node> nodes;                     // Each comes after those that it reads.
+  std::vector<Site> calls;                     // Where each composite was called.
   std::vector<Output> outputs;
   std::vector<KeptRead> kept_reads;
   std::vector<AssumedInput> assumed_inputs;

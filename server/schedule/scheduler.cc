@@ -146,7 +146,8 @@ void Scheduler::Appraise(Task& task, Time now) {
 void Scheduler::Dispatch(Pool& pool, Task task, Time now, Tasks* run_here) {
   Appraise(task, now);
   const bool alone = task.tickets[0]->alone && queued_ == 1 && cpu_workers_at_work() == 0;
-  if (run_here != nullptr && pool.gpu() == nullptr && task.seconds < (alone ? kCheapAloneSeconds : kCheapSeconds) &&
+  if (run_here != nullptr && pool.gpu() == nullptr &&
+      task.seconds < (alone ? kCheapAloneSeconds : kCheapSeconds) &&
       (pool.waiting.WouldBeFirst(task.rank) || task.priority >= pool.waiting.front().priority) &&
       task.tickets[0]->memory.TryClaim()) {
     if (task.stack) task.group_size = task.tickets[0]->work->ops;

@@ -61,7 +61,7 @@ struct Ticket {
   const std::shared_ptr<metrics::Client> client;
   Reservation memory;  // The scheduler claims it before the request runs.
   int priority = 0;
-  bool alone = false;  // It is stackable, and came with Submitter::kAlone.
+  bool alone = false;        // It is stackable, and came with Submitter::kAlone.
   std::optional<Work> work;  // Unset until the request has been planned.
   std::optional<Rank> rank;  // Set while it is queued alone. Guarded by the scheduler's lock.
 };

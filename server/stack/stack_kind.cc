@@ -57,7 +57,8 @@ absl::StatusOr<std::vector<RowLayout>> StackKind::Prove(int64_t rows, const Regi
   KnownValues in_stacked(*stacked, stacked_call.batch, &evaluator, nullptr);
   std::vector<RowLayout> layouts(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) layouts[i] = InputLayout(i);
-  OPMUX_ASSIGN_OR_RETURN(layouts, ProveRowsApart({*lone, in_lone, 1}, {*stacked, in_stacked, rows}, layouts));
+  OPMUX_ASSIGN_OR_RETURN(
+      layouts, ProveRowsApart({*lone, in_lone, 1}, {*stacked, in_stacked, rows}, layouts));
   for (const Pass& pass : PassesUpTo("match_layers")) {
     OPMUX_RETURN_IF_ERROR(pass.run(*lone, evaluator));
     OPMUX_RETURN_IF_ERROR(pass.run(*stacked, evaluator));

@@ -44,7 +44,7 @@ def main() -> None:
         "models": lambda: models_section(arguments.only),
         "examples": lambda: comparison("The examples, from Python", example_rows(arguments.only)),
         "loading": loading_section,
-        "data": lambda: comparison("Large tensors from C++, call included", data_rows()),
+        "data": lambda: comparison("Large tensors, call included", data_rows()),
         "adds": lambda: comparison("Adds of 256 floats, call included", adds_rows()),
         "local": local_section,
         "calls": calls_section,

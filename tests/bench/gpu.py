@@ -19,14 +19,25 @@ def grouping_rows(programs: Path, api: str) -> Iterator[Row]:
     yield beside_rate(work, seen["rate_on"], "batching off", seen["rate_off"])
 
 
+def _can_run(part: str, api: str, modules: str) -> bool:
+    needs = [name for name in modules.split() if not importlib.util.find_spec(name)]
+    if not needs and not (api == "cuda" and importlib.import_module("torch").cuda.is_available()):
+        needs = ["an NVIDIA card, and PyTorch with CUDA"]
+    if needs:
+        print(f"\n{part}: SKIPPED; that needs {', '.join(needs)}.")
+    return not needs
+
+
 def gpu_section(programs: Path, api: str) -> None:
     comparison(f"Grouped launches on {api}, call included", grouping_rows(programs, api))
-    if all(importlib.util.find_spec(name) for name in ("numpy", "torch")):
+    if _can_run("Resident tensors", api, "numpy torch"):
         import gpu_resident
 
-        gpu_resident.section(programs, api)
-    else:
-        print("\nResident tensors: SKIPPED; that needs NumPy, and PyTorch with CUDA.")
+        gpu_resident.section(programs)
+    if _can_run("Models", api, "grpc onnx onnxruntime timm torch torchvision transformers"):
+        import gpu_models
+
+        gpu_models.section()
 
 
 if __name__ == "__main__":

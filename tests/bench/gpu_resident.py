@@ -26,9 +26,6 @@ def rows(calls: Calls, device: str) -> Iterator[Row]:
             yield beside_rate("The chain's kernel", ours, "a copy", theirs, " GB/s")
 
 
-def section(programs: Path, api: str) -> None:
-    if api != "cuda" or not torch.cuda.is_available():
-        print("\nResident tensors: SKIPPED; that needs an NVIDIA card, and PyTorch with CUDA.")
-        return
+def section(programs: Path) -> None:
     with Calls("kept", "--devices=cuda", programs=programs) as calls, torch.inference_mode():
         comparison(f"Resident tensors on {torch.cuda.get_device_name()}", rows(calls, "cuda"))

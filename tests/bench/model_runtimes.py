@@ -14,7 +14,7 @@ Run = Callable[[], Any]
 
 
 def _inputs_of(path: Path) -> Sequence[onnx.ValueInfoProto]:
-    return onnx.load(path, load_external_data=False).graph.input
+    return list(onnx.load(path, load_external_data=False).graph.input)
 
 
 def onnx_session(path: Path, fixed_to: Sequence[Array] = ()) -> onnxruntime.InferenceSession:

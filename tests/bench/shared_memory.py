@@ -1,4 +1,4 @@
-"""Tensors in shared memory from the C++ client, with the call included."""
+"""Tensors in shared memory, with the call included."""
 
 import contextlib
 import functools
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
+from daemon import Daemon
 from harness import Calls, Kernels, check_agreement, op, race, timer_of
 from report import Row, beside
 from work import chain, chain_inputs, long_chain
@@ -40,7 +41,20 @@ def long_chain_rows(shared: Calls) -> Iterator[Row]:
         yield beside(label, times[""], name, times[name])
 
 
+def add_row() -> Row:
+    """From Python. Arrays that lie end to end share their low address bits, and so cache sets."""
+    with Daemon() as daemon, daemon.connect() as mux:
+        x, y, z = mux.empty((3, 2**24), torch.float32).normal_()
+        ours = functools.partial(mux.run, "add", x, y, out=z)
+        theirs = functools.partial(torch.add, x.clone(), y.clone(), out=z.clone())
+        assert torch.equal(ours(), theirs())
+        times = race({"": timer_of(ours), "eager": timer_of(theirs)}, 9)
+    label = "add on 16M floats, end to end in one region, from Python"
+    return beside(label, times[""], "eager with out=", times["eager"])
+
+
 def data_rows() -> Iterator[Row]:
     yield from relu_rows()
+    yield add_row()
     with Calls("shared") as shared:
         yield from long_chain_rows(shared)

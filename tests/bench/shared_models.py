@@ -1,4 +1,7 @@
-"""The models of the section on sharing. Each is a folder with model.onnx, and one row's tensors."""
+"""The models of the section on sharing.
+
+Each is a folder with model.onnx, the same as a pickled module in model.pt, and one row's tensors.
+"""
 
 import shutil
 import warnings
@@ -8,6 +11,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 import torch
+import transformers
 from huggingface_hub import hf_hub_download
 from torch import nn
 
@@ -32,6 +36,7 @@ def _export(module: nn.Module, path: Path, inputs: dict[str, Any], outputs: list
     with warnings.catch_warnings(action="ignore"):
         names: dict[str, Any] = {"input_names": list(inputs), "output_names": outputs}
         torch.onnx.export(module.eval(), example, path, dynamo=False, dynamic_axes=axes, **names)
+    torch.save(module, path.with_suffix(".pt"))
 
 
 def mlp(path: Path) -> dict[str, Any]:
@@ -50,6 +55,8 @@ def lstm(path: Path) -> dict[str, Any]:
 
 def minilm(path: Path) -> dict[str, Any]:
     shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
+    module = transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    torch.save(module, path.with_suffix(".pt"))
     ids = torch.randint(1000, 20000, (1, 16)).numpy()
     return {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
 

@@ -20,7 +20,7 @@ PRIVATE = "ONNX Runtime", "OpenVINO"
 Turn = Callable[[], Figures]
 
 
-def _through_opmux(
+def through_opmux(
     stack: contextlib.ExitStack, model: SharedModel, *flags: str
 ) -> tuple[Crowd, Daemon]:
     daemon = stack.enter_context(Daemon(*flags))
@@ -53,7 +53,7 @@ class _Section:
 
     def measure(self, model: SharedModel) -> None:
         with contextlib.ExitStack() as stack:
-            ours, daemon = _through_opmux(stack, model)
+            ours, daemon = through_opmux(stack, model)
             self._beside_private(model, ours, daemon)
             self._beside_others(stack, model, ours, daemon)
 
@@ -91,7 +91,7 @@ class _Section:
         turns: dict[str, Turn] = {"": turn, triton: _through_triton(stack, model)}
         pairs = [("", "", triton, triton)]
         if model.label == "MLP":
-            off = _through_opmux(stack, model, "--batch_enabled=false")[0]
+            off = through_opmux(stack, model, "--batch_enabled=false")[0]
             initializers = onnx.load(model.path).graph.initializer
             weights = {each.name: onnx.numpy_helper.to_array(each) for each in initializers}
             mux = stack.enter_context(daemon.connect())

@@ -48,6 +48,23 @@ def _openvino(_: str, folder: Path, names: list[str], way: str) -> Call:
     return lambda *inputs: tuple(request.infer(inputs, share_inputs=True).values())
 
 
+def _pytorch(device: str, folder: Path, names: list[str], way: str) -> Call:
+    import torch
+
+    torch.set_num_threads(1)
+    torch.backends.cudnn.allow_tf32 = False
+    module = torch.load(folder / "model.pt", device, weights_only=False)
+    outputs = len(np.load(folder / "outputs.npz").files)
+
+    def call(*inputs: Any) -> list[Any]:
+        with torch.inference_mode():
+            result = module(*(torch.from_numpy(each).to(device) for each in inputs))
+        results = [result] if torch.is_tensor(result) else result[:outputs]
+        return [each.cpu().numpy() for each in results]
+
+    return call
+
+
 def _triton(addresses: str, folder: Path, names: list[str], way: str) -> Call:
     from tritonclient import grpc, http, utils
 
@@ -72,6 +89,7 @@ RUNTIMES = {
     "opmux": _opmux,
     "ONNX Runtime": _onnx_runtime,
     "OpenVINO": _openvino,
+    "PyTorch": _pytorch,
     "Triton": _triton,
 }
 

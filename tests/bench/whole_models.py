@@ -1,63 +1,18 @@
-"""Whole models for one caller, from Python with the call, beside runtimes in the caller's process."""
+"""Whole models for one caller, from Python with the call, beside runtimes in its process."""
 
-import dataclasses
 import functools
 import multiprocessing
 import os
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import networks
-import numpy as np
 import torch
 from daemon import Daemon
-from harness import BIN, Array, race, timer_of
+from harness import Array, race, timer_of
 from model_runtimes import Run, in_onnx_runtime, in_openvino, onnx_session, run_of
+from model_works import OP, Work, works
 from report import Row, factor, show, table
-
-OP = "bench.model"
-
-
-@dataclasses.dataclass
-class Work:
-    label: str
-    make: Callable[[bool], networks.Network]
-    size: int  # A length or a side.
-    rows: Sequence[int] = (1, 5, 32)
-
-    @functools.cached_property
-    def network(self) -> networks.Network:
-        torch.manual_seed(0)
-        with torch.inference_mode(False):
-            return self.make(False)
-
-    @functools.cached_property
-    def path(self) -> Path:
-        """Exporting takes long, so the file is kept for later runs."""
-        path = BIN.parent / "bench" / "models" / torch.__version__ / f"{self.make.__name__}.onnx"
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with torch.inference_mode(False):
-                self.network.save(path)
-        return path
-
-    def inputs(self, rows: int) -> list[Array]:
-        return [each.numpy() for each in self.network.inputs(rows, self.size)]
-
-
-def works() -> list[Work]:
-    return [
-        Work("MLP policy", networks.mlp, 256),
-        Work("Atari CNN", networks.atari, 84),
-        Work("ResNet-18", networks.resnet, 224),
-        Work("MobileNetV3", networks.mobilenet, 224),
-        Work("MiniLM, 16 tokens", networks.minilm, 16),
-        Work("MiniLM, 128 tokens", networks.minilm, 128),
-        Work("DINOv2-small", networks.dinov2, 224),
-        Work("distilgpt2, 32 tokens", networks.gpt2, 32),
-        Work("whisper-tiny's encoder", networks.whisper, 3000, rows=(1,)),
-    ]
 
 
 def _speed_rows(work: Work, ratios: dict[str, float]) -> Iterator[Row]:
@@ -71,10 +26,7 @@ def _speed_rows(work: Work, ratios: dict[str, float]) -> Iterator[Row]:
                 "OpenVINO": in_openvino(work.path, inputs),
                 "eager": functools.partial(work.network.module, *map(torch.from_numpy, inputs)),
             }
-            expected = runs["eager"]().numpy()
-            for name, run in runs.items():
-                error = np.abs(np.asarray(run()) - expected).max() / np.abs(expected).max()
-                assert error < 1e-3, f"{work.label}: {name} is off by {error} of the largest result"
+            work.check(runs)
             times = race({name: timer_of(run) for name, run in runs.items()})
             best = min(times["ONNX Runtime"], times["OpenVINO"])
             ratios[f"{work.label} at {rows}"] = ratio = best / times["opmux"]

@@ -85,3 +85,31 @@ def test_a_closed_client_that_replays_keeps_its_ops_registered_again(own_daemon)
     step(), step(), mux.close(), step()
     own_daemon.restart()
     assert own_daemon.connect().run("test.kept", x).tolist() == [2, 2]
+
+
+def test_large_results_of_a_model_stay_the_callers_own(mux):
+    mux.register("test.large", lambda x, y: (x + y, y.sum()), np.ones((2, 3)), np.ones(3))
+    small, shared = np.arange(300.0), mux.empty((100, 300), np.float64)
+    inputs, results = [], []
+    for step in range(8):
+        shared[:] = step
+        inputs.append(np.full((100, 300), float(step)))
+        results.append(mux.run("test.large", shared if step % 3 else inputs[-1], small))
+    for given, (large, total) in zip(inputs, results, strict=True):
+        assert_array_equal(large, given + small, strict=True)
+        assert total == small.sum() and large.flags.writeable
+    mux.unregister("test.large")
+
+
+@pytest.mark.parametrize(
+    "later",
+    [lambda x: x[:50], lambda x: x.T, lambda x: x.astype(np.int64), lambda x: np.stack([x, x])],
+)
+def test_a_new_version_may_give_a_large_result_another_type(own_daemon, later):
+    owner, mux, x = own_daemon.connect(), own_daemon.connect(), np.arange(30e3).reshape(100, 300)
+    for version, function in enumerate([lambda x: -x, lambda x: later(-x)], 1):
+        owner.register("a.b", function, x, version=f"{version}.0.0")
+        for _ in range(5):
+            assert_array_equal(mux.run("a.b", x), function(x), strict=True)
+    own_daemon.restart()
+    assert_array_equal(mux.run("a.b", x), later(-x), strict=True)

@@ -180,7 +180,9 @@ class BaseClient:
         if guess and len(guess) == len(unknown):
             call.types = guess
             flight = self._flight(call, self._BLOCKING)
-            if not isinstance((results := (yield from self._fly(flight)))[0], errors.InvalidArgument):
+            if not isinstance(
+                (results := (yield from self._fly(flight)))[0], errors.InvalidArgument
+            ):
                 return flight, _only(results)
             call.types = unknown
         flight = self._flight(call, self._BLOCKING)

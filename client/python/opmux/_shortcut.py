@@ -111,7 +111,9 @@ class Shortcut:
 class SharedShortcut(Shortcut):
     """For a blocking call that has tensors in shared memory."""
 
-    def __init__(self, flight: Flight, replay: Replay, args: Sequence[Any], shared: list[int]) -> None:
+    def __init__(
+        self, flight: Flight, replay: Replay, args: Sequence[Any], shared: list[int]
+    ) -> None:
         super().__init__(replay, args)
         self._shared_replay, self._shared = SharedReplay(flight, replay), shared
 

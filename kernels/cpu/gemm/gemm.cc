@@ -134,7 +134,8 @@ class PanelMultiplier {
         panel.rows = std::min(kGatheredRows, m - row);
         panel.a = rows_of_a_;
         panel.a_stride = depth_;
-        GatherRows(loops_, a.At(row, inner, sizeof(T)), panel.rows, panel.depth, rows_of_a_, depth_);
+        GatherRows(loops_, a.At(row, inner, sizeof(T)), panel.rows, panel.depth, rows_of_a_,
+                   depth_);
       }
       panel.c = reinterpret_cast<T*>(c) + row * c_stride + column;
       const T* first_addend = bias != nullptr ? reinterpret_cast<const T*>(bias) + column : nullptr;
@@ -158,7 +159,8 @@ class PanelMultiplier {
       if (last && inner + depth_ < product_.k) {
         next = PackedAt<T>(packed, inner + depth_, DepthAt(inner + depth_), column);
       } else if (last) {  // The next band's, which may be the next tile's.
-        next = PackedAt<T>(packed, 0, DepthAt(0), packed.first + end < packed.columns ? end : -packed.first);
+        next = PackedAt<T>(packed, 0, DepthAt(0),
+                           packed.first + end < packed.columns ? end : -packed.first);
       }
       if (panel.rows > 6) panel.ahead = absl::MakeSpan(next, kBlockWidth * panel.depth);
       Multiply(panel);
@@ -201,15 +203,15 @@ void MultiplyInPieces(const Loops& loops, const Product& product, Scratch scratc
   for (int64_t row = 0; row < product.m; row += kRows) {
     for (int64_t column = 0; column < product.n; column += kColumns) {
       const int64_t n = std::min(kColumns, product.n - column);
-      const Product block = {
-          .m = std::min(kRows, product.m - row),
-          .n = n,
-          .k = product.k,
-          .a = product.a.At(row, 0, sizeof(T)),
-          .b = product.b.At(0, column, sizeof(T)),
-          .c = reinterpret_cast<std::byte*>(piece),
-          .c_stride = n,
-          .packed_b = {product.packed_b.matrix, product.packed_b.columns, product.packed_b.first + column}};
+      const Product block = {.m = std::min(kRows, product.m - row),
+                             .n = n,
+                             .k = product.k,
+                             .a = product.a.At(row, 0, sizeof(T)),
+                             .b = product.b.At(0, column, sizeof(T)),
+                             .c = reinterpret_cast<std::byte*>(piece),
+                             .c_stride = n,
+                             .packed_b = {product.packed_b.matrix, product.packed_b.columns,
+                                          product.packed_b.first + column}};
       T* c = reinterpret_cast<T*>(product.c) + row * product.c_stride + column;
       for (int64_t i = 0; i < block.m; ++i) std::copy_n(c + i * product.c_stride, n, sums + i * n);
       for (int64_t at = 0; at < product.k; at += terms) {

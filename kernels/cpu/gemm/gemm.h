@@ -78,7 +78,8 @@ void Gemm(const Loops& loops, const Product& product, Scratch scratch);
 
 // Cuts b, which is [k, n], into the strips that Gemm would otherwise make for each product.
 // `packed` is aligned to 64.
-void Pack(const Loops& loops, Dtype dtype, const Matrix& b, int64_t k, int64_t n, std::byte* packed);
+void Pack(const Loops& loops, Dtype dtype, const Matrix& b, int64_t k, int64_t n,
+          std::byte* packed);
 int64_t PackedBytes(Dtype dtype, int64_t k, int64_t n);
 
 // The same for a constant f32 matrix, which is that input of a kernel.

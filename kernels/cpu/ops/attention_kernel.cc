@@ -25,14 +25,16 @@ struct AttentionLayout {
         blocks(CeilDiv(shape.queries, block)),
         key_bytes(PackedBytes(dtype, shape.depth, shape.keys)),
         value_bytes(causal ? 0 : PackedBytes(dtype, shape.keys, shape.value_depth)),
-        lane_bytes(key_bytes + value_bytes +
-                   Scratch::Size(((block + 1) * pitch + block * shape.value_depth) * SizeOf(dtype))),
+        lane_bytes(
+            key_bytes + value_bytes +
+            Scratch::Size(((block + 1) * pitch + block * shape.value_depth) * SizeOf(dtype))),
         tiling(Elements(shape.batch) * blocks, 4 * block * std::min(pitch, Tiling::kElements)) {}
 
   // The scores should leave room in the L2 cache for the keys and values.
   int64_t ChooseBlock() const {
     const int64_t most = std::clamp<int64_t>(49152 / pitch / 6 * 6, causal ? 48 : 24, kMostQueries);
-    return std::min(shape.queries, RoundUp(CeilDiv(shape.queries, CeilDiv(shape.queries, most)), 6));
+    return std::min(shape.queries,
+                    RoundUp(CeilDiv(shape.queries, CeilDiv(shape.queries, most)), 6));
   }
 
   static constexpr int64_t kMostQueries = 96;
@@ -62,15 +64,17 @@ class Attender : AttentionLayout {
   }
 
   void Run(RunContext& context) const {
-    const std::array walks = {shape.MatricesOf(kQuery), shape.MatricesOf(kKey), shape.MatricesOf(kValue),
-                              shape.MatricesOf(kMask), shape.MatricesOf(kResult)};
+    const std::array walks = {shape.MatricesOf(kQuery), shape.MatricesOf(kKey),
+                              shape.MatricesOf(kValue), shape.MatricesOf(kMask),
+                              shape.MatricesOf(kResult)};
     LaneMemo packed(tiling.tiles());
     tiling.Run(context, [&](int64_t begin, int64_t end, Lane lane) {
       for (int64_t tile = begin; tile < end; ++tile) {
         const int64_t first = tile % blocks * block;
         Offsets offsets;
         for (size_t i = 0; i < walks.size(); ++i) offsets[i] = walks[i].Offset(tile / blocks);
-        for (const auto each : {kQuery, kMask, kResult}) offsets[each] += first * shape.row_strides[each];
+        for (const auto each : {kQuery, kMask, kResult})
+          offsets[each] += first * shape.row_strides[each];
         RunTile(offsets, first, packed.Lacks(lane, tile / blocks), lane);
       }
     });
@@ -96,12 +100,14 @@ class Attender : AttentionLayout {
   }
 
   Matrix MatrixOf(AttentionShape::Operand operand, const Offsets& offsets) const {
-    return Matrix::Of(inputs_[operand] + offsets[operand], shape.row_strides[operand], operand == kKey);
+    return Matrix::Of(inputs_[operand] + offsets[operand], shape.row_strides[operand],
+                      operand == kKey);
   }
 
   // Turns a query's scores into weights, and returns the factor that would make their sum 1.
   T Weigh(T* scores, const T* addends, int64_t seen, int64_t keys) const {
-    const double sum = seen > 0 ? loops_.rows[dtype].weigh_scores(scores, addends, shape.scale, seen) : 0;
+    const double sum =
+        seen > 0 ? loops_.rows[dtype].weigh_scores(scores, addends, shape.scale, seen) : 0;
     const bool zero = keys == 0 || (sum == 0 && shape.zero_weights != AttentionShape::kNever) ||
                       (std::isnan(sum) && shape.zero_weights == AttentionShape::kUndefined);
     std::fill(scores + (zero ? 0 : seen), scores + keys, 0);
@@ -122,19 +128,36 @@ class Attender : AttentionLayout {
       if (!causal) Pack(loops_, dtype, MatrixOf(kValue, offsets), keys, width, packed_values);
     }
     Gemm(loops_,
-         {dtype, rows, keys, shape.depth, MatrixOf(kQuery, offsets), MatrixOf(kKey, offsets), nullptr,
-          reinterpret_cast<std::byte*>(scores), pitch, {packed_keys, shape.keys}},
+         {dtype,
+          rows,
+          keys,
+          shape.depth,
+          MatrixOf(kQuery, offsets),
+          MatrixOf(kKey, offsets),
+          nullptr,
+          reinterpret_cast<std::byte*>(scores),
+          pitch,
+          {packed_keys, shape.keys}},
          lane.scratch);
     std::array<T, kMostQueries> factors;
     for (int64_t row = 0; row < rows; ++row) {
       if (addends != nullptr && keys > 0 && (row == 0 || shape.row_strides[kMask] != 0)) {
         ReadMask(offsets[kMask] + row * shape.row_strides[kMask], keys, addends);
       }
-      factors[row] = Weigh(scores + row * pitch, addends, causal ? std::min(keys, first + row + 1) : keys, keys);
+      factors[row] = Weigh(scores + row * pitch, addends,
+                           causal ? std::min(keys, first + row + 1) : keys, keys);
     }
     Gemm(loops_,
-         {dtype, rows, width, keys, Matrix::Of(scores, pitch), MatrixOf(kValue, offsets), nullptr,
-          reinterpret_cast<std::byte*>(results), width, {packed_values, width}},
+         {dtype,
+          rows,
+          width,
+          keys,
+          Matrix::Of(scores, pitch),
+          MatrixOf(kValue, offsets),
+          nullptr,
+          reinterpret_cast<std::byte*>(results),
+          width,
+          {packed_values, width}},
          lane.scratch);
     Store(results, factors.data(), rows, offsets[kResult]);
   }

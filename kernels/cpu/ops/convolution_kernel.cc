@@ -131,30 +131,30 @@ absl::Status Convolve(const Loops& loops, const KernelCall& call, RunContext& co
 
 const KernelFunctions& AlgorithmFor(const KernelCall& call) {
   static constexpr KernelFunctions kPlanar = {
-      Convolve, [](const KernelCall& planar, int /*threads*/) { return WidenedBytes(planar.inputs); }};
+      Convolve,
+      [](const KernelCall& planar, int /*threads*/) { return WidenedBytes(planar.inputs); }};
   if (!call.attrs->Bool("channels_last")) return kPlanar;
   const Shape& weight = call.inputs[1].shape();
   if (call.attrs->Bool("winograd") && weight[1] > 0) return kWinogradConvolution;
-  const bool depthwise = weight[1] == 1 && weight[0] == call.attrs->Int("groups") && weight.size() <= 4 &&
-                         !call.attrs->Has("input_dilation");
+  const bool depthwise = weight[1] == 1 && weight[0] == call.attrs->Int("groups") &&
+                         weight.size() <= 4 && !call.attrs->Has("input_dilation");
   return depthwise ? kDepthwiseConvolution : kDirectConvolution;
 }
 
 }  // namespace
 
 void AddConvolutionKernel(KernelTable& table) {
-  table["convolution"] = {
-      [](const Loops& loops, const KernelCall& call, RunContext& context) {
-        return AlgorithmFor(call).run(loops, call, context);
-      },
-      [](const KernelCall& call, int threads) {
-        const auto scratch_bytes = AlgorithmFor(call).scratch_bytes;
-        return scratch_bytes != nullptr ? scratch_bytes(call, threads) : 0;
-      },
-      [](const Loops& loops, const KernelCall& call) {
-        const auto packing = AlgorithmFor(call).packing;
-        return packing != nullptr ? packing(loops, call) : std::nullopt;
-      }};
+  table["convolution"] = {[](const Loops& loops, const KernelCall& call, RunContext& context) {
+                            return AlgorithmFor(call).run(loops, call, context);
+                          },
+                          [](const KernelCall& call, int threads) {
+                            const auto scratch_bytes = AlgorithmFor(call).scratch_bytes;
+                            return scratch_bytes != nullptr ? scratch_bytes(call, threads) : 0;
+                          },
+                          [](const Loops& loops, const KernelCall& call) {
+                            const auto packing = AlgorithmFor(call).packing;
+                            return packing != nullptr ? packing(loops, call) : std::nullopt;
+                          }};
 }
 
 }  // namespace opmux::cpu

@@ -91,7 +91,8 @@ class TiledProduct {
       Convert(loops, stored(), out + row * n * SizeOf(stored()), ComputeDtype(stored()),
               c + row * c_stride * width(), tile.columns);
     }
-    if (call_.epilogue != nullptr) call_.epilogue->Apply(first, tile.rows, tile.columns, n, scratch);
+    if (call_.epilogue != nullptr)
+      call_.epilogue->Apply(first, tile.rows, tile.columns, n, scratch);
   }
 
   const KernelCall& call_;

@@ -33,7 +33,8 @@ class Pooler {
   void Run(RunContext& context) const {
     if constexpr (std::is_same_v<T, float> && kPooled != Pooled::kIndex) {
       if (y_.dtype() == Dtype::kF32 && PoolsPixels(window_)) {
-        return PoolPixels(loops_, window_, x_, y_, kPooled == Pooled::kMean, counts_padding_, context);
+        return PoolPixels(loops_, window_, x_, y_, kPooled == Pooled::kMean, counts_padding_,
+                          context);
       }
     }
     const int64_t taps = std::min({window_.taps(), window_.inputs(), Tiling::kElements});

@@ -15,16 +15,21 @@ struct Channelwise {
     const Window::Dim& across = window.dims[first_dim + 1];
     const int64_t piece = std::min(across.out, kLongestPiece);
     const int64_t pieces = CeilDiv(across.out, piece);
-    const auto first_pixel = [&](int64_t item) { return item / pieces * across.out + item % pieces * piece; };
-    const int64_t work = piece * std::min(channels, Tiling::kElements) * std::min(window.taps() + 8, Tiling::kElements) / 16;
-    Tiling(images * down.out * pieces, work).Run(context, [&](int64_t begin, int64_t end, Lane lane) {
-      for (int64_t item = begin; item < end; ++item) {
-        const int64_t column = item % pieces * piece;
-        RunLine(item / pieces, column, std::min(column + piece, across.out));
-      }
-      if (epilogue == nullptr) return;
-      epilogue->Apply(first_pixel(begin) * channels, first_pixel(end) - first_pixel(begin), channels, channels, lane.scratch);
-    });
+    const auto first_pixel = [&](int64_t item) {
+      return item / pieces * across.out + item % pieces * piece;
+    };
+    const int64_t work = piece * std::min(channels, Tiling::kElements) *
+                         std::min(window.taps() + 8, Tiling::kElements) / 16;
+    Tiling(images * down.out * pieces, work)
+        .Run(context, [&](int64_t begin, int64_t end, Lane lane) {
+          for (int64_t item = begin; item < end; ++item) {
+            const int64_t column = item % pieces * piece;
+            RunLine(item / pieces, column, std::min(column + piece, across.out));
+          }
+          if (epilogue == nullptr) return;
+          epilogue->Apply(first_pixel(begin) * channels, first_pixel(end) - first_pixel(begin),
+                          channels, channels, lane.scratch);
+        });
   }
 
   // `line` counts the lines of all images.
@@ -44,7 +49,9 @@ struct Channelwise {
                          .bias = bias});
     }
     // A step that is never taken may be too large to multiply.
-    const auto stride_of = [](int64_t count, int64_t step, int64_t size) { return count > 1 ? step * size : 0; };
+    const auto stride_of = [](int64_t count, int64_t step, int64_t size) {
+      return count > 1 ? step * size : 0;
+    };
     const int64_t last_whole = across.in + across.before - 1 - (across.taps - 1) * across.dilation;
     const int64_t end_of_whole = std::min(end, last_whole / across.stride + 1);
     PixelRun run = {.channels = channels,
@@ -56,7 +63,9 @@ struct Channelwise {
       const Coverage taps(window, first_dim + 1, column);
       const bool reads = lines.count > 0 && taps.count > 0;
       run.out = y + (line * across.out + column) * channels;
-      run.x = x + (reads ? ((line / down.out * down.in + lines.first) * across.in + taps.first) * channels : 0);
+      run.x = x + (reads ? ((line / down.out * down.in + lines.first) * across.in + taps.first) *
+                               channels
+                         : 0);
       run.pixels = !window.adaptive && taps.count == across.taps ? end_of_whole - column : 1;
       run.pixel_stride = stride_of(run.pixels, across.stride, channels);
       run.taps = taps.count;
@@ -64,7 +73,8 @@ struct Channelwise {
       if (weights != nullptr && reads) {
         run.weights = weights + (lines.first_tap * across.taps + taps.first_tap) * channels;
       }
-      run.divisor = static_cast<float>(counts_padding ? lines.with_padding * taps.with_padding : lines.count * taps.count);
+      run.divisor = static_cast<float>(counts_padding ? lines.with_padding * taps.with_padding
+                                                      : lines.count * taps.count);
       loop(run);
     }
   }
@@ -83,18 +93,20 @@ struct Channelwise {
   bool counts_padding = false;
 };
 
-void PutChannelsLast(const Loops& loops, const void* weights, int64_t channels, int64_t taps, std::byte* to) {
+void PutChannelsLast(const Loops& loops, const void* weights, int64_t channels, int64_t taps,
+                     std::byte* to) {
   loops.transpose[2](to, channels, weights, taps, channels, taps);
 }
 
 absl::Status RunDepthwise(const Loops& loops, const KernelCall& call, RunContext& context) {
   const PixelConvolution convolution(call);
   if (call.packed == nullptr) {
-    PutChannelsLast(loops, convolution.weights, convolution.groups, convolution.terms(), call.scratch);
+    PutChannelsLast(loops, convolution.weights, convolution.groups, convolution.terms(),
+                    call.scratch);
   }
   const auto& [deep, down, across] = convolution.window.dims;
-  const bool usual = down.dilation == 1 && across.dilation == 1 && across.taps <= 7 && across.stride <= 2 &&
-                     across.before >= 0 && across.before < across.taps;
+  const bool usual = down.dilation == 1 && across.dilation == 1 && across.taps <= 7 &&
+                     across.stride <= 2 && across.before >= 0 && across.before < across.taps;
   Channelwise{.loop = loops.pixels.weighted_sum,
               .dense_loop = usual ? loops.pixels.depthwise[across.taps][across.stride] : nullptr,
               .window = convolution.window,
@@ -103,7 +115,8 @@ absl::Status RunDepthwise(const Loops& loops, const KernelCall& call, RunContext
               .channels = convolution.groups,
               .x = convolution.x,
               .y = convolution.y,
-              .weights = reinterpret_cast<const float*>(call.packed != nullptr ? call.packed : call.scratch),
+              .weights = reinterpret_cast<const float*>(call.packed != nullptr ? call.packed
+                                                                               : call.scratch),
               .bias = convolution.bias,
               .epilogue = call.epilogue}
       .Run(context);
@@ -124,14 +137,16 @@ std::optional<Packing> PackDepthwise(const Loops& loops, const KernelCall& call)
 }  // namespace
 
 const KernelFunctions kDepthwiseConvolution = {
-    RunDepthwise, [](const KernelCall& call, int /*threads*/) { return call.inputs[1].type->bytes(); },
+    RunDepthwise,
+    [](const KernelCall& call, int /*threads*/) { return call.inputs[1].type->bytes(); },
     PackDepthwise};
 
 bool PoolsPixels(const Window& window) {
   constexpr int64_t kLongestSum = 256;  // It is taken in f32, term after term.
   const Window::Dim& last = window.dims[2];
   const bool kept = window.adaptive || (last.taps == 1 && last.stride == 1 && last.before == 0);
-  return kept && last.out == last.in && last.in >= 8 && window.dims[0].taps * window.dims[1].taps <= kLongestSum;
+  return kept && last.out == last.in && last.in >= 8 &&
+         window.dims[0].taps * window.dims[1].taps <= kLongestSum;
 }
 
 void PoolPixels(const Loops& loops, const Window& window, const float* x, const TensorRef& y,

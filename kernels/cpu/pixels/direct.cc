@@ -41,7 +41,8 @@ absl::Status RunDirect(const Loops& loops, const KernelCall& call, RunContext& c
                            convolution.groups * convolution.terms(), call.packed != nullptr);
   tiles.Run(context, [&](const ProductTiles::Tile& tile, Lane lane) {
     const int64_t first = tile.row * stride + tile.column;
-    ConvolveDirectly(loops, convolution, call.packed, tile, convolution.y + first, stride, lane.scratch);
+    ConvolveDirectly(loops, convolution, call.packed, tile, convolution.y + first, stride,
+                     lane.scratch);
     if (call.epilogue == nullptr) return;
     const int64_t run = tile.columns == filters ? stride : tile.columns;
     for (int64_t at = 0; at < stride; at += std::max(run, filters)) {
@@ -64,8 +65,10 @@ std::optional<Packing> PackFilters(const Loops& loops, const KernelCall& call) {
                  [=, &loops](const std::byte* weights, std::byte* packed) {
                    for (int64_t group = 0; group < groups; ++group) {
                      const FilterColumns columns(
-                         reinterpret_cast<const float*>(weights) + group * filters * terms, channels, terms / channels);
-                     Pack(loops, Dtype::kF32, columns.matrix(), terms, filters, packed + group * bytes);
+                         reinterpret_cast<const float*>(weights) + group * filters * terms,
+                         channels, terms / channels);
+                     Pack(loops, Dtype::kF32, columns.matrix(), terms, filters,
+                          packed + group * bytes);
                    }
                  }};
 }
@@ -81,13 +84,19 @@ void ConvolveDirectly(const Loops& loops, const PixelConvolution& convolution,
   const bool pointwise = convolution.window.IsPointwise();
   std::optional<WindowTable> table;
   // Without packed weights, their strips need the scratch.
-  if (!pointwise && packed != nullptr) table = WindowTable::Make(loops, convolution, tile.row, tile.rows, scratch);
+  if (!pointwise && packed != nullptr)
+    table = WindowTable::Make(loops, convolution, tile.row, tile.rows, scratch);
   for (int64_t group = 0; group < convolution.groups; ++group) {
     const WindowRows windows(loops, convolution, group);
-    const Matrix all = pointwise ? Matrix::Of(convolution.x + group * channels, convolution.groups * channels) : Matrix::Of(windows);
-    const FilterColumns b(convolution.weights + group * filters * terms, channels, convolution.window.taps());
-    const float* bias = convolution.bias != nullptr ? convolution.bias + group * filters + tile.column : nullptr;
-    const std::byte* strips = packed != nullptr ? packed + group * PackedBytes(Dtype::kF32, terms, filters) : nullptr;
+    const Matrix all =
+        pointwise ? Matrix::Of(convolution.x + group * channels, convolution.groups * channels)
+                  : Matrix::Of(windows);
+    const FilterColumns b(convolution.weights + group * filters * terms, channels,
+                          convolution.window.taps());
+    const float* bias =
+        convolution.bias != nullptr ? convolution.bias + group * filters + tile.column : nullptr;
+    const std::byte* strips =
+        packed != nullptr ? packed + group * PackedBytes(Dtype::kF32, terms, filters) : nullptr;
     Gemm(loops,
          {.dtype = Dtype::kF32,
           .m = tile.rows,

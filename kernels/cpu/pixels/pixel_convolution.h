@@ -16,7 +16,8 @@ struct PixelConvolution {
         filters(call.inputs[1].shape()[0] / groups),
         x(reinterpret_cast<const float*>(call.inputs[0].data)),
         weights(reinterpret_cast<const float*>(call.inputs[1].data)),
-        bias(call.inputs.size() == 3 ? reinterpret_cast<const float*>(call.inputs[2].data) : nullptr),
+        bias(call.inputs.size() == 3 ? reinterpret_cast<const float*>(call.inputs[2].data)
+                                     : nullptr),
         y(reinterpret_cast<float*>(call.outputs[0].data)) {}
 
   int64_t terms() const { return channels * window.taps(); }

@@ -1,5 +1,5 @@
-// The windows of a convolution as the left operand of a product: a row for each pixel of the result,
-// with its taps one after another.
+// The windows of a convolution as the left operand of a product: a row for each pixel of the
+// result, with its taps one after another.
 #pragma once
 
 #include "kernels/cpu/gemm/gemm.h"
@@ -7,7 +7,8 @@
 
 namespace opmux::cpu {
 
-// It takes any window, and copies each as its turn comes. A window is copied in runs: a line of taps if those lie side by side in the image, or else a tap.
+// It takes any window, and copies each as its turn comes. A window is copied in runs: a line of
+// taps if those lie side by side in the image, or else a tap.
 class WindowRows final : public MatrixSource {
  public:
   WindowRows(const Loops& loops, const PixelConvolution& convolution, int64_t group)
@@ -16,7 +17,9 @@ class WindowRows final : public MatrixSource {
         x_(convolution.x + group * convolution.channels),
         channels_(convolution.channels),
         pixel_(convolution.groups * channels_),
-        run_taps_(pixel_ == channels_ && dims_[2].dilation == 1 && dims_[2].spread == 1 ? dims_[2].taps : 1) {}
+        run_taps_(pixel_ == channels_ && dims_[2].dilation == 1 && dims_[2].spread == 1
+                      ? dims_[2].taps
+                      : 1) {}
 
   void Gather(int64_t row, int64_t rows, int64_t column, int64_t columns, float* to,
               int64_t stride) const override {
@@ -68,7 +71,13 @@ class WindowRows final : public MatrixSource {
     const auto outputs_below = [&](int64_t position) {
       return across.spread > 1 || position <= 0 ? 0 : CeilDiv(position, across.stride);
     };
-    return {tap, skip, length, stride, shift, outputs_below(-shift), outputs_below(across.in - run_taps_ + 1 - shift)};
+    return {tap,
+            skip,
+            length,
+            stride,
+            shift,
+            outputs_below(-shift),
+            outputs_below(across.in - run_taps_ + 1 - shift)};
   }
 
   void GatherLine(const float* line, int64_t begin, int64_t end, const Piece& piece) const {
@@ -78,7 +87,8 @@ class WindowRows final : public MatrixSource {
     const auto place = [&](int64_t x) { return piece.to + (x - begin) * piece.stride; };
     for (int64_t x = begin; x < low; ++x) GatherAtEdge(line, x, piece, place(x));
     if (low < high) {
-      copy_(place(low), piece.stride, line + (low * across.stride + piece.shift) * pixel_ + piece.skip,
+      copy_(place(low), piece.stride,
+            line + (low * across.stride + piece.shift) * pixel_ + piece.skip,
             high - low > 1 ? across.stride * pixel_ : 0, high - low, piece.length);
     }
     for (int64_t x = high; x < end; ++x) GatherAtEdge(line, x, piece, place(x));
@@ -86,7 +96,8 @@ class WindowRows final : public MatrixSource {
 
   void GatherAtEdge(const float* line, int64_t x, const Piece& piece, float* to) const {
     const Window::Dim& across = dims_[2];
-    const int64_t start = run_taps_ > 1 ? x * across.stride + piece.shift : across.InputOf(x, piece.tap);
+    const int64_t start =
+        run_taps_ > 1 ? x * across.stride + piece.shift : across.InputOf(x, piece.tap);
     const auto elements_below = [&](int64_t position) {
       const int64_t taps = std::clamp<int64_t>(position - start, 0, run_taps_);
       return std::clamp<int64_t>(taps * channels_ - piece.skip, 0, piece.length);

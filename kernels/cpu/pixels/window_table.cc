@@ -32,11 +32,13 @@ struct PaddedImages {
   int64_t OffsetOf(int64_t tap) const {
     const auto& [deep, down, across] = dims;
     const int64_t line = tap / across.taps;
-    return PlaceOf(0, line / down.taps * deep.dilation, line % down.taps * down.dilation, tap % across.taps * across.dilation);
+    return PlaceOf(0, line / down.taps * deep.dilation, line % down.taps * down.dilation,
+                   tap % across.taps * across.dilation);
   }
 
   // The pixels from `begin` to `end`, which have `width` elements each.
-  void Copy(const Loops& loops, const float* images, int64_t width, int64_t begin, int64_t end, float* to) const {
+  void Copy(const Loops& loops, const float* images, int64_t width, int64_t begin, int64_t end,
+            float* to) const {
     const auto& [deep, down, across] = dims;
     const auto append = [&](const float* from, int64_t pixels) {
       if (pixels > 0) loops.pixels.copy_runs(to, 0, from, 0, 1, pixels * width);
@@ -53,7 +55,8 @@ struct PaddedImages {
       const int64_t high = std::clamp(across.before + across.in, low, right);
       append(nullptr, low - left);
       if (low < high) {
-        const int64_t from = ((layer / sizes[0] * deep.in + z) * down.in + y) * across.in + low - across.before;
+        const int64_t from =
+            ((layer / sizes[0] * deep.in + z) * down.in + y) * across.in + low - across.before;
         append(images + from * width, high - low);
       }
       append(nullptr, right - high);
@@ -67,17 +70,20 @@ struct PaddedImages {
 
 }  // namespace
 
-std::optional<WindowTable> WindowTable::Make(const Loops& loops, const PixelConvolution& convolution,
-                                             int64_t first, int64_t count, Scratch& scratch) {
+std::optional<WindowTable> WindowTable::Make(const Loops& loops,
+                                             const PixelConvolution& convolution, int64_t first,
+                                             int64_t count, Scratch& scratch) {
   constexpr int64_t kMostEntries = 8192;  // Of either table.
   constexpr int64_t kLargestCopy = 96 << 10;
   const Window& window = convolution.window;
   const PaddedImages padded(window);
   const int64_t channels = convolution.channels;
   const int64_t width = convolution.groups * channels;
-  const double image = std::accumulate(padded.sizes.begin(), padded.sizes.end(), static_cast<double>(width), std::multiplies());
+  const double image = std::accumulate(padded.sizes.begin(), padded.sizes.end(),
+                                       static_cast<double>(width), std::multiplies());
   const auto spread = [](const Window::Dim& dim) { return dim.spread > 1; };
-  if (image >= 0x1p31 || std::max(count, convolution.terms()) > kMostEntries || channels == 0 || std::ranges::any_of(window.dims, spread)) {
+  if (image >= 0x1p31 || std::max(count, convolution.terms()) > kMostEntries || channels == 0 ||
+      std::ranges::any_of(window.dims, spread)) {
     return std::nullopt;
   }
   const int64_t begin = padded.WindowOf(first);
@@ -85,8 +91,10 @@ std::optional<WindowTable> WindowTable::Make(const Loops& loops, const PixelConv
   const float* start = convolution.x;
   if (padded.copied) {
     // Few windows on long lines are less to copy by themselves.
-    if (end - begin > std::min(kLargestCopy / width, 2 * count * window.taps())) return std::nullopt;
-    auto* copy = reinterpret_cast<float*>(scratch.Take((end - begin) * width * int64_t{sizeof(float)}));
+    if (end - begin > std::min(kLargestCopy / width, 2 * count * window.taps()))
+      return std::nullopt;
+    auto* copy =
+        reinterpret_cast<float*>(scratch.Take((end - begin) * width * int64_t{sizeof(float)}));
     padded.Copy(loops, convolution.x, width, begin, end, copy);
     start = copy;
   } else {
@@ -95,19 +103,23 @@ std::optional<WindowTable> WindowTable::Make(const Loops& loops, const PixelConv
 
   WindowTable table;
   table.channels_ = channels;
-  table.rows_ = absl::MakeSpan(reinterpret_cast<const float**>(scratch.Take(count * int64_t{sizeof start})), count);
+  table.rows_ = absl::MakeSpan(
+      reinterpret_cast<const float**>(scratch.Take(count * int64_t{sizeof start})), count);
   const Window::Dim& across = window.dims[2];
   for (int64_t row = 0; row < count;) {
     const int64_t place = padded.WindowOf(first + row) - begin;
     const int64_t in_line = std::min(across.out - (first + row) % across.out, count - row);
-    for (int64_t i = 0; i < in_line; ++i) table.rows_[row++] = start + (place + i * across.stride) * width;
+    for (int64_t i = 0; i < in_line; ++i)
+      table.rows_[row++] = start + (place + i * across.stride) * width;
   }
-  auto* offsets = reinterpret_cast<int32_t*>(scratch.Take(convolution.terms() * int64_t{sizeof(int32_t)}));
+  auto* offsets =
+      reinterpret_cast<int32_t*>(scratch.Take(convolution.terms() * int64_t{sizeof(int32_t)}));
   table.offsets_ = offsets;
   for (int64_t line = 0; line < window.taps(); line += across.taps) {
     const int64_t place = padded.OffsetOf(line);
     for (int64_t tap = 0; tap < across.taps; ++tap, offsets += channels) {
-      std::iota(offsets, offsets + channels, static_cast<int32_t>((place + tap * across.dilation) * width));
+      std::iota(offsets, offsets + channels,
+                static_cast<int32_t>((place + tap * across.dilation) * width));
     }
   }
   return table;

@@ -40,9 +40,13 @@ class WinogradFilters final : public MatrixSource {
       const auto& [top, middle, bottom] = kTransform[point / 4];
       const std::array<double, 3>& across = kTransform[point % 4];
       for (int64_t channel = 0; channel < rows; ++channel) {
-        const float* w = weights_ + (std::min(filter, filters_ - 1) * channels_ + row + channel) * 9;
-        const auto line = [&](int at) { return across[0] * w[at] + across[1] * w[at + 1] + across[2] * w[at + 2]; };
-        to[channel * stride + i] = static_cast<float>(top * line(0) + middle * line(3) + bottom * line(6));
+        const float* w =
+            weights_ + (std::min(filter, filters_ - 1) * channels_ + row + channel) * 9;
+        const auto line = [&](int at) {
+          return across[0] * w[at] + across[1] * w[at + 1] + across[2] * w[at + 2];
+        };
+        to[channel * stride + i] =
+            static_cast<float>(top * line(0) + middle * line(3) + bottom * line(6));
       }
     }
   }
@@ -74,7 +78,8 @@ class Winograd : PixelConvolution {
         plane_((batch_ * pitch_) | kGranule) {}
 
   int64_t ScratchBytes(int threads) const {
-    return (pitch_ + std::min<int64_t>(tiles(), threads) * kPoints * plane_) * int64_t{sizeof(float)};
+    return (pitch_ + std::min<int64_t>(tiles(), threads) * kPoints * plane_) *
+           int64_t{sizeof(float)};
   }
 
   void Run(const Loops& loops, RunContext& context) const {
@@ -133,7 +138,8 @@ class Winograd : PixelConvolution {
         for (int j = 0; j < 4; ++j) {
           const int64_t from = across_.InputOf(strip.column + 2 * square, j);
           for (int i = 0; i < 4; ++i) {
-            pixels[4 * i + j] = from < 0 || lines[i] == nullptr ? zeros : lines[i] + from * channels;
+            pixels[4 * i + j] =
+                from < 0 || lines[i] == nullptr ? zeros : lines[i] + from * channels;
           }
         }
         loops.pixels.from_patch(patches + (strip.done + square) * pitch_, plane_, pixels, channels);
@@ -169,25 +175,31 @@ class Winograd : PixelConvolution {
       bool finite = true;
       for (int64_t square = 0; square < strip.squares; ++square) {
         const auto place = [&](int64_t line, int64_t pixel) {
-          return line < lines && pixel < pixels ? y + (start + line * across_.out + pixel) * filters + filter : beyond.data();
+          return line < lines && pixel < pixels
+                     ? y + (start + line * across_.out + pixel) * filters + filter
+                     : beyond.data();
         };
-        finite &= loops.pixels.to_square(
-            {place(0, 2 * square), place(0, 2 * square + 1), place(1, 2 * square), place(1, 2 * square + 1)},
-            sums + (strip.done + square) * kFilterBlock, plane, bias != nullptr ? bias + filter : nullptr, width);
+        finite &= loops.pixels.to_square({place(0, 2 * square), place(0, 2 * square + 1),
+                                          place(1, 2 * square), place(1, 2 * square + 1)},
+                                         sums + (strip.done + square) * kFilterBlock, plane,
+                                         bias != nullptr ? bias + filter : nullptr, width);
       }
       const int64_t joined = pixels == across_.out ? lines : 1;  // Whole lines follow each other.
       for (int64_t line = 0; line < lines; line += joined) {
-        const ProductTiles::Tile results = {0, start + line * across_.out, joined * pixels, filter, width};
+        const ProductTiles::Tile results = {0, start + line * across_.out, joined * pixels, filter,
+                                            width};
         if (!finite) Repair(loops, results, scratch);
         if (call_.epilogue == nullptr) continue;
-        call_.epilogue->Apply(results.row * filters + filter, results.rows, width, filters, scratch);
+        call_.epilogue->Apply(results.row * filters + filter, results.rows, width, filters,
+                              scratch);
       }
     });
   }
 
   // The transforms turn an infinity into NaN, and can overflow where the direct sum does not.
   void Repair(const Loops& loops, const ProductTiles::Tile& results, Scratch scratch) const {
-    auto* direct = reinterpret_cast<float*>(scratch.Take(results.rows * results.columns * int64_t{sizeof(float)}));
+    auto* direct = reinterpret_cast<float*>(
+        scratch.Take(results.rows * results.columns * int64_t{sizeof(float)}));
     ConvolveDirectly(loops, *this, nullptr, results, direct, results.columns, scratch);
     for (int64_t row = 0; row < results.rows; ++row) {
       float* to = y + (results.row + row) * filters + results.column;
@@ -206,7 +218,8 @@ class Winograd : PixelConvolution {
   int64_t batch_;
   int64_t blocks_;
   int64_t pitch_;  // Between the patches of a point.
-  int64_t plane_;  // Between points. It is an odd number of cache lines, so they share no cache set.
+  int64_t
+      plane_;  // Between points. It is an odd number of cache lines, so they share no cache set.
 };
 
 std::optional<Packing> PackTransformed(const Loops& loops, const KernelCall& call) {
@@ -215,11 +228,12 @@ std::optional<Packing> PackTransformed(const Loops& loops, const KernelCall& cal
   const int64_t channels = convolution.channels;
   const int64_t filters = convolution.filters;
   const int64_t columns = WinogradFilters(nullptr, channels, filters).columns();
-  return Packing{1, absl::StrCat("winograd ", channels), PackedBytes(Dtype::kF32, channels, columns),
-                 [=, &loops](const std::byte* weights, std::byte* packed) {
-                   const WinogradFilters b(reinterpret_cast<const float*>(weights), channels, filters);
-                   Pack(loops, Dtype::kF32, Matrix::Of(b), channels, columns, packed);
-                 }};
+  return Packing{
+      1, absl::StrCat("winograd ", channels), PackedBytes(Dtype::kF32, channels, columns),
+      [=, &loops](const std::byte* weights, std::byte* packed) {
+        const WinogradFilters b(reinterpret_cast<const float*>(weights), channels, filters);
+        Pack(loops, Dtype::kF32, Matrix::Of(b), channels, columns, packed);
+      }};
 }
 
 }  // namespace

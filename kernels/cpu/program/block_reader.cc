@@ -37,7 +37,8 @@ const std::byte* BlockReader::ReadIndirectly(int64_t position, int64_t count) {
       kept_ = nullptr;
       return Stage(position, count);
     }
-    if (kept_ == nullptr || start != kept_offset_) kept_ = Stage(kept_offset_ = start, period_ + block_);
+    if (kept_ == nullptr || start != kept_offset_)
+      kept_ = Stage(kept_offset_ = start, period_ + block_);
     return kept_ + position % period_ * SizeOf(ComputeDtype(source_->dtype));
   }
   const Walk& walk = source_->walk;

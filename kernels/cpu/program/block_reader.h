@@ -42,7 +42,7 @@ class BlockReader {
   int64_t width_;
   int64_t block_;
   bool direct_;
-  int64_t period_ = 0;  // The length of a short pattern that repeats, such as a bias; or 0.
+  int64_t period_ = 0;   // The length of a short pattern that repeats, such as a bias; or 0.
   int64_t stretch_ = 0;  // For so many positions, until the next pattern.
   std::byte* stored_;
   std::byte* widened_;

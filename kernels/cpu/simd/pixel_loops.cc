@@ -34,7 +34,8 @@ HWY_INLINE void FoldBlock(const PixelRun& run, int64_t pixel, int64_t channel, P
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) {
         F32 weight = hn::Zero(Floats());
-        if constexpr (kFold == TapFold::kWeightedSum) weight = part.Load(run.weights + w + v * kStep);
+        if constexpr (kFold == TapFold::kWeightedSum)
+          weight = part.Load(run.weights + w + v * kStep);
 #pragma GCC unroll 4
         for (int p = 0; p < kPixels; ++p) {
           const F32 value = part.Load(run.x + x + p * pixel_stride + v * kStep);
@@ -130,8 +131,10 @@ HWY_FLATTEN void SlideAlong(const DepthwiseLine& given) {
     const int64_t x = start * line.channels;
     float* out = line.out + pixel * line.channels;
     SweepInParts<float>(line.channels, [&](auto part, int64_t channel) HWY_ATTR {
-      padded ? SlideBlock<kTaps, kStride, kPixels, true>(line, x, low, high, out, count, channel, part)
-             : SlideBlock<kTaps, kStride, kPixels, false>(line, x, low, high, out, count, channel, part);
+      padded
+          ? SlideBlock<kTaps, kStride, kPixels, true>(line, x, low, high, out, count, channel, part)
+          : SlideBlock<kTaps, kStride, kPixels, false>(line, x, low, high, out, count, channel,
+                                                       part);
     });
   }
 }
@@ -141,7 +144,8 @@ HWY_FLATTEN void CopyRuns(float* to, int64_t to_stride, const float* from, int64
   // Short runs are the usual ones, so the inner loop goes across them.
   SweepInParts<float>(length, [&](auto part, int64_t i) HWY_ATTR {
     if (from == nullptr) {
-      for (int64_t run = 0; run < count; ++run) part.Store(hn::Zero(Floats()), to + run * to_stride + i);
+      for (int64_t run = 0; run < count; ++run)
+        part.Store(hn::Zero(Floats()), to + run * to_stride + i);
       return;
     }
 #pragma GCC unroll 2
@@ -205,8 +209,13 @@ HWY_FLATTEN bool ToSquare(const std::array<float*, 4>& pixels, const float* rows
 }
 
 void AddLoops(Loops& loops) {
-  loops.pixels = {&FoldTaps<TapFold::kWeightedSum>, &FoldTaps<TapFold::kMean>, &FoldTaps<TapFold::kMax>,
-                  {}, &CopyRuns, &FromPatch, &ToSquare};
+  loops.pixels = {&FoldTaps<TapFold::kWeightedSum>,
+                  &FoldTaps<TapFold::kMean>,
+                  &FoldTaps<TapFold::kMax>,
+                  {},
+                  &CopyRuns,
+                  &FromPatch,
+                  &ToSquare};
   loops.pixels.depthwise[3] = {nullptr, &SlideAlong<3, 1>, &SlideAlong<3, 2>};
   loops.pixels.depthwise[5] = {nullptr, &SlideAlong<5, 1>, &SlideAlong<5, 2>};
   loops.pixels.depthwise[7] = {nullptr, &SlideAlong<7, 1>};

@@ -39,14 +39,17 @@ HWY_NOINLINE void MultiplyBlock(const Panel<T>& panel, int64_t first_row, int64_
   const hn::ScalableTag<T> d;
   constexpr int kVectors = kStrips * kVectorsPerStrip<T>;
   // The processor keeps up with one or two rows by itself. Full blocks mostly share the fetching.
-  constexpr int kFetches = kRows <= 2 && kMostRows > 2 ? 0 : kRows < 6 ? kStrips : (kStrips + (kRows == 6)) / 2;
+  constexpr int kFetches = kRows <= 2 && kMostRows > 2 ? 0
+                           : kRows < 6                 ? kStrips
+                                                       : (kStrips + (kRows == 6)) / 2;
   const int64_t c_stride = panel.c_stride;
   const int64_t depth = panel.depth;
   const int32_t* offsets = panel.a_offsets;
   std::array<const T*, kRows> a;
 #pragma GCC unroll 8
   for (int row = 0; row < kRows; ++row) {
-    a[row] = kScattered ? panel.a_rows[first_row + row] : panel.a + (first_row + row) * panel.a_stride;
+    a[row] =
+        kScattered ? panel.a_rows[first_row + row] : panel.a + (first_row + row) * panel.a_stride;
   }
   const T* strips = panel.strips + column * depth;
   T* c = panel.c + first_row * c_stride + column;
@@ -61,7 +64,8 @@ HWY_NOINLINE void MultiplyBlock(const Panel<T>& panel, int64_t first_row, int64_
   }
   // With nothing else to fetch, it stays a little ahead in each of its own strips.
   const bool fetching = fetcher.next < fetcher.end;
-  const int64_t gap = fetching ? std::min<int64_t>(fetcher.pace * kStrips / std::max(kFetches, 1), 64) : depth * 64;
+  const int64_t gap =
+      fetching ? std::min<int64_t>(fetcher.pace * kStrips / std::max(kFetches, 1), 64) : depth * 64;
   const int64_t pace = fetching ? gap * kFetches : 64;
   const char* ahead = fetching ? fetcher.next : reinterpret_cast<const char*>(strips) + 1024;
   if (fetching) fetcher.next += pace * depth;
@@ -136,7 +140,8 @@ HWY_INLINE void MultiplyRows(const Panel<T>& panel, int64_t first, Fetcher& fetc
       }
     }
     const int64_t column = block * kWidth;
-    if (block + 1 == blocks) return MultiplyEdge<kRows, kStrips, kScattered>(panel, first, column, fetcher);
+    if (block + 1 == blocks)
+      return MultiplyEdge<kRows, kStrips, kScattered>(panel, first, column, fetcher);
     MultiplyBlock<kRows, kStrips, kScattered>(panel, first, column, kWidth, fetcher);
   }
 }
@@ -152,7 +157,8 @@ template <bool kScattered, class T>
 HWY_INLINE void MultiplyAllRows(const Panel<T>& panel, Fetcher& fetcher) {
   int64_t row = 0;
   if constexpr (kVectorsPerStrip<T> == 1) {  // Few columns leave registers for more rows.
-    for (; panel.columns <= 3 * kStripWidth<T> && (panel.rows - row >= 12 || panel.rows - row == 8); row += 8) {
+    for (; panel.columns <= 3 * kStripWidth<T> && (panel.rows - row >= 12 || panel.rows - row == 8);
+         row += 8) {
       MultiplyEdge<8, 3, kScattered>(panel, row, 0, fetcher);
     }
   }

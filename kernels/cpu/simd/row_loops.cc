@@ -103,7 +103,8 @@ HWY_FLATTEN double WeighScores(void* data, const void* mask, double scale, int64
   const Vec<T> top = hn::Set(d, highest == -std::numeric_limits<T>::infinity() ? 0 : highest);
   return FoldTerms<Fold::kSum, T>(last + kLanes<T>, [&](int64_t i) HWY_ATTR {
     const Vec<T> x = hn::LoadU(d, scores + i) - top;
-    const Vec<T> weight = hn::IfThenZeroElse(x < Like(x, sizeof(T) == 4 ? -86 : -700), NormalExp(x));
+    const Vec<T> weight =
+        hn::IfThenZeroElse(x < Like(x, sizeof(T) == 4 ? -86 : -700), NormalExp(x));
     hn::StoreU(weight, d, scores + i);
     return weight;
   });
@@ -182,8 +183,8 @@ HWY_FLATTEN void BlendNeighbours(void* out, const void* x, const void* first, co
 
 template <class T>
 void AddRows(Loops& loops) {
-  loops.rows[kDtypeOf<T>] = {&Softmax<T, false>, &Softmax<T, true>, &WeighScores<T>, &ScaleRows<T>, &Normalize<T, true>,
-                             &Normalize<T, false>};
+  loops.rows[kDtypeOf<T>] = {&Softmax<T, false>, &Softmax<T, true>,   &WeighScores<T>,
+                             &ScaleRows<T>,      &Normalize<T, true>, &Normalize<T, false>};
   loops.filters[kDtypeOf<T>] = {&BlendRows<T>, &BlendNeighbours<T>};
 }
 

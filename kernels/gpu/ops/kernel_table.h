@@ -11,6 +11,7 @@ using RecordFunction = void (*)(const KernelCall& call, Commands& commands);
 using KernelTable = absl::flat_hash_map<std::string, RecordFunction>;
 
 void AddReductionKernels(KernelTable& table);
+void AddRowKernels(KernelTable& table);
 void AddScanKernels(KernelTable& table);
 void AddTopKKernel(KernelTable& table);
 void AddMatmulKernels(KernelTable& table);

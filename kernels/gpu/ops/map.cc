@@ -117,17 +117,4 @@ void Map::AddInput(Dispatch& dispatch, ShapeView shape, ShapeView input, Address
   if (elements > 1) words.Add(Walk(shape, BroadcastStrides(input, shape)));
 }
 
-void RunMap(Commands& commands, const Array& y, Dtype dtype, absl::string_view expression,
-            absl::Span<const Array> inputs) {
-  MapText text = {.outputs = {y.dtype},
-                  .results = {Cast(dtype, y.dtype, "y")},
-                  .statements = StrCat("const ", ComputeType(dtype), " y = ", expression, ";\n")};
-  for (const Array& input : inputs) text.inputs.push_back(input.dtype);
-  const Map map(text);
-  Dispatch dispatch = map.Begin(y.shape);
-  for (const Array& input : inputs) Map::AddInput(dispatch, y.shape, input.shape, input.address);
-  dispatch.buffers.push_back(y.address);
-  commands.Run(dispatch);
-}
-
 }  // namespace opmux::gpu

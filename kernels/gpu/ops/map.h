@@ -28,8 +28,4 @@ class Map {
   KernelSource source_;
 };
 
-// Sets `y` to an expression of v0, v1, ..., whose dtype is `dtype`.
-void RunMap(Commands& commands, const Array& y, Dtype dtype, absl::string_view expression,
-            absl::Span<const Array> inputs);
-
 }  // namespace opmux::gpu

@@ -1,12 +1,10 @@
-// Reductions, softmax and the norms: a fold for each statistic, and a map to apply them. Floats are
-// summed in f64.
+// Reductions, as a fold for each statistic. Floats are summed in f64.
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/core/element.h"
 #include "kernels/gpu/ops/fold.h"
 #include "kernels/gpu/ops/kernel_table.h"
-#include "kernels/gpu/ops/map.h"
 
 namespace opmux::gpu {
 namespace {
@@ -124,47 +122,6 @@ void Reduce(const KernelCall& call, Commands& commands) {
   RunFold(commands, kFold(r), r.x, r.dims, Array::Of(call.outputs[0]));
 }
 
-template <bool kLog>
-void Softmax(const KernelCall& call, Commands& commands) {
-  const Reduction r = {commands, *call.attrs, Array::Of(call.inputs[0]), DimSet().set(DimOf(call))};
-  const Array top = r.Statistic(Extreme<true>(r));
-  Fold sum = Shifted(SumOf("exp(x - shift)", kLog ? "log(s.a)" : "s.a"), top);
-  sum.result = top.dtype;
-  RunMap(commands, Array::Of(call.outputs[0]), top.dtype,
-         kLog ? "v0 - v1 - v2" : "exp(v0 - v1) / v2", {r.x, top, r.Statistic(sum)});
-}
-
-// 1 / sqrt(squares / n + p), but NaN where the squares overflowed: zeros would pass for an answer.
-std::string Scale(absl::string_view squares) {
-  return StrCat(squares, " == INFINITY ? NAN : 1 / sqrt(", squares, " / n + p)");
-}
-
-template <bool kCentre>
-void Normalize(const KernelCall& call, Commands& commands) {
-  const Array x = Array::Of(call.inputs[0]);
-  const Reduction r = {commands, *call.attrs, x, DimSet().set(x.shape.size() - 1)};
-  std::vector<Array> inputs = {x};
-  std::string expression = "v0";
-  const auto apply = [&](const char* sign, Array operand) {
-    expression = StrCat("(", expression, sign, "v", inputs.size(), ")");
-    inputs.push_back(std::move(operand));
-  };
-  Fold scale = SumOf("(double)x * x", Scale("s.a"));
-  if (kCentre) {
-    const Array mean = r.Statistic(Mean(r));
-    apply(" - ", mean);
-    // The mean of f64 values has no spare digits.
-    if (x.dtype == kF64) apply(" - ", r.Statistic(Shifted(SumOf("x - shift", "s.a / n"), mean)));
-    scale = Moments(mean, Scale(kDeviations), 0);
-  }
-  scale.p = call.attrs->Float("eps");
-  apply(" * ", r.Statistic(scale));
-  for (size_t i = 1; i < call.inputs.size(); ++i) {
-    apply(i == 1 ? " * " : " + ", Array::Of(call.inputs[i]));
-  }
-  RunMap(commands, Array::Of(call.outputs[0]), kF64, expression, inputs);
-}
-
 }  // namespace
 
 void AddReductionKernels(KernelTable& table) {
@@ -179,10 +136,6 @@ void AddReductionKernels(KernelTable& table) {
   table["std"] = Reduce<Spread<true>>;
   table["argmax"] = Reduce<Search<true>, SearchedDims>;
   table["argmin"] = Reduce<Search<false>, SearchedDims>;
-  table["softmax"] = Softmax<false>;
-  table["log_softmax"] = Softmax<true>;
-  table["layer_norm"] = Normalize<true>;
-  table["rms_norm"] = Normalize<false>;
 }
 
 }  // namespace opmux::gpu

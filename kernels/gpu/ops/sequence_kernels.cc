@@ -93,7 +93,8 @@ void Attend(const KernelCall& call, Commands& commands) {
                  call.attrs->Bool("is_causal"),
                  masked};
   words.insert(words.end(), shape.row_strides.begin(), shape.row_strides.end());
-  for (const auto operand : {kQuery, kKey, kValue, kMask, kResult}) words.Add(shape.MatricesOf(operand));
+  for (const auto operand : {kQuery, kKey, kValue, kMask, kResult})
+    words.Add(shape.MatricesOf(operand));
   commands.Run({source,
                 {AddressOf(call.inputs[0].data), AddressOf(call.inputs[1].data),
                  AddressOf(call.inputs[2].data), mask.address, AddressOf(y.data)},

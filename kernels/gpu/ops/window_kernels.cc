@@ -125,14 +125,17 @@ void Convolve(const KernelCall& call, Commands& commands) {
   const TensorRef& y = call.outputs[0];
   const bool biased = call.inputs.size() == 3;
   const int64_t groups = call.attrs->Int("groups");
-  const KernelSource source = {4, absl::StrCat(DefineAccess("X", x.dtype()), kWindow, "#define INNER (more[4] ? more[0] * more[2] : 1)\n"),
+  const KernelSource source = {4,
+                               absl::StrCat(DefineAccess("X", x.dtype()), kWindow,
+                                            "#define INNER (more[4] ? more[0] * more[2] : 1)\n"),
                                absl::StrCat(kLocateOutput, kConvolutionBody)};
   commands.Run({source,
                 {AddressOf(x.data), AddressOf(weight.data),
                  biased ? AddressOf(call.inputs[2].data) : Address(), AddressOf(y.data)},
                 CeilDiv(y.elements(), kLanes),
                 WordsOf(y, *Window::OfConvolution(x.shape(), weight.shape(), *call.attrs),
-                        {groups, weight.shape()[1], weight.shape()[0] / groups, biased, call.attrs->Bool("channels_last")})});
+                        {groups, weight.shape()[1], weight.shape()[0] / groups, biased,
+                         call.attrs->Bool("channels_last")})});
 }
 
 void Pool(const KernelCall& call, Commands& commands, const char* result, bool counts_padding) {

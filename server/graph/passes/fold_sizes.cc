@@ -7,7 +7,8 @@ namespace opmux {
 namespace {
 
 bool RoundsAlikeEverywhere(const Graph::Node& node) {
-  constexpr std::array kExact = {"add", "sub", "mul", "div", "sqrt", "cast", "where", "index_select"};
+  constexpr std::array kExact = {"add",  "sub",  "mul",   "div",
+                                 "sqrt", "cast", "where", "index_select"};
   if (!Rewriter::Is(node, node.def().name)) return false;
   return node.def().category == "shape" || std::ranges::count(kExact, node.def().name) > 0 ||
          (node.def().kind == OpKind::kElementwise && !kFloats.contains(node.dtype));

@@ -6,7 +6,8 @@ namespace {
 // A narrower dtype is computed in f32 and rounded, so its tile is not the product's result.
 bool IsProduct(const Graph::Node& node) {
   const std::string& name = node.def().name;
-  return (name == "matmul" || name == "linear" || (name == "convolution" && node.attrs().Bool("channels_last"))) &&
+  return (name == "matmul" || name == "linear" ||
+          (name == "convolution" && node.attrs().Bool("channels_last"))) &&
          (node.dtype == Dtype::kF32 || node.dtype == Dtype::kF64);
 }
 

@@ -13,19 +13,24 @@ int HoistAlong(Rewriter& rewriter, const Graph::Node& node, int operand) {
   bool permuted = false;
   int root = operand;
   const Graph::Node* producer = nullptr;
-  while (rewriter.HasOneReader(root) && (producer = rewriter.Producer(root)) != nullptr && moves.size() < kMostMoves) {
+  while (rewriter.HasOneReader(root) && (producer = rewriter.Producer(root)) != nullptr &&
+         moves.size() < kMostMoves) {
     if (producer->def().kind != OpKind::kView && !Rewriter::Is(*producer, "permute")) break;
     permuted |= producer->def().kind != OpKind::kView;
     moves.push_back(producer);
     root = producer->inputs[0];
   }
   const auto follows = [&](int id) {
-    return id == operand || rewriter.RankOf(id) == 0 || (!permuted && rewriter.ShapeOf(id) == shape);
+    return id == operand || rewriter.RankOf(id) == 0 ||
+           (!permuted && rewriter.ShapeOf(id) == shape);
   };
-  if (moves.empty() || rewriter.ShapeOf(operand) != shape || !std::ranges::all_of(node.inputs, follows)) return kNone;
+  if (moves.empty() || rewriter.ShapeOf(operand) != shape ||
+      !std::ranges::all_of(node.inputs, follows))
+    return kNone;
   producer = rewriter.Producer(root);
   const bool joins = producer != nullptr && rewriter.HasOneReader(root) &&
-                     (producer->def().kind == OpKind::kElementwise || producer->def().complexity == Complexity::kAdvanced);
+                     (producer->def().kind == OpKind::kElementwise ||
+                      producer->def().complexity == Complexity::kAdvanced);
   if (!joins && !permuted) return kNone;
   Ids inputs = node.inputs;
   for (int& id : inputs) {
@@ -45,7 +50,8 @@ int HoistAlong(Rewriter& rewriter, const Graph::Node& node, int operand) {
 void HoistElementwise(Graph& graph) {
   Rewriter rewriter(graph);
   rewriter.Run([&](const Graph::Node& node) {
-    if (node.def().kind != OpKind::kElementwise || !Rewriter::Is(node, node.def().name)) return kNone;
+    if (node.def().kind != OpKind::kElementwise || !Rewriter::Is(node, node.def().name))
+      return kNone;
     for (const int operand : node.inputs) {
       if (const int result = HoistAlong(rewriter, node, operand); result != kNone) return result;
     }

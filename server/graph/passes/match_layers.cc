@@ -16,7 +16,8 @@ class LayerMatcher : Rewriter {
     LayerMatcher matcher(graph);
     matcher.Run([&](const Graph::Node& node) {
       if (node.dtype != Dtype::kF32) return kNone;
-      for (const auto match : {&LayerMatcher::Norm, &LayerMatcher::Affine, &LayerMatcher::Gelu, &LayerMatcher::Attention}) {
+      for (const auto match : {&LayerMatcher::Norm, &LayerMatcher::Affine, &LayerMatcher::Gelu,
+                               &LayerMatcher::Attention}) {
         const int layer = (matcher.*match)(node);
         if (layer == kNone) continue;
         graph.matched.emplace_back(node.site.call, node.site.index);
@@ -45,11 +46,13 @@ class LayerMatcher : Rewriter {
   int MeanOf(int id) const {
     const Node* mean = Producer(id, "mean");
     if (mean == nullptr || !mean->attrs().Bool("keepdim") || RankOf(id) == 0) return kNone;
-    return *ReducedDims(mean->attrs(), RankOf(id)) == DimSet().set(RankOf(id) - 1) ? mean->inputs[0] : kNone;
+    return *ReducedDims(mean->attrs(), RankOf(id)) == DimSet().set(RankOf(id) - 1) ? mean->inputs[0]
+                                                                                   : kNone;
   }
 
   bool IsSquareOf(int id, int x) const {
-    if (const Node* power = Producer(id, "pow")) return power->inputs[0] == x && ScalarOf(power->inputs[1]) == 2;
+    if (const Node* power = Producer(id, "pow"))
+      return power->inputs[0] == x && ScalarOf(power->inputs[1]) == 2;
     const Node* product = Producer(id, "mul");
     return product != nullptr ? product->inputs == Ids{x, x} : OperandOf(id, "square") == x;
   }
@@ -68,7 +71,8 @@ class LayerMatcher : Rewriter {
         if (!eps || !IsSquareOf(MeanOf(mean), x) || RankOf(x) != RankOf(node.outputs[0])) continue;
         const Node* sub = Producer(x, "sub");
         const bool centred = sub != nullptr && MeanOf(sub->inputs[1]) == sub->inputs[0];
-        return Add(centred ? "layer_norm" : "rms_norm", {centred ? sub->inputs[0] : x}, {{"eps", *eps}});
+        return Add(centred ? "layer_norm" : "rms_norm", {centred ? sub->inputs[0] : x},
+                   {{"eps", *eps}});
       }
     }
     return kNone;
@@ -94,7 +98,8 @@ class LayerMatcher : Rewriter {
   // factor * x^power * gate^gates.
   struct Monomial {
     bool Equals(double other_factor, int other_power, int other_gates = 0) const {
-      return std::abs(factor / other_factor - 1) < 2e-7 && power == other_power && gates == other_gates;
+      return std::abs(factor / other_factor - 1) < 2e-7 && power == other_power &&
+             gates == other_gates;
     }
 
     double factor = NAN;
@@ -110,7 +115,8 @@ class LayerMatcher : Rewriter {
     if (Is(*node, "pow") && node->inputs[0] == x && ScalarOf(node->inputs[1]) == 3) return {1, 3};
     if (!Is(*node, "mul") && !Is(*node, "div")) return {};
     const Monomial a = MonomialOf(node->inputs[0], x, gate, depth - 1);
-    if (Is(*node, "div")) return {a.factor / ScalarOf(node->inputs[1]).value_or(NAN), a.power, a.gates};
+    if (Is(*node, "div"))
+      return {a.factor / ScalarOf(node->inputs[1]).value_or(NAN), a.power, a.gates};
     const Monomial b = MonomialOf(node->inputs[1], x, gate, depth - 1);
     return {a.factor * b.factor, a.power + b.power, a.gates + b.gates};
   }
@@ -120,7 +126,9 @@ class LayerMatcher : Rewriter {
     using std::numbers::sqrt2;
     for (const auto& [curve, one] : BothWays(Producer(gate), "add")) {
       if (ScalarOf(one) != 1) continue;
-      if (const int y = OperandOf(curve, "erf"); y != kNone && MonomialOf(y, x).Equals(1 / sqrt2, 1)) return "none";
+      if (const int y = OperandOf(curve, "erf");
+          y != kNone && MonomialOf(y, x).Equals(1 / sqrt2, 1))
+        return "none";
       for (const auto& [sum, scale] : BothWays(Producer(OperandOf(curve, "tanh")), "mul")) {
         if (!MonomialOf(scale, x).Equals(sqrt2 * std::numbers::inv_sqrtpi, 0)) continue;
         for (const auto& [line, cube] : BothWays(Producer(sum), "add")) {
@@ -136,7 +144,8 @@ class LayerMatcher : Rewriter {
     if (!Is(node, "mul")) return kNone;
     Ids factors = node.inputs;
     for (const int id : node.inputs) {
-      if (const Node* inner = Producer(id, "mul")) factors.insert(factors.end(), inner->inputs.begin(), inner->inputs.end());
+      if (const Node* inner = Producer(id, "mul"))
+        factors.insert(factors.end(), inner->inputs.begin(), inner->inputs.end());
     }
     for (const int gate : factors) {
       for (const int x : factors) {
@@ -159,19 +168,26 @@ class LayerMatcher : Rewriter {
     if (!HasOneReader(id)) return {};
     Scores scores = {Producer(id, "matmul")};
     const auto scaled = [&](int product, double scale) {
-      if (HasOneReader(product) && std::isnormal(static_cast<float>(scale))) scores = {Producer(product, "matmul"), scale};
+      if (HasOneReader(product) && std::isnormal(static_cast<float>(scale)))
+        scores = {Producer(product, "matmul"), scale};
     };
-    for (const auto& [product, factor] : BothWays(Producer(id), "mul")) scaled(product, ScalarOf(factor).value_or(0));
-    if (const Node* div = Producer(id, "div")) scaled(div->inputs[0], 1 / ScalarOf(div->inputs[1]).value_or(0));
+    for (const auto& [product, factor] : BothWays(Producer(id), "mul"))
+      scaled(product, ScalarOf(factor).value_or(0));
+    if (const Node* div = Producer(id, "div"))
+      scaled(div->inputs[0], 1 / ScalarOf(div->inputs[1]).value_or(0));
     return scores;
   }
 
-  // softmax(scores + mask) @ value. PyTorch's exporter puts zeros in the place of weights that are NaN.
+  // softmax(scores + mask) @ value. PyTorch's exporter puts zeros in the place of weights that are
+  // NaN.
   int Attention(const Node& node) {
     const auto plain = [this](const Node& product) {
-      return !product.attrs().Bool("transpose_a") && RankOf(product.inputs[0]) >= 3 && RankOf(product.inputs[1]) >= 3;
+      return !product.attrs().Bool("transpose_a") && RankOf(product.inputs[0]) >= 3 &&
+             RankOf(product.inputs[1]) >= 3;
     };
-    if (!Is(node, "matmul") || !plain(node) || node.attrs().Bool("transpose_b") || !HasOneReader(node.inputs[0])) return kNone;
+    if (!Is(node, "matmul") || !plain(node) || node.attrs().Bool("transpose_b") ||
+        !HasOneReader(node.inputs[0]))
+      return kNone;
     const Node* where = Producer(node.inputs[0], "where");
     const bool zeroed = where != nullptr && ScalarOf(where->inputs[1]) == 0 &&
                         OperandOf(where->inputs[0], "isnan") == where->inputs[2];
@@ -200,7 +216,9 @@ class LayerMatcher : Rewriter {
     }
     Ids inputs = {scores.product->inputs[0], key, node.inputs[1]};
     if (mask != kNone) inputs.push_back(mask);
-    return Add(kOp, inputs, {{"scale", scores.scale}, {"zero_weights", std::string(zeroed ? "undefined" : "never")}});
+    return Add(
+        kOp, inputs,
+        {{"scale", scores.scale}, {"zero_weights", std::string(zeroed ? "undefined" : "never")}});
   }
 };
 

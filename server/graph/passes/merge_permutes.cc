@@ -52,7 +52,8 @@ class PermuteMerger : Rewriter {
   static void Rewrite(Graph& graph) {
     PermuteMerger merger(graph);
     merger.Run([&](const Graph::Node& node) {
-      if (node.def().kind == OpKind::kView) return merger.Reshape(node.inputs[0], merger.ShapeOf(node.outputs[0]));
+      if (node.def().kind == OpKind::kView)
+        return merger.Reshape(node.inputs[0], merger.ShapeOf(node.outputs[0]));
       if (Is(node, "permute")) return merger.Merge(node.inputs[0], node.attrs().Ints("dims"));
       return Is(node, "scaled_dot_product_attention") ? merger.Attend(node) : kNone;
     });
@@ -64,13 +65,15 @@ class PermuteMerger : Rewriter {
   // Through the views before it, and at most one permute: those before that are merged already.
   Arrangement ArrangementOf(int id, bool through_permute = true) const {
     const Graph::Node* node = Producer(id);
-    for (; node != nullptr && node->def().kind == OpKind::kView; node = Producer(id)) id = node->inputs[0];
+    for (; node != nullptr && node->def().kind == OpKind::kView; node = Producer(id))
+      id = node->inputs[0];
     if (node == nullptr || !through_permute || !Is(*node, "permute")) {
       Arrangement whole = {id};
       whole.Append({Elements(ShapeOf(id)), 1});
       return whole;
     }
-    return *ArrangementOf(node->inputs[0], false).Permuted(ShapeOf(node->inputs[0]), node->attrs().Ints("dims"));
+    return *ArrangementOf(node->inputs[0], false)
+                .Permuted(ShapeOf(node->inputs[0]), node->attrs().Ints("dims"));
   }
 
   int Merge(int x, ShapeView order) {
@@ -81,7 +84,8 @@ class PermuteMerger : Rewriter {
     Shape sizes(dims.size());
     Shape places;
     for (const Walk::Dim& dim : dims) {
-      places.push_back(std::ranges::count_if(dims, [&](const Walk::Dim& other) { return other.stride > dim.stride; }));
+      places.push_back(std::ranges::count_if(
+          dims, [&](const Walk::Dim& other) { return other.stride > dim.stride; }));
       sizes[places.back()] = dim.size;
     }
     Shape to;

@@ -16,9 +16,11 @@ class ChannelTurner : Rewriter {
   static void Rewrite(Graph& graph) {
     ChannelTurner turner(graph);
     for (const Graph::Node& node : graph.nodes) {
-      if (Is(node, "convolution") && node.dtype == Dtype::kF32) turner.convolving_.insert(node.site.call);
+      if (Is(node, "convolution") && node.dtype == Dtype::kF32)
+        turner.convolving_.insert(node.site.call);
     }
-    if (!turner.convolving_.empty()) turner.Run([&](const Graph::Node& node) { return turner.Turn(node); });
+    if (!turner.convolving_.empty())
+      turner.Run([&](const Graph::Node& node) { return turner.Turn(node); });
   }
 
  private:
@@ -92,12 +94,14 @@ class ChannelTurner : Rewriter {
     const Shape weight = ShapeOf(node.inputs[1]);
     const Window window = *Window::OfConvolution(ShapeOf(node.inputs[0]), weight, node.attrs());
     const int64_t groups = node.attrs().Int("groups");
-    const bool depthwise = weight[0] == groups && weight[1] == 1 && weight.size() <= 4 && !node.attrs().Has("input_dilation");
+    const bool depthwise = weight[0] == groups && weight[1] == 1 && weight.size() <= 4 &&
+                           !node.attrs().Has("input_dilation");
     if ((depthwise ? groups : weight[0] / groups) < kLeastChannels) return kNone;
     // Half-empty squares at the edges can cost more than Winograd saves.
     const int64_t squares = CeilDiv(window.dims[1].out, 2) * CeilDiv(window.dims[2].out, 2);
-    const bool winograd = window.SuitsWinograd() && groups == 1 && std::min(weight[0], weight[1]) >= 16 &&
-                          window.outputs() > 2 * squares && graph().values[node.inputs[1]].owner != nullptr;
+    const bool winograd = window.SuitsWinograd() && groups == 1 &&
+                          std::min(weight[0], weight[1]) >= 16 && window.outputs() > 2 * squares &&
+                          graph().values[node.inputs[1]].owner != nullptr;
     Ids inputs = node.inputs;
     inputs[0] = TwinOf(inputs[0], RankOf(inputs[0]));
     return Repeat(node, inputs, {{"channels_last", true}, {"winograd", winograd}});
@@ -110,7 +114,9 @@ class ChannelTurner : Rewriter {
   }
 
   int Mean(const Node& node) {
-    if (!IsImage(node) || RankOf(node.inputs[0]) != 4 || *ReducedDims(node.attrs(), 4) != DimSet().set(2).set(3)) return kNone;
+    if (!IsImage(node) || RankOf(node.inputs[0]) != 4 ||
+        *ReducedDims(node.attrs(), 4) != DimSet().set(2).set(3))
+      return kNone;
     return Repeat(node, {TwinOf(node.inputs[0], 4)}, {Ints("dim", {1, 2})});
   }
 
@@ -124,16 +130,19 @@ class ChannelTurner : Rewriter {
     const Window window = *Window::OfPooling(shape, attrs);
     const auto list = [&](int64_t Window::Dim::* field, int64_t for_channels) {
       Shape numbers;
-      for (const Window::Dim& dim : absl::MakeSpan(window.dims).last(dims)) numbers.push_back(dim.*field);
+      for (const Window::Dim& dim : absl::MakeSpan(window.dims).last(dims))
+        numbers.push_back(dim.*field);
       numbers.push_back(for_channels);
       return numbers;
     };
     const Ids inputs = {TwinOf(node.inputs[0], rank)};
-    if (adaptive) return Repeat(node, inputs, {Ints("output_size", list(&Window::Dim::out, shape[1]))});
+    if (adaptive)
+      return Repeat(node, inputs, {Ints("output_size", list(&Window::Dim::out, shape[1]))});
     Shape padding = list(&Window::Dim::before, 0);
     for (const int64_t after : list(&Window::Dim::after, 0)) padding.push_back(after);
     return Repeat(node, inputs,
-                  {Ints("kernel_size", list(&Window::Dim::taps, 1)), Ints("stride", list(&Window::Dim::stride, 1)),
+                  {Ints("kernel_size", list(&Window::Dim::taps, 1)),
+                   Ints("stride", list(&Window::Dim::stride, 1)),
                    Ints("dilation", list(&Window::Dim::dilation, 1)), Ints("padding", padding)});
   }
 

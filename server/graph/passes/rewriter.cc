@@ -42,9 +42,12 @@ void Rewriter::Run(Rule rule) {
   for (Graph::Node& old : graph_.nodes) {
     Graph::Node& node = nodes_.emplace_back(std::move(old));
     for (int& id : node.inputs) id = successors[id];
-    for (const int id : node.outputs) graph_.values[id].producer = static_cast<int>(nodes_.size()) - 1;
+    for (const int id : node.outputs)
+      graph_.values[id].producer = static_cast<int>(nodes_.size()) - 1;
     const int output = node.outputs[0];
-    if (node.model == nullptr || node.outputs.size() != 1 || graph_.values[output].type.elements() == 0) continue;
+    if (node.model == nullptr || node.outputs.size() != 1 ||
+        graph_.values[output].type.elements() == 0)
+      continue;
     current_ = &node;
     const int successor = rule(node);
     if (successor == kNone || graph_.values[successor].type != graph_.values[output].type) continue;
@@ -53,7 +56,8 @@ void Rewriter::Run(Rule rule) {
     readers_[successor] += readers_[output];
   }
   for (Graph::Output& output : graph_.outputs) output.value = successors[output.value];
-  graph_.nodes.assign(std::make_move_iterator(nodes_.begin()), std::make_move_iterator(nodes_.end()));
+  graph_.nodes.assign(std::make_move_iterator(nodes_.begin()),
+                      std::make_move_iterator(nodes_.end()));
   nodes_.clear();
 }
 
@@ -103,7 +107,8 @@ int Rewriter::Repeat(const Graph::Node& like, const Ids& inputs, const AttrList&
 int Rewriter::Reshape(int id, const Shape& shape) {
   while (id != kNone && ShapeOf(id) != shape) {
     const Graph::Node* view = Producer(id);
-    if (view == nullptr || view->def().kind != OpKind::kView) return Add("reshape", {id}, {Ints("shape", shape)});
+    if (view == nullptr || view->def().kind != OpKind::kView)
+      return Add("reshape", {id}, {Ints("shape", shape)});
     id = view->inputs[0];
   }
   return id;
@@ -118,7 +123,8 @@ int Rewriter::Permute(int id, const Shape& order) {
     to.push_back(from[dim]);
     if (from[dim] != 1) moved.push_back(dim);
   }
-  return std::ranges::is_sorted(moved) ? Reshape(id, to) : Add("permute", {id}, {Ints("dims", order)});
+  return std::ranges::is_sorted(moved) ? Reshape(id, to)
+                                       : Add("permute", {id}, {Ints("dims", order)});
 }
 
 int Rewriter::Apply(const RegisteredOp& op, const Ids& inputs, const AttrList& attrs) {
@@ -128,7 +134,8 @@ int Rewriter::Apply(const RegisteredOp& op, const Ids& inputs, const AttrList& a
   for (const int id : inputs) types.push_back(&graph_.values[id].type);
   absl::StatusOr<Signature> signature = Infer(*op.def, types, *bound);
   if (!signature.ok()) return kNone;
-  const int output = graph_.AddValue({std::move(signature->outputs[0]), static_cast<int>(nodes_.size())});
+  const int output =
+      graph_.AddValue({std::move(signature->outputs[0]), static_cast<int>(nodes_.size())});
   Graph::Site site = current_->site;
   site.def = op.def.get();
   nodes_.push_back({.site = site,

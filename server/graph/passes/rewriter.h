@@ -1,5 +1,5 @@
-// What the passes on models share: it goes through a graph's nodes in order, and lets a rule put new
-// nodes in the place of each. A node that was replaced stays until RemoveUnused.
+// What the passes on models share: it goes through a graph's nodes in order, and lets a rule put
+// new nodes in the place of each. A node that was replaced stays until RemoveUnused.
 #pragma once
 
 #include <deque>
@@ -37,7 +37,8 @@ class Rewriter {
   // A constant of one element, which does not become more with more rows.
   std::optional<double> ScalarOf(int id) const;
 
-  // Each adds a node, and gives its output. That is kNone if an input is, or if the op refuses them.
+  // Each adds a node, and gives its output. That is kNone if an input is, or if the op refuses
+  // them.
   int Add(absl::string_view op, const Ids& inputs, const AttrList& attrs = {});
   int Repeat(const Graph::Node& like, const Ids& inputs, const AttrList& changes = {});
 

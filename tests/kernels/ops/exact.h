@@ -32,4 +32,15 @@ inline Values RowOf(const Values& all, int dim, int64_t row) {
   return one;
 }
 
+inline Values Permuted(const Values& x, ShapeView order) {
+  Values permuted = {x.dtype};
+  for (const int64_t dim : order) permuted.shape.push_back(x.shape[dim]);
+  ForEachIndex(permuted.shape, [&](const Shape& index) {
+    Shape from(order.size());
+    for (size_t i = 0; i < order.size(); ++i) from[order[i]] = index[i];
+    permuted.values.push_back(x.At(from));
+  });
+  return permuted;
+}
+
 }  // namespace opmux::test

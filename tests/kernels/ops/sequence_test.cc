@@ -98,6 +98,7 @@ TEST_P(Sequences, AttentionMeetsItsBoundAndGivesABatchEntryItsOwnBits) {
       {{2, 4, 13, 33}, {2, 2, 20, 33}, 130, Shape{2, 1, 13, 20}, false},
       {{3, 2, 1, 4}, {3, 1, 7, 4}, 4, Shape{3, 2, 1, 1}, false},
       {{2, 1, 5, 4}, {2, 1, 3, 4}, 2, Shape{2, 1, 1, 3}, true},
+      {{2, 1, 7, 16}, {2, 1, 900, 16}, 17, Shape{2, 1, 1, 900}, false},
       {{2, 1, 2, 4}, {2, 1, 0, 4}, 2, {}, false},
   };
   Rng rng(1);
@@ -115,10 +116,31 @@ TEST_P(Sequences, AttentionMeetsItsBoundAndGivesABatchEntryItsOwnBits) {
       const Values got = runner().Apply("scaled_dot_product_attention", in, attrs);
       const Exact exact = ExactAttention(in, each.causal);
       EXPECT_TRUE(Near(got, exact.result, exact.Within(8)));
+      std::vector<Values> turned = in;
+      for (int i = 0; i < 3; ++i) turned[i] = Permuted(in[i], {0, 2, 1, 3});
+      EXPECT_TRUE(Same(
+          runner().Apply("scaled_dot_product_attention", turned, {attrs[0], {"heads_last", true}}),
+          Permuted(got, {0, 2, 1, 3})));
       for (Values& input : in) input = RowOf(input, 0, 1);
       EXPECT_TRUE(
           Same(runner().Apply("scaled_dot_product_attention", in, attrs), RowOf(got, 0, 1)));
     }
+  }
+}
+
+TEST_P(Sequences, AQueryWithoutWeightsGivesZeroOrNanAsAsked) {
+  const Values ones = Values::Of(Dtype::kF32, {1, 3, 1}, {1, 1, 1});
+  const Values values = Values::Of(Dtype::kF32, {1, 3, 1}, {2, 4, 8});
+  const Values mask =
+      Values::Of(Dtype::kF32, {3, 3}, {0, 0, -kInf, -kInf, -kInf, -kInf, 0, kNan, 0});
+  for (const auto& [when, unseen, undefined] :
+       {std::tuple<const char*, Real, Real>{"unseen", 0, kNan},
+        {"never", kNan, kNan},
+        {"undefined", 0, 0}}) {
+    EXPECT_TRUE(Same(runner().Apply("scaled_dot_product_attention", {ones, ones, values, mask},
+                                    {{"zero_weights", when}}),
+                     Values::Of(Dtype::kF32, {1, 3, 1}, {3, unseen, undefined})))
+        << when;
   }
 }
 

@@ -1,5 +1,6 @@
 // Convolution and pooling, against plain loops in long double.
 #include <cmath>
+#include <numeric>
 
 #include "tests/kernels/ops/exact.h"
 
@@ -43,6 +44,71 @@ RawAttrs WindowAttrs(const Sliding& s) {
   return {{"stride", List(s.stride)}, {"padding", List(s.padding)}, {"dilation", List(s.dilation)}};
 }
 
+RawAttrs ConvolutionAttrs(const Sliding& s) {
+  RawAttrs attrs = WindowAttrs(s);
+  attrs.push_back({"groups", static_cast<double>(s.groups)});
+  if (s.spread > 1) attrs.push_back({"input_dilation", static_cast<double>(s.spread)});
+  return attrs;
+}
+
+Exact ExactConvolution(const Sliding& s, const std::vector<Values>& in, const Shape& shape) {
+  Exact exact = {{in[0].dtype, shape}};
+  ForEachIndex(shape, [&](const Shape& out) {
+    Real sum = in.size() == 3 ? in[2].values[out[1]] : 0;
+    Real scale = std::abs(sum);
+    const int64_t first = out[1] / (s.weight[0] / s.groups) * s.weight[1];
+    ForEachTap(s, out, [&](const Shape& tap, const Shape& at) {
+      for (int64_t c = 0; c < s.weight[1] && !at.empty(); ++c) {
+        const Real term =
+            in[0].At(Prefixed(out[0], first + c, at)) * in[1].At(Prefixed(out[1], c, tap));
+        sum += term;
+        if (std::isfinite(term)) scale += std::abs(term);
+      }
+    });
+    exact.Add(sum, scale);
+  });
+  return exact;
+}
+
+// With `last`, dimension 1 goes last. Otherwise it comes back.
+Values Turned(const Values& x, bool last) {
+  Shape order(x.shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::rotate(order.begin() + 1, last ? order.begin() + 2 : order.end() - 1, order.end());
+  return Permuted(x, order);
+}
+
+// A seeded mix of plain, grouped and depthwise layers, and of those that suit Winograd.
+Sliding RandomLayer(int round, Rng& rng) {
+  const auto from = [&rng](int64_t low, int64_t high) {
+    return std::uniform_int_distribution(low, high)(rng);
+  };
+  const int kind = round % 4;
+  const int64_t channels = from(1, round % 3 == 0 ? 70 : 20);
+  const int64_t filters = from(1, round % 5 == 0 ? 90 : 20);
+  if (kind == 3) {
+    return {{2, channels, from(3, 14), from(3, 14)},
+            {filters, channels, 3, 3},
+            {1, 1},
+            {from(0, 2), from(0, 2), from(0, 2), from(0, 2)},
+            {1, 1}};
+  }
+  Sliding s = {{2, channels}, {filters, channels}};
+  if (kind == 1) s = {{2, 3 * channels}, {3 * filters, channels}, {}, {}, {}, 3};
+  if (kind == 2) s = {{2, channels}, {channels, 1}, {}, {}, {}, channels};
+  const int64_t dims = std::array{2, 2, 1, 2, 3}[from(0, 4)];
+  const int64_t most = dims == 3 ? 2 : kind == 2 ? 7 : 3;
+  for (int64_t dim = 0; dim < dims; ++dim) {
+    s.weight.push_back(from(1, most));
+    s.stride.push_back(from(1, 2));
+    s.dilation.push_back(from(0, 3) == 0 ? 2 : 1);
+    s.x.push_back((s.weight.back() - 1) * s.dilation.back() + from(1, 3 * most));
+    s.padding.insert(s.padding.end(), {from(0, most - 1), from(0, most - 1)});
+  }
+  if (round % 7 == 0 && dims < 3) s.spread = 2;
+  return s;
+}
+
 OPMUX_ON_EVERY_TARGET(Windows, KernelTest);
 
 TEST_P(Windows, ConvolutionMeetsItsBoundAndGivesAnImageItsOwnBits) {
@@ -64,28 +130,57 @@ TEST_P(Windows, ConvolutionMeetsItsBoundAndGivesAnImageItsOwnBits) {
                                       Values::Random(dtype, s.weight, rng),
                                       Values::Random(dtype, {s.weight[0]}, rng)};
       SCOPED_TRACE(Describe(in));
-      Exact exact = {{dtype, shape}};
-      ForEachIndex(shape, [&](const Shape& out) {
-        Real sum = in[2].values[out[1]];
-        Real scale = std::abs(sum);
-        const int64_t first = out[1] / (s.weight[0] / s.groups) * s.weight[1];
-        ForEachTap(s, out, [&](const Shape& tap, const Shape& at) {
-          for (int64_t c = 0; c < s.weight[1] && !at.empty(); ++c) {
-            const Real term =
-                in[0].At(Prefixed(out[0], first + c, at)) * in[1].At(Prefixed(out[1], c, tap));
-            sum += term;
-            scale += std::abs(term);
-          }
-        });
-        exact.Add(sum, scale);
-      });
-      RawAttrs attrs = WindowAttrs(s);
-      attrs.push_back({"groups", static_cast<double>(s.groups)});
-      attrs.push_back({"input_dilation", static_cast<double>(s.spread)});
+      const Exact exact = ExactConvolution(s, in, shape);
+      const RawAttrs attrs = ConvolutionAttrs(s);
       const Values got = runner().Apply("convolution", in, attrs);
       EXPECT_TRUE(Near(got, exact.result, exact.Within(4)));
       EXPECT_TRUE(Same(runner().Apply("convolution", {RowOf(in[0], 0, 1), in[1], in[2]}, attrs),
                        RowOf(got, 0, 1)));
+    }
+  }
+}
+
+TEST_P(Windows, ChannelsLastMeetsTheSameBoundAlsoBesideInfinities) {
+  Rng rng(3);
+  for (int round = 0; round < 80; ++round) {
+    const Sliding s = RandomLayer(round, rng);
+    std::vector<Values> in = {Values::Random(Dtype::kF32, s.x, rng),
+                              Values::Random(Dtype::kF32, s.weight, rng)};
+    if (round % 3 > 0) in.push_back(Values::Random(Dtype::kF32, {s.weight[0]}, rng));
+    if (round >= 60) in[0].values[rng() % in[0].values.size()] = round % 8 < 4 ? kInf : kNan;
+    SCOPED_TRACE(absl::StrCat("round ", round, ": ", Describe(in)));
+    RawAttrs attrs = ConvolutionAttrs(s);
+    const Exact exact = ExactConvolution(s, in, runner().Apply("convolution", in, attrs).shape);
+    attrs.push_back({"channels_last", true});
+    attrs.push_back({"winograd", round % 4 == 3});
+    in[0] = Turned(in[0], /*last=*/true);
+    const Values got = runner().Apply("convolution", in, attrs);
+    EXPECT_TRUE(Near(Turned(got, /*last=*/false), exact.result, exact.Within(4)));
+    in[0] = RowOf(in[0], 0, 1);
+    EXPECT_TRUE(Same(runner().Apply("convolution", in, attrs), RowOf(got, 0, 1)));
+  }
+}
+
+TEST_P(Windows, PoolingThatKeepsTheLastDimensionEqualsPoolingOfPlanes) {
+  Rng rng(4);
+  for (int64_t channels = 1; channels < 80; channels += 13) {
+    Values x = Values::Random(Dtype::kF32, {2, channels, 9, 12}, rng);
+    x.values[30] = kNan;
+    for (const char* op : {"max_pool", "avg_pool"}) {
+      const bool ceil_mode = channels % 2 == 0;
+      const Values planes = runner().Apply(op, {x},
+                                           {{"kernel_size", List({3, 2})},
+                                            {"stride", List({2, 3})},
+                                            {"padding", List({1, 1, 1, 0})},
+                                            {"ceil_mode", ceil_mode}});
+      const Values pixels = runner().Apply(op, {Turned(x, /*last=*/true)},
+                                           {{"kernel_size", List({3, 2, 1})},
+                                            {"stride", List({2, 3, 1})},
+                                            {"padding", List({1, 1, 0, 1, 0, 0})},
+                                            {"ceil_mode", ceil_mode}});
+      const Real allowed = op[0] == 'm' ? 0 : 16 * Epsilon(Dtype::kF32);
+      EXPECT_TRUE(Near(Turned(pixels, /*last=*/false), planes, [=](size_t) { return allowed; }))
+          << op << channels;
     }
   }
 }

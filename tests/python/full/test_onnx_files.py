@@ -283,3 +283,14 @@ def test_slices_of_one_folded_value_share_its_memory(own_daemon, tmp_path):
     assert mux.run("test.slices", np.float32([0])) == -300
     assert 2 << 20 < mux.stats().devices[0].memory_used_bytes < 4 << 20
     assert own_daemon.resident_mib() < 150
+
+
+def test_a_repeated_calls_large_result_may_take_its_shape_from_an_input(mux, tmp_path):
+    text = "g (float[n] x, int64[2] to) => (float[a, b] y) { y = Reshape(x, to) }"
+    mux.register("test.shaped", save(model_of(text), tmp_path / "model.onnx"))
+    x = np.arange(60_000, dtype=np.float32)
+    for shape in [(200, 300)] * 5 + [(300, 200), (200, 300)] * 3:
+        np.testing.assert_array_equal(
+            mux.run("test.shaped", x, np.array(shape)), x.reshape(shape), strict=True
+        )
+    mux.unregister("test.shaped")

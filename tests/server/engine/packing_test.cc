@@ -18,20 +18,22 @@ class Packing : public testing::Test {
                     EngineOptions{.threads = 2, .memory_budget = budget});
   }
 
-  void Register(const char* name, const char* op, const Values& weights) {
+  void Register(const char* name, const char* op, const Values& weights,
+                const RawAttrs& attrs = {}) {
     ASSERT_TRUE(IsOk(engine_->catalog().Register({.name = name,
                                                   .inputs = {"x"},
                                                   .outputs = {"y"},
-                                                  .body = {{op, {"x", "w"}, {"y"}}},
+                                                  .body = {{op, {"x", "w"}, {"y"}, attrs}},
                                                   .constants = {{"w", weights.Pack()}}})));
   }
 
-  std::vector<Real> Run(const std::string& op, const std::vector<Values>& inputs) {
+  std::vector<Real> Run(const std::string& op, const std::vector<Values>& inputs,
+                        const RawAttrs& attrs = {}) {
     BatchBuilder builder;
     Names names;
     for (const Values& each : inputs)
       builder.Input(names.emplace_back(names.size() + 1, 'x'), each);
-    const auto job = std::make_shared<TestJob>(builder.Op(op, names, {"y"}));
+    const auto job = std::make_shared<TestJob>(builder.Op(op, names, {"y"}, attrs));
     job->job = engine_->Submit(*job, {job});
     return Values::Unpack(job->outcome().value().results.at(0).tensor).values;
   }
@@ -67,6 +69,26 @@ TEST_F(Packing, GivesTheBitsOfUnpackedWeights) {
       const Values x = Random({rows, k});
       ASSERT_EQ(Run("test.layer", {x}), Run(op, {x, weights})) << rows << " x " << k << " x " << n;
     }
+    ASSERT_TRUE(IsOk(engine_->catalog().Unregister("test.layer", {})));
+  }
+  EXPECT_TRUE(MemoryComesTo(0));
+}
+
+TEST_F(Packing, GivesAConvolutionTheBitsOfUnpackedWeights) {
+  Start(1 << 30);
+  for (int round = 0; round < 40; ++round) {
+    const int64_t channels = 1 + static_cast<int64_t>(rng_() % 150);
+    const int64_t filters = 1 + static_cast<int64_t>(rng_() % 150);
+    const int64_t groups = std::array<int64_t, 4>{1, 1, 2, filters}[round % 4];
+    const int64_t each = groups == filters ? 1 : channels;
+    const Values weights = Random({groups == 2 ? 2 * filters : filters, each, 3, 3});
+    const Values x = Random({2, 9, 11, each * groups});
+    const RawAttrs attrs = {{"channels_last", true},
+                            {"winograd", round % 4 == 0},
+                            {"groups", static_cast<double>(groups)},
+                            {"padding", 1.0}};
+    Register("test.layer", "convolution", weights, attrs);
+    ASSERT_EQ(Run("test.layer", {x}), Run("convolution", {x, weights}, attrs)) << round;
     ASSERT_TRUE(IsOk(engine_->catalog().Unregister("test.layer", {})));
   }
   EXPECT_TRUE(MemoryComesTo(0));

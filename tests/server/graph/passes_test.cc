@@ -42,8 +42,8 @@ TEST(Passes, RemoveWhatIsUnusedAndThenFuse) {
     ASSERT_TRUE(pass.run(graph, runner.evaluator()).ok());
     outlines.push_back(Outline(graph));
   }
-  EXPECT_THAT(outlines, testing::ElementsAre("exp abs sum div", "exp sum div", "exp sum div",
-                                             "sum exp+div", "sum exp+div"));
+  outlines.erase(std::ranges::unique(outlines).begin(), outlines.end());
+  EXPECT_THAT(outlines, testing::ElementsAre("exp abs sum div", "exp sum div", "sum exp+div"));
 }
 
 TEST(Passes, AProductTakesItsBiasActivationAndResidualAndKeepsTheirBits) {

@@ -1,5 +1,6 @@
 // Which waiting calls a device's queue joins, and how large a stack gets.
 #include "server/schedule/device_queue.h"
+#include "server/schedule/scheduler.h"
 #include "tests/support/expect.h"
 #include "tests/support/runner.h"
 
@@ -83,6 +84,21 @@ TEST_F(Stacks, EachMemberClaimsItsMemory) {
   for (const char* client : {"a", "b", "c"}) Push(client, {.bytes = 400});
   EXPECT_EQ(Take(), "ab");
   EXPECT_EQ(Take(), "c");
+}
+
+TEST_F(Stacks, ALoneCallersShortCallRunsOnTheThreadThatBringsIt) {
+  const auto runs_at_once = [this](Submitter submitter, double seconds) {
+    Scheduler scheduler(Devices{&runner_.cpu()}, {}, 2, 10, runner_.counters);
+    const auto ticket = std::make_shared<Ticket>(budget_, clients_.Named("a"));
+    ticket->work = {
+        .ops = 1, .seconds = seconds, .stackable = {{kinds_.data(), 1, "", Time::max()}}};
+    Tasks here;
+    EXPECT_TRUE(IsOk(scheduler.Schedule(ticket, submitter, here)));
+    return here.size() == 1;
+  };
+  EXPECT_TRUE(runs_at_once(Submitter::kAlone, 1e-3));
+  EXPECT_FALSE(runs_at_once(Submitter::kAlone, 10e-3));
+  EXPECT_FALSE(runs_at_once(Submitter::kWaiting, 1e-3));
 }
 
 // Runs stacks of the size that it asks for, and gives the size that it settles on.

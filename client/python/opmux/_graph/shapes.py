@@ -140,7 +140,25 @@ def _pool(x: Shape, kernel_size: Any = None, output_size: Any = None, **attrs: A
     return (*x[:-n], *_slide(x[-n:], kernel_size, **{"stride": kernel_size, **attrs}))
 
 
-def _attention(query: Shape, key: Shape, value: Shape, *_: Shape, **__: Any) -> Shape:
+def _convolution(
+    x: Shape, weight: Shape, *_: Shape, channels_last: bool = False, **attrs: Any
+) -> Shape:
+    if channels_last:
+        return (x[0], *_slide(x[1:-1], weight[2:], **attrs), weight[0])
+    return (x[0], weight[0], *_slide(x[2:], weight[2:], **attrs))
+
+
+def _swap_heads(x: Shape) -> Shape:
+    return (*x[:-3], x[-2], x[-3], x[-1])
+
+
+def _attention(
+    query: Shape, key: Shape, value: Shape, *_: Shape, heads_last: bool = False, **__: Any
+) -> Shape:
+    if heads_last:
+        if min(map(len, (query, key, value))) < 3:
+            raise InvalidArgument("heads_last needs three dimensions or more")
+        return _swap_heads(_attention(*map(_swap_heads, (query, key, value))))
     grouped = len(query) > 2 and len(key) > 2 and query[-3] > key[-3]
     others = [(*each[:-3], 1) if grouped else each[:-2] for each in (key, value)]
     return (*_broadcast(query[:-2], *others), query[-2], value[-1])
@@ -156,11 +174,7 @@ _RULES: dict[str, Callable[..., Shape]] = {
     "matmul": _matmul,
     "linear": lambda x, weight, bias=None: _matmul(x, weight, transpose_b=True),
     "interpolate": lambda x, size, **_: x[:-2] + tuple(size),
-    "convolution": lambda x, weight, *_, **attrs: (
-        x[0],
-        weight[0],
-        *_slide(x[2:], weight[2:], **attrs),
-    ),
+    "convolution": _convolution,
     **dict.fromkeys(("max_pool", "max_pool_indices", "avg_pool"), _pool),
     "scaled_dot_product_attention": _attention,
     "recurrent": lambda x, weight, bias, state, **_: (*x[:2], state[2]),

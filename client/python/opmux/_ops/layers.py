@@ -50,9 +50,10 @@ def scaled_dot_product_attention(
     *,
     is_causal: bool = False,
     scale: float | None = None,
+    **attrs: Any,
 ) -> Symbol:
     inputs = _present(query, key, value, attn_mask)
-    attrs = {"is_causal": is_causal, "scale": scale}
+    attrs |= {"is_causal": is_causal, "scale": scale}
     return emit("scaled_dot_product_attention", dtype_of(inputs[0]), *inputs, **attrs)
 
 

@@ -17,7 +17,7 @@ def _check_plain(op: str, dims: int, attrs: dict[str, Any], *lacking: str) -> No
 
 
 def _convolution(x: Any, *rest: Any, **attrs: Any) -> Any:
-    _check_plain("convolution", x.ndim - 2, attrs, "input_dilation")
+    _check_plain("convolution", x.ndim - 2, attrs, "input_dilation", "channels_last", "winograd")
     return getattr(F, f"conv{x.ndim - 2}d")(x, *rest, **attrs)
 
 
@@ -39,6 +39,7 @@ def _pooling(kind: str, result: int = 0) -> Callable[..., Any]:
 
 
 def _attention(query: Any, key: Any, *rest: Any, **attrs: Any) -> Any:
+    _check_plain("scaled_dot_product_attention", 0, attrs, "heads_last", "zero_weights")
     grouped = query.ndim > 2 and key.ndim > 2 and bool(query.shape[-3] > key.shape[-3])
     return F.scaled_dot_product_attention(query, key, *rest, **attrs, enable_gqa=grouped)
 

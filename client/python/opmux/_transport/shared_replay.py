@@ -34,7 +34,11 @@ class SharedReplay:
         self._torch = flight.batch.calls[0].arguments.torch
 
     def run(
-        self, connection: Connection, parts: list[bytes], shared: Sequence[Tensor], timeout: float | None
+        self,
+        connection: Connection,
+        parts: list[bytes],
+        shared: Sequence[Tensor],
+        timeout: float | None,
     ) -> Any:
         """As Replay.run. `shared` has the inputs that the flight had in shared memory."""
         inputs = list(map(_place_of, shared))
