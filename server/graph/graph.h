@@ -113,7 +113,9 @@ struct Graph {
   std::vector<std::unique_ptr<const Constant>> literals;  // Constants that only this graph has.
   int64_t literal_bytes = 0;
   bool has_models = false;
-  std::vector<std::pair<int, int>> matched;  // The call and index of each layer of MatchLayers.
+  // The op of each layer that MatchLayers has found, and its place by a count that is the same in
+  // both branches of a model that has one for a single row.
+  std::vector<std::pair<const OpDef*, int>> matched;
   std::vector<Fault> faults;
   std::vector<std::string> warnings;
   absl::flat_hash_set<const OpDef*> deprecated;  // The ops that `warnings` names.

@@ -21,6 +21,8 @@ struct RegisteredOp : std::enable_shared_from_this<RegisteredOp> {
   // That of the best backend, or null.
   const KernelDef* FindKernel(DeviceKind device, Dtype dtype) const;
 
+  bool has_plugin_kernels() const { return std::ranges::any_of(kernels, &KernelDef::from_plugin); }
+
   std::shared_ptr<const OpDef> def;
   std::vector<KernelDef> kernels;
   std::shared_ptr<const Composite> composite;

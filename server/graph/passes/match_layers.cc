@@ -14,13 +14,15 @@ class LayerMatcher : Rewriter {
  public:
   static void Rewrite(Graph& graph) {
     LayerMatcher matcher(graph);
+    int cores = 0;  // Each layer is built around one of these ops.
     matcher.Run([&](const Graph::Node& node) {
       if (node.dtype != Dtype::kF32) return kNone;
+      for (const char* op : {"mean", "erf", "tanh", "softmax"}) cores += Is(node, op) ? 1 : 0;
       for (const auto match : {&LayerMatcher::Norm, &LayerMatcher::Affine, &LayerMatcher::Gelu,
                                &LayerMatcher::Attention}) {
         const int layer = (matcher.*match)(node);
         if (layer == kNone) continue;
-        graph.matched.emplace_back(node.site.call, node.site.index);
+        graph.matched.emplace_back(&matcher.Producer(layer)->def(), cores);
         return layer;
       }
       return kNone;

@@ -9,7 +9,7 @@ namespace opmux {
 namespace {
 
 bool IsPlain(const RegisteredOp& op) {
-  return op.def->version == Version() && std::ranges::none_of(op.kernels, &KernelDef::from_plugin);
+  return op.def->version == Version() && !op.has_plugin_kernels();
 }
 
 RawAttr RawOf(const AttrDef& def, const AttrValue& value) {

@@ -1,5 +1,6 @@
 // What can be known of the CUDA path without a card: that its declarations are NVIDIA's, and that
 // NVRTC compiles what the renderer writes.
+#include <cstdlib>
 #include <set>
 
 #include "absl/strings/match.h"
@@ -177,7 +178,9 @@ class Sources {
 class Nvrtc : public testing::TestWithParam<int> {
   void SetUp() override {
     const absl::Status status = gpu::CompileCuda("", GetParam()).status();
-    if (absl::IsNotFound(status)) GTEST_SKIP() << status.message();
+    if (!absl::IsNotFound(status)) return;
+    ASSERT_EQ(std::getenv("CI"), nullptr) << status.message();
+    GTEST_SKIP() << status.message();
   }
 };
 INSTANTIATE_TEST_SUITE_P(, Nvrtc, testing::Values(80, 90),

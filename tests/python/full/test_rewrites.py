@@ -107,9 +107,9 @@ def test_channels_are_turned_once_on_the_way_in_and_once_on_the_way_out(mux):
 def test_permutes_that_cancel_leave_nothing_and_a_result_may_then_be_the_input(mux):
     def forward(m, x):
         same = x.permute(0, 2, 3, 1).flatten(1, 2).transpose(1, 2).unflatten(2, (4, 5))
-        return same, same.transpose(1, 3).relu().transpose(3, 1), x.transpose(1, 2).transpose(1, 2)
+        return same, (same.transpose(1, 3) * m.w).transpose(3, 1), x.transpose(1, 2).transpose(1, 2)
 
-    assert "permute" not in ops_of(mux, Of(forward), torch.randn(2, 3, 4, 5))
+    assert "permute" not in ops_of(mux, Of(forward, w=torch.randn(())), torch.randn(2, 3, 4, 5))
 
 
 def random_layer(draw, channels):
