@@ -2,7 +2,7 @@ opmux_library(opmux_core
   SOURCES core/attrs.cc core/device.cc core/dtype.cc core/element.cc core/geometry.cc core/op_def.cc
           core/layout.cc core/program.cc core/sequence.cc core/shape.cc core/shared_library.cc
           core/status.cc core/utilization.cc core/version.cc core/walk.cc core/window.cc
-  PUBLIC absl::flat_hash_map absl::inlined_vector absl::node_hash_map absl::statusor absl::str_format absl::strings
+  PUBLIC absl::flat_hash_map absl::inlined_vector absl::int128 absl::node_hash_map absl::statusor absl::str_format absl::strings
          Threads::Threads
   PRIVATE ${CMAKE_DL_LIBS})
 

@@ -80,7 +80,9 @@ struct FilterLoops {
                      int64_t n) = nullptr;
 
   // out[i] = the sum over t of weights[t * n + i] * x[first[i] + t], skipping weights of 0.
-  // `first` holds integers as wide as the elements.
+  // `first` holds integers as wide as the elements, which never fall. It reads up to kOverread
+  // elements beyond those.
+  static constexpr int64_t kOverread = 64;
   void (*blend_neighbours)(void* out, const void* x, const void* first, const void* weights,
                            int64_t taps, int64_t n) = nullptr;
 };

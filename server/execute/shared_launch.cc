@@ -6,8 +6,16 @@ namespace {
 // Below this much work, waking another thread costs more than it saves.
 constexpr double kWorthSplittingSeconds = 15e-6;
 
-// Between the steps of a model the helpers are awake.
-constexpr double kWorthSplittingInModelSeconds = 4e-6;
+// Helpers stay awake in a run of steps: those of a model, or any that follow each other closely.
+constexpr double kWorthSplittingInARunSeconds = 4e-6;
+constexpr Duration kLongestGapInARun = std::chrono::microseconds(5);
+thread_local Time end_of_last_sizeable_step;
+
+bool IsWorthSplitting(double seconds, bool in_model) {
+  if (seconds < kWorthSplittingInARunSeconds) return false;
+  return seconds >= kWorthSplittingSeconds || in_model ||
+         Clock::now() - end_of_last_sizeable_step < kLongestGapInARun;
+}
 
 // Counts one launch under each of its ops. A fused op is charged for the tensors that it was the
 // first to read and those that it wrote, and for time by its predicted share.
@@ -146,9 +154,8 @@ Launch* SharedLaunch::Build(bool parallel_groups) {
     member.call.fast = execution->fast();
     member.cancellation = &execution->cancellation();
   }
-  const bool in_model = entries_[0].execution->plan().graph.has_models;
   const bool worth_splitting =
-      predicted_ >= (in_model ? kWorthSplittingInModelSeconds : kWorthSplittingSeconds);
+      IsWorthSplitting(predicted_, entries_[0].execution->plan().graph.has_models);
   launch_ = {kernel_.kernel.get(), kernel_.backend, absl::MakeSpan(members_),
              worth_splitting && (members_.size() == 1 || parallel_groups)};
   return &launch_;
@@ -156,6 +163,7 @@ Launch* SharedLaunch::Build(bool parallel_groups) {
 
 void SharedLaunch::Report(metrics::Counters& counters) {
   if (members_.empty()) return;
+  if (predicted_ >= kWorthSplittingInARunSeconds) end_of_last_sizeable_step = Clock::now();
   const double elapsed = ToSeconds(launch_.time.elapsed);
   LaunchTally tally(kernel_);
   double observed = -1;  // Like steps of one launch make one measurement.

@@ -66,30 +66,67 @@ class FreeRanges {
   absl::btree_set<std::pair<int64_t, int64_t>> by_size_;
 };
 
-}  // namespace
-
 // It goes through the launches backwards, so that the results are placed first. A block is then
-// taken at its last use, and given back at the launch that writes it.
-ArenaSize LayOut(absl::Span<ArenaBlock> blocks) {
-  int64_t result_bytes = 0;
+// taken at its last use, and given back at the launch that writes it. Returns the arena's end.
+int64_t PlaceInTurn(absl::Span<ArenaBlock> blocks, int64_t border) {
   std::vector<ArenaBlock*> others;
   for (ArenaBlock& block : blocks) {
-    if (block.result) {
-      block.offset = std::exchange(result_bytes, result_bytes + Padded(block));
-    } else {
-      others.push_back(&block);
-    }
+    if (!block.result) others.push_back(&block);
   }
   std::ranges::sort(others, std::greater(), [&](const ArenaBlock* block) {
     return std::tuple(block->last, block->bytes, blocks.data() - block);
   });
-  FreeRanges ranges(result_bytes);
+  FreeRanges ranges(border);
   auto latest = blocks.rbegin();  // The last block that has not been given back.
   for (ArenaBlock* block : others) {
     for (; latest->first > block->last; ++latest) ranges.Give(latest->offset, Padded(*latest));
     block->offset = ranges.Take(Padded(*block));
   }
-  return {result_bytes, ranges.end() - result_bytes};
+  return ranges.end();
+}
+
+// Each block goes to the lowest gap that fits. That mostly wastes less, but takes quadratic time.
+int64_t PlaceLargestFirst(absl::Span<ArenaBlock> blocks, int64_t border) {
+  std::vector<ArenaBlock*> waiting;
+  std::vector<ArenaBlock*> placed;  // By offset.
+  for (ArenaBlock& block : blocks) (block.result ? placed : waiting).push_back(&block);
+  std::ranges::sort(waiting, std::greater(), [&](const ArenaBlock* block) {
+    return std::tuple(block->bytes, blocks.data() - block);
+  });
+  int64_t end = border;
+  for (ArenaBlock* block : waiting) {
+    const int64_t bytes = Padded(*block);
+    const auto from = [&](int64_t at) { return at < border && at + bytes > border ? border : at; };
+    block->offset = from(0);
+    for (const ArenaBlock* other : placed) {
+      if (other->offset >= block->offset + bytes) break;
+      if (other->first > block->last || (!other->result && other->last < block->first)) continue;
+      block->offset = from(std::max(block->offset, other->offset + Padded(*other)));
+    }
+    placed.insert(std::ranges::upper_bound(placed, block->offset, {}, &ArenaBlock::offset), block);
+    end = std::max(end, block->offset + bytes);
+  }
+  return end;
+}
+
+}  // namespace
+
+ArenaSize LayOut(absl::Span<ArenaBlock> blocks) {
+  constexpr int64_t kBytesWorthAnotherTry = 1 << 20;
+  constexpr size_t kMostBlocksForAnotherTry = 1024;
+  int64_t border = 0;
+  for (ArenaBlock& block : blocks) {
+    if (block.result) block.offset = std::exchange(border, border + Padded(block));
+  }
+  int64_t end = PlaceInTurn(blocks, border);
+  if (end - border > kBytesWorthAnotherTry && blocks.size() <= kMostBlocksForAnotherTry) {
+    std::vector<ArenaBlock> other(blocks.begin(), blocks.end());
+    if (const int64_t other_end = PlaceLargestFirst(absl::MakeSpan(other), border); other_end < end) {
+      end = other_end;
+      std::ranges::copy(other, blocks.begin());
+    }
+  }
+  return {border, end - border};
 }
 
 }  // namespace opmux

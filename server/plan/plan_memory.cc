@@ -26,7 +26,9 @@ class MemoryPlanner {
     ChooseHomes();
     FindReadings();
     LayOutArena();
-    if (plan_.peak_bytes > separate_peak_ + kMostWasted) {
+    // Separate buffers of a model's many sizes would lie idle in the pool, and so take more.
+    const double allowed = plan_.graph.has_models ? 1.25 * separate_peak_ : separate_peak_;
+    if (plan_.peak_bytes > allowed + kMostWasted) {
       TakeLargeBlocksOut();
       LayOutArena();
     }

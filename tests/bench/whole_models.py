@@ -4,6 +4,7 @@ import functools
 import multiprocessing
 import os
 import statistics
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -34,13 +35,13 @@ def _speed_rows(work: Work, ratios: dict[str, float]) -> Iterator[Row]:
 
 
 def _growth_mib(pid: int, run: Run) -> float:
-    """How far three runs take a process's resident memory beyond what it is now."""
+    """How far three runs take a process's resident memory beyond its private memory and files."""
 
     def field(name: str) -> float:
         return int(Path(f"/proc/{pid}/status").read_text().split(name)[1].split()[0]) / 1024
 
     Path(f"/proc/{pid}/clear_refs").write_text("5")  # Resets the peak.
-    before = field("VmRSS:")
+    before = field("RssAnon:") + field("RssFile:")
     for _ in range(3):
         run()
     return field("VmHWM:") - before
@@ -54,6 +55,8 @@ def _memory_row(work: Work) -> Row:
     inputs = work.inputs(work.rows[-1])
     with Daemon() as daemon, daemon.connect() as mux:
         mux.register(OP, work.path)
+        mux.run(OP, *inputs)  # This packs the weights for its shapes, as creating a session does.
+        time.sleep(4)  # The daemon gives back all else that the run took.
         ours = _growth_mib(daemon.process.pid, lambda: mux.run(OP, *inputs))
     with multiprocessing.get_context("spawn").Pool(1) as fresh:
         theirs = fresh.apply(_growth_in_onnx_runtime, (work.path, inputs))

@@ -165,19 +165,48 @@ HWY_FLATTEN void BlendRows(void* out, const void* x, int64_t stride, const void*
   });
 }
 
+// x[index] for indices below kVectors whole vectors. Shuffles are many times faster than a gather.
+template <int kVectors, class D, class Index>
+HWY_INLINE auto PickNear(D d, const hn::TFromD<D>* x, Index index) {
+  constexpr int kCount = hn::MaxLanes(D());
+  const hn::RebindToSigned<D> di;
+  const auto lanes = hn::IndicesFromVec(d, hn::And(index, hn::Set(di, kCount - 1)));
+  auto picked = hn::TableLookupLanes(hn::LoadU(d, x), lanes);
+  for (int at = kCount; at < kVectors * kCount; at += kCount) {
+    picked = hn::IfThenElse(hn::RebindMask(d, index > hn::Set(di, at - 1)),
+                            hn::TableLookupLanes(hn::LoadU(d, x + at), lanes), picked);
+  }
+  return picked;
+}
+
 template <class T>
 HWY_FLATTEN void BlendNeighbours(void* out, const void* x, const void* first, const void* weights,
                                  int64_t taps, int64_t n) {
-  Sweep<T>(n, [&](auto d, int64_t i) HWY_ATTR {
-    const auto index = hn::LoadU(hn::RebindToSigned<decltype(d)>(),
-                                 static_cast<const hwy::MakeSigned<T>*>(first) + i);
-    auto sum = hn::Neg(hn::Zero(d));  // Adding to -0 keeps the sign of a zero.
-    for (int64_t tap = 0; tap < taps; ++tap) {
-      const auto weight = hn::LoadU(d, static_cast<const T*>(weights) + tap * n + i);
-      const auto value = hn::GatherIndex(d, static_cast<const T*>(x) + tap, index);
-      sum = hn::MulAdd(weight, hn::IfThenZeroElse(weight == hn::Zero(d), value), sum);
+  const auto* starts = static_cast<const hwy::MakeSigned<T>*>(first);
+  const auto* row = static_cast<const T*>(x);
+  Sweep<T>(n, [&]<class D>(D d, int64_t i) HWY_ATTR {
+    const auto blend = [&](auto values_of) HWY_ATTR {
+      auto sum = hn::Neg(hn::Zero(d));  // Adding to -0 keeps the sign of a zero.
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        const auto weight = hn::LoadU(d, static_cast<const T*>(weights) + tap * n + i);
+        sum = hn::MulAdd(weight, hn::IfThenZeroElse(weight == hn::Zero(d), values_of(tap)), sum);
+      }
+      hn::StoreU(sum, d, static_cast<T*>(out) + i);
+    };
+    const hn::RebindToSigned<D> di;
+    const auto index = hn::LoadU(di, starts + i);
+    if constexpr (constexpr int kCount = hn::MaxLanes(D()); kCount >= 8) {
+      const auto near = index - hn::Set(di, starts[i]);
+      const T* from = row + starts[i];
+      const int64_t vectors = (starts[i + kCount - 1] - starts[i]) / kCount + 1;
+      if (vectors <= 2) {
+        return blend([&](int64_t tap) HWY_ATTR { return PickNear<2>(d, from + tap, near); });
+      }
+      if (vectors <= 4) {
+        return blend([&](int64_t tap) HWY_ATTR { return PickNear<4>(d, from + tap, near); });
+      }
     }
-    hn::StoreU(sum, d, static_cast<T*>(out) + i);
+    blend([&](int64_t tap) HWY_ATTR { return hn::GatherIndex(d, row + tap, index); });
   });
 }
 

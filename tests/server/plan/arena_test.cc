@@ -10,12 +10,12 @@ constexpr int kLaunches = 40;
 
 int LastOf(const ArenaBlock& block) { return block.result ? kLaunches : block.last; }
 
-std::vector<ArenaBlock> RandomBlocks(Rng& rng) {
+std::vector<ArenaBlock> RandomBlocks(Rng& rng, int64_t scale) {
   std::vector<ArenaBlock> blocks;
   for (int launch = 0; launch < kLaunches; ++launch) {
     for (size_t count = rng() % 4; count > 0; --count) {
       const int lifetime = static_cast<int>(rng() % (rng() % 4 == 0 ? kLaunches : 3));
-      blocks.push_back({static_cast<int64_t>(1 + rng() % (64 << rng() % 8)), launch,
+      blocks.push_back({scale * static_cast<int64_t>(1 + rng() % (64 << rng() % 8)), launch,
                         std::min(launch + lifetime, kLaunches), rng() % 12 == 0});
     }
   }
@@ -36,7 +36,7 @@ TEST(Arena, BlocksInUseTogetherNeverOverlapAndLittleIsWasted) {
   int64_t used = 0;
   int64_t least = 0;
   for (int round = 0; round < 500; ++round) {
-    std::vector<ArenaBlock> blocks = RandomBlocks(rng);
+    std::vector<ArenaBlock> blocks = RandomBlocks(rng, round % 50 < 25 ? 1 : 1001);
     const auto [results, work] = LayOut(absl::MakeSpan(blocks));
     for (const ArenaBlock& a : blocks) {
       const int64_t end = a.offset + a.bytes;
