@@ -121,7 +121,8 @@ ArenaSize LayOut(absl::Span<ArenaBlock> blocks) {
   int64_t end = PlaceInTurn(blocks, border);
   if (end - border > kBytesWorthAnotherTry && blocks.size() <= kMostBlocksForAnotherTry) {
     std::vector<ArenaBlock> other(blocks.begin(), blocks.end());
-    if (const int64_t other_end = PlaceLargestFirst(absl::MakeSpan(other), border); other_end < end) {
+    if (const int64_t other_end = PlaceLargestFirst(absl::MakeSpan(other), border);
+        other_end < end) {
       end = other_end;
       std::ranges::copy(other, blocks.begin());
     }

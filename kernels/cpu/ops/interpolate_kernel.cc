@@ -115,7 +115,8 @@ void Resize(const Loops& loops, const KernelCall& call, RunContext& context) {
     across.Weigh(window, weights + (window.first - first[i]) * n + i, n);
   }
 
-  auto* windows = reinterpret_cast<Filter::Window*>(scratch.Take(down.out() * int64_t{sizeof(Filter::Window)}));
+  auto* windows =
+      reinterpret_cast<Filter::Window*>(scratch.Take(down.out() * int64_t{sizeof(Filter::Window)}));
   T* row_weights = reinterpret_cast<T*>(take(scratch, down.out() * down.taps()));
   for (int64_t i = 0; i < down.out(); ++i) {
     windows[i] = down.At(i);
@@ -131,8 +132,8 @@ void Resize(const Loops& loops, const KernelCall& call, RunContext& context) {
       const int64_t line = row % down.out();
       const Filter::Window& window = windows[line];
       const T* from = x + (row / down.out() * down.in() + window.first) * across.in();
-      loops.filters[dtype].blend_rows(blended, from, across.in(), row_weights + line * down.taps(), window.count,
-                                      across.in());
+      loops.filters[dtype].blend_rows(blended, from, across.in(), row_weights + line * down.taps(),
+                                      window.count, across.in());
       std::byte* to = y.data + row * n * SizeOf(y.dtype());
       loops.filters[dtype].blend_neighbours(dtype == y.dtype() ? to : staged, blended, first,
                                             weights, across.taps(), n);

@@ -179,7 +179,12 @@ absl::Status RunTape(const Tape& tape, absl::Span<const Source> sources,
       if (Clobbers(tape, tape.inputs()[in], tape.outputs()[out])) buffered |= uint64_t{1} << out;
     }
   }
-  const int64_t block = TapeRunner::BlockSize(tape, sources, streaming ? 512 : elements);
+  // Short blocks mix the reads of several inputs with the writes, which memory serves faster. With
+  // more arithmetic, they would cost more than that gains.
+  const bool memory_bound =
+      tape.instructions().size() <= 2 && std::ranges::count_if(sources, &Source::dense) >= 2;
+  const int64_t streamed = memory_bound ? 128 : 512;
+  const int64_t block = TapeRunner::BlockSize(tape, sources, streaming ? streamed : elements);
   // The processor itself keeps up with one loop that runs straight through.
   const bool prefetching =
       streaming || (elements >= Tiling::kElements && tape.instructions().size() > 1);

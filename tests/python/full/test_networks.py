@@ -41,6 +41,17 @@ def check_stacking(mux, op, inputs, outputs):
         assert torch.equal(lone, every.narrow(axis, -1, 1))
 
 
+def check_residence(mux, op, inputs, outputs):
+    """Only the call's own tensors travel, and every op between them runs on the GPU."""
+
+    def moved():
+        return sum(each.elements for each in mux.stats().ops if each.op in ("upload", "download"))
+
+    before = moved()
+    assert {step.device for step in mux.explain(op, *inputs).steps} == {"opencl:0"}
+    assert moved() - before == sum(each.numel() for each in (*inputs, *outputs))
+
+
 def check(mux, op, network, shapes, on_gpu, peer=None, extra=lambda inputs: ()):
     """Within 1e-4 of the largest output, or 4 times the peer's error."""
     for device, (batch, size) in [
@@ -64,6 +75,8 @@ def check(mux, op, network, shapes, on_gpu, peer=None, extra=lambda inputs: ()):
                 }
                 bound = 4 * (torch.from_numpy(session.run(None, feed)[i]) - wanted).abs().max()
             assert error <= bound
+        if device == "gpu":
+            check_residence(mux.options(device=device), op, given, ours)
         if batch > 1:
             check_stacking(mux.options(device=device), op, given, ours)
     mux.unregister(op.partition("@")[0])
