@@ -142,11 +142,10 @@ const KernelFunctions kDepthwiseConvolution = {
     PackDepthwise};
 
 bool PoolsPixels(const Window& window) {
-  constexpr int64_t kLongestSum = 256;  // It is taken in f32, term after term.
+  constexpr int64_t kMostTaps = 256;  // It is taken in f32, term after term.
   const Window::Dim& last = window.dims[2];
   const bool kept = window.adaptive || (last.taps == 1 && last.stride == 1 && last.before == 0);
-  return kept && last.out == last.in && last.in >= 8 &&
-         window.dims[0].taps * window.dims[1].taps <= kLongestSum;
+  return kept && last.out == last.in && window.dims[0].taps * window.dims[1].taps <= kMostTaps;
 }
 
 void PoolPixels(const Loops& loops, const Window& window, const float* x, const TensorRef& y,

@@ -1,9 +1,10 @@
 // Winograd's F(2x2, 3x3): a square of 2x2 results takes 16 multiplications for each channel and
 // filter, instead of 36. Those make 16 matrix products, with a row for each square.
 //
-// A result still depends on its own window alone, and its error is about that of the direct sum.
-// Larger squares would save more, but have neither property.
+// A result still depends on its own window alone, and the largest error is about that of the direct
+// sum. Larger squares would save more, but have neither property.
 #include <cmath>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/cpu/gemm/gemm.h"
@@ -151,6 +152,7 @@ class Winograd : PixelConvolution {
                int64_t filter, Scratch scratch) const {
     const int64_t width = std::min(kFilterBlock, filters - filter);
     const int64_t plane = count * kFilterBlock + kGranule;
+    const Scratch whole = scratch;
     auto* sums = reinterpret_cast<float*>(scratch.Take(kPoints * plane * int64_t{sizeof(float)}));
     const WinogradFilters b(weights, channels, filters);
     for (int64_t point = 0; point < kPoints; ++point) {
@@ -167,6 +169,7 @@ class Winograd : PixelConvolution {
             .packed_b = {call_.packed, b.columns(), column}},
            scratch);
     }
+    std::vector<ProductTiles::Tile> doubtful;  // Their repair needs the room that `sums` has.
     ForEachStrip(first, count, [&](const Strip& strip) {
       const int64_t lines = std::min<int64_t>(2, down_.out - strip.line);
       const int64_t pixels = std::min(2 * strip.squares, across_.out - strip.column);
@@ -188,12 +191,19 @@ class Winograd : PixelConvolution {
       for (int64_t line = 0; line < lines; line += joined) {
         const ProductTiles::Tile results = {0, start + line * across_.out, joined * pixels, filter,
                                             width};
-        if (!finite) Repair(loops, results, scratch);
-        if (call_.epilogue == nullptr) continue;
-        call_.epilogue->Apply(results.row * filters + filter, results.rows, width, filters,
-                              scratch);
+        finite ? Finish(results, scratch) : doubtful.push_back(results);
       }
     });
+    for (const ProductTiles::Tile& results : doubtful) {
+      Repair(loops, results, whole);
+      Finish(results, whole);
+    }
+  }
+
+  void Finish(const ProductTiles::Tile& results, Scratch scratch) const {
+    if (call_.epilogue == nullptr) return;
+    call_.epilogue->Apply(results.row * filters + results.column, results.rows, results.columns,
+                          filters, scratch);
   }
 
   // The transforms turn an infinity into NaN, and can overflow where the direct sum does not.

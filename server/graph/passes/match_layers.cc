@@ -216,7 +216,13 @@ class LayerMatcher : Rewriter {
       std::swap(swap.rbegin()[0], swap.rbegin()[1]);
       key = Permute(key, swap);
     }
-    Ids inputs = {scores.product->inputs[0], key, node.inputs[1]};
+    int query = scores.product->inputs[0];
+    if (ShapeOf(weights) != ShapeOf(scores.product->outputs[0])) {  // The mask alone has the rows.
+      Shape shape = ShapeOf(weights);
+      shape.back() = ShapeOf(query).back();
+      query = Add("expand", {query}, {Ints("shape", shape)});
+    }
+    Ids inputs = {query, key, node.inputs[1]};
     if (mask != kNone) inputs.push_back(mask);
     return Add(
         kOp, inputs,

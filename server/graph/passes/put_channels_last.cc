@@ -1,5 +1,6 @@
 #include "server/graph/passes/put_channels_last.h"
 
+#include <bitset>
 #include <numeric>
 
 #include "absl/container/flat_hash_map.h"
@@ -101,16 +102,30 @@ class ChannelTurner : Rewriter {
     const int64_t squares = CeilDiv(window.dims[1].out, 2) * CeilDiv(window.dims[2].out, 2);
     const bool winograd = window.SuitsWinograd() && groups == 1 &&
                           std::min(weight[0], weight[1]) >= 16 && window.outputs() > 2 * squares &&
-                          graph().values[node.inputs[1]].owner != nullptr;
+                          UsesEveryTap(node.inputs[1]);
     Ids inputs = node.inputs;
     inputs[0] = TwinOf(inputs[0], RankOf(inputs[0]));
     return Repeat(node, inputs, {{"channels_last", true}, {"winograd", winograd}});
   }
 
+  // For constant 3x3 weights. Winograd's rounding would carry a trace of each pixel past a mask.
+  bool UsesEveryTap(int id) const {
+    const Graph::Value& weight = graph().values[id];
+    if (weight.owner == nullptr || weight.constant == nullptr) return false;
+    const auto* taps = reinterpret_cast<const float*>(weight.constant->host().buffer.get());
+    std::bitset<9> used;
+    for (int64_t i = 0; i < weight.type.elements() && !used.all(); ++i) {
+      if (taps[i] != 0) used.set(i % used.size());
+    }
+    return used.all();
+  }
+
+  // The layout decides the order of a sum, so it must not follow from a size that could be the
+  // rows.
   bool IsImage(const Node& node) const {
     const int x = node.inputs[0];
     return convolving_.contains(node.site.call) && node.dtype == Dtype::kF32 && RankOf(x) >= 3 &&
-           ShapeOf(x)[1] >= kLeastChannels;
+           (!Is(node, "max_pool") || ShapeOf(x)[1] >= kLeastChannels);
   }
 
   int Mean(const Node& node) {

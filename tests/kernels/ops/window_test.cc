@@ -173,14 +173,16 @@ TEST_P(Windows, PoolingThatKeepsTheLastDimensionEqualsPoolingOfPlanes) {
                                             {"stride", List({2, 3})},
                                             {"padding", List({1, 1, 1, 0})},
                                             {"ceil_mode", ceil_mode}});
-      const Values pixels = runner().Apply(op, {Turned(x, /*last=*/true)},
-                                           {{"kernel_size", List({3, 2, 1})},
-                                            {"stride", List({2, 3, 1})},
-                                            {"padding", List({1, 1, 0, 1, 0, 0})},
-                                            {"ceil_mode", ceil_mode}});
+      const RawAttrs attrs = {{"kernel_size", List({3, 2, 1})},
+                              {"stride", List({2, 3, 1})},
+                              {"padding", List({1, 1, 0, 1, 0, 0})},
+                              {"ceil_mode", ceil_mode}};
+      const Values pixels = runner().Apply(op, {Turned(x, /*last=*/true)}, attrs);
       const Real allowed = op[0] == 'm' ? 0 : 16 * Epsilon(Dtype::kF32);
       EXPECT_TRUE(Near(Turned(pixels, /*last=*/false), planes, [=](size_t) { return allowed; }))
           << op << channels;
+      const Values alone = runner().Apply(op, {Turned(RowOf(x, 1, 0), /*last=*/true)}, attrs);
+      EXPECT_TRUE(Same(alone, RowOf(pixels, 3, 0))) << op << channels;
     }
   }
 }

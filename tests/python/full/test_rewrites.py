@@ -1,6 +1,7 @@
 """The passes that rewrite models apply where they should, and nowhere change what a model means."""
 
 import copy
+import itertools
 import random
 
 import pytest
@@ -53,6 +54,12 @@ def attend(x, mask=0.0, dim=-1, also_weights=False):
     return (y, weights) if also_weights else y
 
 
+def attend_to_table(w, mask):
+    table = w[None, :, None] * w[:4]
+    queries = table[:, : mask.shape[1]] + mask.shape[1]
+    return (queries @ table.transpose(1, 2) / 9 + mask).softmax(-1) @ table
+
+
 ATTENTION = "scaled_dot_product_attention"
 BLIND = torch.full((5, 5), -torch.inf).triu()  # The first query sees no key, and so gives NaN.
 LAYERS = {
@@ -74,6 +81,11 @@ LAYERS = {
     "nearly tanh gelu": ("gelu", False, lambda m, x: tanh_gelu(x, 0.0447)),
     "attention": (ATTENTION, True, lambda m, x: attend(x, m.w[:5])),
     "blind attention": (ATTENTION, True, lambda m, x: attend(x, BLIND)),
+    "attention with rows in its mask alone": (
+        ATTENTION,
+        True,
+        lambda m, x: attend_to_table(m.w, x),
+    ),
     "attention over queries": (ATTENTION, False, lambda m, x: attend(x, dim=-2)),
     "attention and its weights": (ATTENTION, False, lambda m, x: attend(x, also_weights=True)),
 }
@@ -110,6 +122,39 @@ def test_permutes_that_cancel_leave_nothing_and_a_result_may_then_be_the_input(m
         return same, (same.transpose(1, 3) * m.w).transpose(3, 1), x.transpose(1, 2).transpose(1, 2)
 
     assert "permute" not in ops_of(mux, Of(forward, w=torch.randn(())), torch.randn(2, 3, 4, 5))
+
+
+@pytest.mark.parametrize("pool", [lambda x: F.avg_pool2d(x, 5), lambda x: x.mean((2, 3))])
+def test_rows_in_the_channels_place_do_not_choose_the_layout(mux, pool):
+    module = Of(lambda m, x: pool(m.f(x).transpose(0, 1)).transpose(0, 1), f=nn.Conv2d(3, 16, 3))
+    ops_of(mux, module, torch.randn(9, 3, 17, 17))
+
+
+def test_an_infinity_in_a_wide_layer_spreads_as_in_pytorch(mux):
+    x = torch.randn(2, 256, 12, 40)
+    x[1, 3, 5, 7] = torch.inf
+    ops_of(mux, nn.Sequential(nn.Conv2d(256, 128, 3, padding=1), nn.ReLU()), x)
+
+
+def test_a_masked_convolution_is_blind_to_what_it_masks(mux):
+    layer, x = nn.Conv2d(16, 16, 3, padding=1), torch.randn(1, 16, 8, 8)
+    layer.weight.data[:, :, 2] = 0
+    op = mux.register("test.masked", layer, x)
+    other = torch.cat([x[:, :, :5], 1e3 * x[:, :, 5:]], 2)
+    assert torch.equal(mux.run(op, x)[:, :, :5], mux.run(op, other)[:, :, :5])
+    mux.unregister("test.masked")
+
+
+def test_winograd_is_as_accurate_as_pytorch_also_beside_outliers(mux):
+    torch.manual_seed(0)
+    for channels, outlier in itertools.product((16, 64, 256), (1, 1e3, 1e6)):
+        x, w = torch.randn(2, channels, 14, 14).relu(), torch.randn(32, channels, 3, 3)
+        x[:, :, 4, 7] *= outlier
+        exact = F.conv2d(x.double(), w.double(), padding=1)
+        attrs = {"padding": 1, "channels_last": True, "winograd": True}
+        got = mux.run("convolution", x.permute(0, 2, 3, 1), w, **attrs).permute(0, 3, 1, 2)
+        theirs = F.conv2d(x, w, padding=1)
+        assert (got - exact).abs().max() <= 4 * (theirs - exact).abs().max()
 
 
 def random_layer(draw, channels):

@@ -602,3 +602,30 @@ def test_random_functions(shared, full):
                 atol = 1e-5 * b.abs().max().item() * b.is_floating_point()
                 assert_close(a, b, rtol=0, atol=atol, msg=f"seed {seed}:\n{text}")
     assert agreed > 0.85 * compared > 100
+
+
+@pytest.mark.parametrize("scale", [0.7, 1.01, 1.2, 2.0, 2.2])
+@pytest.mark.parametrize(
+    ("mode", "shape"),
+    [
+        ("linear", [4]),
+        ("bilinear", [40, 4]),
+        ("trilinear", [4, 3, 9]),
+        ("nearest", [4, 4]),
+        ("nearest", [4, 200]),
+    ],
+)
+def test_a_fractional_scale_resizes_as_pytorchs_kernels_do(shared, mode, shape, scale):
+    x = torch.randn(2, 4, *shape)
+    if mode == "linear":
+        x[0, 0, 1] = -torch.inf
+
+    def resize(x):
+        return torch.nn.functional.interpolate(x, scale_factor=scale, mode=mode)
+
+    torch.testing.assert_close(shared.run(resize, x), resize(x), equal_nan=True)
+    if scale in (1.2, 2.2):
+        module = torch.nn.Upsample(scale_factor=scale, mode=mode)
+        name = shared.register("test.resize", module, torch.ones(2, 4, *[70] * len(shape)))
+        torch.testing.assert_close(shared.run(name, x), resize(x), equal_nan=True)
+        shared.unregister("test.resize")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch._decomp import core_aten_decompositions, decomposition_table, get_decompositions
+from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.convert_frame import compile_lock
 from torch._export.utils import _is_cia_op
@@ -16,6 +16,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from opmux._core import forks
 from opmux._torch import rules
+from opmux._torch.resize import RESIZES
 from opmux.errors import TraceError
 
 _aten = torch.ops.aten
@@ -64,18 +65,9 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     }
 
 
-def _resize(op: Any, x: Any, size: Any, *rest: Any) -> Any:
-    """The daemon's kernel takes the common cases."""
-    *align_corners, scales = rest
-    if any(align_corners) or size is None and any(each != int(each) for each in scales):
-        return decomposition_table[op](x, size, *rest)
-    return NotImplemented
-
-
 def _overrides() -> dict[Any, Callable[..., Any]]:
-    resizes = _aten.upsample_bilinear2d.vec, _aten.upsample_nearest2d.vec
     kept: dict[Any, Any] = dict.fromkeys(_KEPT_WHOLE, lambda *_, **__: NotImplemented)
-    return kept | {op: functools.partial(_resize, op) for op in resizes}
+    return kept | RESIZES
 
 
 def export_decompositions() -> dict[Any, Callable[..., Any]]:

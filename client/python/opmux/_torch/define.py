@@ -30,6 +30,8 @@ from opmux._torch.lowering import Program, exact
 from opmux.errors import TraceError
 from opmux.v1 import opmux_pb2 as pb
 
+_LONGEST_CONDITION = 80  # That a reader can still solve.
+
 _ORDINARY_SIZE = 61
 _MOST_TRIALS = 12
 _MOST_GRAPHS = 4
@@ -212,9 +214,10 @@ class _Assembler:
         self, graph: ModelGraph, conditions: Sequence[tuple[int, str]], tensor: int
     ) -> int:
         for condition, text in conditions:
-            tensor = graph.require(
-                condition, tensor, f"{self._name} takes only sizes for which {text}"
-            )
+            why = f"{self._name} takes only sizes for which {text}"
+            if len(text) > _LONGEST_CONDITION:
+                why = f"register it with an example of this size: {why}"
+            tensor = graph.require(condition, tensor, why)
         return tensor
 
     def _narrower(

@@ -73,7 +73,7 @@ def copy_weights(source: Any, own: Package | None) -> dict[str, Tensor]:
                 given[name] = found
     if not isinstance(given, Mapping) or not given:
         raise errors.InvalidArgument(
-            f"update takes a module, or a dict of its weights by name, not {source!r:.60}"
+            f"update takes a module with weights, or a dict of them by name, not {source!r:.60}"
         )
     weights: dict[str, Tensor] = {}
     seen: set[Any] = set()
