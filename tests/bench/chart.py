@@ -10,6 +10,10 @@ from matplotlib.figure import Figure
 # The label, the section, a pattern for the row's first cell, and how its third begins. Of several
 # rows, the one that is worst for opmux counts.
 BARS = {
+    "One caller of a model, beside the faster of ONNX Runtime and OpenVINO, at its worst size": [
+        (name, "models", name, "")
+        for name in ("ResNet-18", "MiniLM", "DINOv2", "distilgpt2", "MobileNetV3", "MLP", "Atari")
+    ],
     "Beside the same work in-process": [
         ("8-op chain, 16M floats / PyTorch eager", "data", "The chain", "eager"),
         ("8-op chain, 16M floats / torch.compile", "data", "The chain", "torch.compile"),
@@ -17,10 +21,6 @@ BARS = {
         ("AdamW step / fused=True", "examples", "AdamW", "fused"),
         ("1,000 small adds from C++ / PyTorch eager", "adds", "1,000 adds from C++, prepared$", ""),
         ("1,000 small adds from Python / PyTorch eager", "adds", "1,000 adds from Python", ""),
-        ("MiniLM, batch 1 / PyTorch eager", "examples", "MiniLM: batch 1", "eager"),
-        ("MiniLM, batch 32 / PyTorch eager", "examples", "MiniLM: batch 32", "eager"),
-        ("MiniLM, batch 1 / ONNX Runtime", "examples", "MiniLM: batch 1", "ONNX"),
-        ("MiniLM, batch 32 / ONNX Runtime", "examples", "MiniLM: batch 32", "ONNX"),
         ("One small add / PyTorch eager", "adds", "One add", "eager"),
     ],
     "Beside the fastest of torch.distributed.rpc, TensorFlow and Triton": [
@@ -35,12 +35,12 @@ BARS = {
 def ratios(section: str, work: str, peer: str) -> Iterator[float]:
     for line in section.splitlines():
         cells = line.strip("| ").split(" | ")
-        if len(cells) > 3 and re.match(work, cells[0]) and cells[2].startswith(peer):
-            yield float(cells[3].strip(" |×"))
+        if cells[-1].endswith("×") and re.match(work, cells[0]) and cells[2].startswith(peer):
+            yield float(cells[-1].removesuffix("×"))
 
 
 def draw(sections: Mapping[str, str], path: Path) -> None:
-    figure = Figure(figsize=(8.5, 5.4), layout="constrained")
+    figure = Figure(figsize=(8.5, 6.6), layout="constrained")
     heights = [len(bars) for bars in BARS.values()]
     panels = figure.subplots(len(BARS), sharex=True, height_ratios=heights)
     for axes, (title, bars) in zip(panels, BARS.items(), strict=True):
