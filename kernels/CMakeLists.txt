@@ -2,13 +2,15 @@ opmux_library(opmux_core
   SOURCES core/attrs.cc core/device.cc core/dtype.cc core/element.cc core/geometry.cc core/op_def.cc
           core/layout.cc core/program.cc core/sequence.cc core/shape.cc core/shared_library.cc
           core/status.cc core/utilization.cc core/version.cc core/walk.cc core/window.cc
-  PUBLIC absl::flat_hash_map absl::inlined_vector absl::int128 absl::node_hash_map absl::statusor absl::str_format absl::strings
+  PUBLIC absl::flat_hash_map absl::inlined_vector absl::int128 absl::node_hash_map absl::statusor
+          absl::str_format absl::strings
          Threads::Threads
   PRIVATE ${CMAKE_DL_LIBS})
 
 opmux_library(opmux_ops
   SOURCES ops/builtin_ops.cc ops/elementwise_ops.cc ops/index_ops.cc ops/network_ops.cc
-          ops/op_table.cc ops/planning_ops.cc ops/random_ops.cc ops/reduction_ops.cc ops/row_rules.cc
+          ops/op_table.cc ops/planning_ops.cc ops/random_ops.cc ops/reduction_ops.cc
+          ops/row_rules.cc
           ops/sequence_ops.cc ops/shape_ops.cc ops/window_ops.cc
   PUBLIC opmux_core)
 
@@ -21,7 +23,8 @@ set_source_files_properties(${simd_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSIO
 
 opmux_library(opmux_cpu
   SOURCES ${simd_sources}
-          cpu/cpu_device.cc cpu/cpu_kernels.cc cpu/gemm/gemm.cc cpu/gemm/product_tiles.cc cpu/helper_threads.cc cpu/loops.cc
+          cpu/cpu_device.cc cpu/cpu_kernels.cc cpu/gemm/gemm.cc cpu/gemm/product_tiles.cc
+          cpu/helper_threads.cc cpu/loops.cc
           cpu/ops/attention_kernel.cc cpu/ops/convolution_kernel.cc cpu/ops/index_kernels.cc
           cpu/ops/interpolate_kernel.cc cpu/ops/matmul_kernels.cc cpu/ops/philox_kernel.cc
           cpu/ops/pooling_kernels.cc cpu/ops/recurrent_kernel.cc cpu/ops/reduction_kernels.cc

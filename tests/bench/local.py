@@ -1,6 +1,7 @@
 """What a call on the local socket costs, beside an echo between processes of the same language."""
 
 import contextlib
+import os
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -70,12 +71,25 @@ def _torch_rpc() -> float:
     return min(times.values())
 
 
-def _lone_rows(language: str, caller: Child) -> Iterator[Row]:
+def _echo_on_one_core(caller: Child, epoll: Child) -> float:
+    """Where Linux spreads the two, each round trip of the echo wakes a core twice."""
+    cores = os.sched_getaffinity(0)
+    for each in (caller, epoll):
+        os.sched_setaffinity(each.pid, [min(cores)])
+    seconds = float(np.median([_turn([caller], "epoll", 0.05, 0).mean for _ in range(21)]))
+    for each in (caller, epoll):
+        os.sched_setaffinity(each.pid, cores)
+    return seconds
+
+
+def _lone_rows(language: str, caller: Child, epoll: Child) -> Iterator[Row]:
     over_grpc = ["grpc", "grpcio"] * (language == "Python")
     seen = _race([caller], ["run", "prepared", *ECHOES, *over_grpc], 21, 0.05)
     times = {way: each.mean for way, each in seen.items()}
     yield beside(f"One add from {language}", times["run"], "echo", times["echo"])
     yield beside(f"One add from {language}, prepared", times["prepared"], "echo", times["echo"])
+    pinned = _echo_on_one_core(caller, epoll)
+    yield beside(f"One add from {language}", times["run"], "echo, pinned to one core", pinned)
     if over_grpc:
         yield beside("One add from Python", times["run"], "torch.distributed.rpc", _torch_rpc())
         yield beside("One add from Python over gRPC", times["grpc"], "bare grpcio", times["grpcio"])
@@ -102,7 +116,7 @@ def local_section() -> None:
             grpc_echo = Child(stack, BIN / "echo_server", "1").output.readline().split()[-1]
             assert all(each.output.readline() == "ready\n" for each in servers)
             command = [*program, "call", daemon.address, *(x.folder / "socket" for x in servers)]
-            lone += _lone_rows(language, Child(stack, *command, grpc_echo))
+            lone += _lone_rows(language, Child(stack, *command, grpc_echo), servers[1])
             callers = [Child(stack, *command) for _ in range(64)]
             crowds += _crowd_rows(language, callers)
             if language == "Python":

@@ -56,7 +56,7 @@ def kernel_rows(ratios: dict[str, float], only: list[str]) -> Iterator[Row]:
                     fast.load(case.inputs, ops, fast=True)
                     check_agreement(f"{case.label}, fast", ours, fast.result())
                     timers["fast"] = fast.timer()
-                times = race(timers, rounds=2 if size == "16M" else 7)
+                times = race(timers, rounds=4 if size == "16M" else 11)
                 own, approximate = times.pop("opmux"), times.pop("fast", 0)
                 best = min(times, key=times.__getitem__)
                 ratio = ratios[f"{case.label}, {size}"] = times[best] / own
