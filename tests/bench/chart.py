@@ -19,7 +19,7 @@ BARS = {
         ("8-op chain, 16M floats / torch.compile", "data", "The chain", "torch.compile"),
         ("AdamW step / foreach=True", "examples", "AdamW", "foreach"),
         ("AdamW step / fused=True", "examples", "AdamW", "fused"),
-        ("1,000 small adds from C++ / PyTorch eager", "adds", "1,000 adds from C++, prepared$", ""),
+        ("1,000 small adds from C++ / PyTorch eager", "adds", r".* C\+\+, prepared$", ""),
         ("1,000 small adds from Python / PyTorch eager", "adds", "1,000 adds from Python", ""),
         ("One small add / PyTorch eager", "adds", "One add", "eager"),
     ],
