@@ -25,6 +25,11 @@ def _place_of(tensor: Tensor) -> Place:
     return place
 
 
+def _release(held: dict[Region, Attachment]) -> None:
+    for attachment in held.values():
+        attachment.users.discard(id(held))
+
+
 class SharedReplay:
     """Immutable. It is for a blocking call that writes none of the user's tensors."""
 
@@ -48,22 +53,24 @@ class SharedReplay:
             outputs.append(place)
             results.append(export(array, dtype, self._torch))
         held: dict[Region, Attachment] = {}
-        fields, running = parts[1:], False
+        fields, running, reply = parts[1:], False, None
         try:
-            for number, places in (_INPUTS, inputs), (_OUTPUTS, outputs):
-                for index, (region, offset, size, _) in enumerate(places):
-                    if region not in held and not region.enter(self._path, held, id(held), False):
-                        return NotImplemented
-                    fields.append(wire.moved(number, index, held[region].id, offset, size))
-            running = True
-            reply = connection.call("ExecutePrepared", b"".join(fields), timeout)
-            running = False
-        except errors.Unavailable:
-            return NotImplemented
-        finally:
+            for region in {place.region for place in (*inputs, *outputs)}:
+                if not region.enter(self._path, held, id(held), False):
+                    break
+            else:
+                for number, places in (_INPUTS, inputs), (_OUTPUTS, outputs):
+                    for index, (region, offset, size, _) in enumerate(places):
+                        fields.append(wire.moved(number, index, held[region].id, offset, size))
+                running = True
+                reply = connection.call("ExecutePrepared", b"".join(fields), timeout)
+                running = False
+            _release(held)  # Not in a `finally`, where Ctrl-C could cut it short.
+        except BaseException as error:
             if running:  # The daemon may still write.
                 for region in {place.region for place in outputs}:
                     region.abandon(self._path, held[region], outputs, visible=False)
-            for attachment in held.values():
-                attachment.users.discard(id(held))
-        return self._replay.result(reply, results)
+            _release(held)
+            if not isinstance(error, errors.Unavailable):
+                raise
+        return NotImplemented if reply is None else self._replay.result(reply, results)
