@@ -27,7 +27,6 @@ def _eager(module: torch.nn.Module, device: str, inputs: list[Array]) -> Any:
 
 def lone_rows(api: str, device: str, chosen: Iterable[Work]) -> Iterator[Row]:
     """`api` is opmux's, and `device` PyTorch's."""
-    torch.backends.cudnn.allow_tf32 = False
     for work in chosen:
         with Daemon(f"--devices={api}") as daemon, daemon.connect() as mux:
             mux.register(OP, work.network.module, *work.network.inputs(2, work.size))
@@ -56,6 +55,7 @@ def crowd_rows(
 
 
 def section() -> None:
+    torch.backends.cudnn.allow_tf32 = False
     card = torch.cuda.get_device_name()
     with torch.inference_mode(False):
         comparison(f"Whole models on {card}, call included", lone_rows("cuda", "cuda", works()))
