@@ -3,15 +3,13 @@ opmux_library(opmux_core
           core/layout.cc core/program.cc core/sequence.cc core/shape.cc core/shared_library.cc
           core/status.cc core/utilization.cc core/version.cc core/walk.cc core/window.cc
   PUBLIC absl::flat_hash_map absl::inlined_vector absl::int128 absl::node_hash_map absl::statusor
-          absl::str_format absl::strings
-         Threads::Threads
+         absl::str_format absl::strings Threads::Threads
   PRIVATE ${CMAKE_DL_LIBS})
 
 opmux_library(opmux_ops
   SOURCES ops/builtin_ops.cc ops/elementwise_ops.cc ops/index_ops.cc ops/network_ops.cc
           ops/op_table.cc ops/planning_ops.cc ops/random_ops.cc ops/reduction_ops.cc
-          ops/row_rules.cc
-          ops/sequence_ops.cc ops/shape_ops.cc ops/window_ops.cc
+          ops/row_rules.cc ops/sequence_ops.cc ops/shape_ops.cc ops/window_ops.cc
   PUBLIC opmux_core)
 
 # Each includes itself once for each instruction set.

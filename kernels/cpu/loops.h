@@ -75,6 +75,8 @@ struct RowLoops {
 
 // For f32 and f64, any n.
 struct FilterLoops {
+  static constexpr int64_t kOverread = 64;
+
   // out[i] = the sum over t of weights[t] * x[t * stride + i].
   void (*blend_rows)(void* out, const void* x, int64_t stride, const void* weights, int64_t taps,
                      int64_t n) = nullptr;
@@ -82,7 +84,6 @@ struct FilterLoops {
   // out[i] = the sum over t of weights[t * n + i] * x[first[i] + t], skipping weights of 0.
   // `first` holds integers as wide as the elements, which never fall. It reads up to kOverread
   // elements beyond those.
-  static constexpr int64_t kOverread = 64;
   void (*blend_neighbours)(void* out, const void* x, const void* first, const void* weights,
                            int64_t taps, int64_t n) = nullptr;
 };

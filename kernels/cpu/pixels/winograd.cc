@@ -228,8 +228,7 @@ class Winograd : PixelConvolution {
   int64_t batch_;
   int64_t blocks_;
   int64_t pitch_;  // Between the patches of a point.
-  int64_t
-      plane_;  // Between points. It is an odd number of cache lines, so they share no cache set.
+  int64_t plane_;  // Between points: an odd number of cache lines, so they share no cache set.
 };
 
 std::optional<Packing> PackTransformed(const Loops& loops, const KernelCall& call) {

@@ -84,11 +84,12 @@ struct Part {
   Walk walk;
 };
 
-int64_t PowerOfTwoFor(int64_t count, int64_t most) {
-  return static_cast<int64_t>(std::bit_ceil<uint64_t>(std::min(count, most)));
-}
-
 }  // namespace
+
+int64_t LanesAlong(int64_t terms, bool by_rows) {
+  const int64_t most = by_rows ? kLanes : kLanes / 32;
+  return static_cast<int64_t>(std::bit_ceil<uint64_t>(std::min(CeilDiv(terms, 4), most)));
+}
 
 void RunFold(Commands& commands, const Fold& fold, const Array& x, DimSet dims, const Array& y) {
   const KernelSource source = SourceOf(fold, x.dtype, y.dtype);
@@ -98,7 +99,7 @@ void RunFold(Commands& commands, const Fold& fold, const Array& x, DimSet dims, 
     const Part kept(from.shape, ~dims);
     const Part reduced(from.shape, dims);
     const bool by_rows = from.shape.empty() || dims[from.shape.size() - 1];
-    const int64_t along = PowerOfTwoFor(CeilDiv(reduced.count, 4), by_rows ? kLanes : kLanes / 32);
+    const int64_t along = LanesAlong(reduced.count, by_rows);
     const int64_t pieces = std::max<int64_t>(CeilDiv(reduced.count, along * kTermsPerLane), 1);
     const Address to =
         pieces == 1 ? y.address : commands.Scratch(Dtype::kI64, {kept.count, pieces, 2}).address;

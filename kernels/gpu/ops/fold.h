@@ -27,6 +27,10 @@ struct Fold {
   std::function<absl::Status(int64_t, int64_t)> check;
 };
 
+// How many lanes share the terms of one result. `by_rows` means that those lie along the last
+// dimension; otherwise most lanes go across results, to read neighbouring memory.
+int64_t LanesAlong(int64_t terms, bool by_rows);
+
 // Reduces those dimensions of x.
 void RunFold(Commands& commands, const Fold& fold, const Array& x, DimSet dims, const Array& y);
 

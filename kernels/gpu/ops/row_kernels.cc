@@ -2,6 +2,7 @@
 // they find its statistics, so it is read once. A row too long for that is read twice.
 #include "absl/strings/str_cat.h"
 #include "absl/strings/substitute.h"
+#include "kernels/gpu/ops/fold.h"
 #include "kernels/gpu/ops/kernel_table.h"
 
 namespace opmux::gpu {
@@ -72,8 +73,7 @@ void RunOnRows(const RowFunction& function, int dim, double eps, const KernelCal
   const int64_t n = y.shape[dim];
   const int64_t rows = n == 0 ? 0 : Elements(y.shape) / n;
   const bool by_rows = dim + 1 == std::ssize(y.shape);
-  const auto along = static_cast<int64_t>(
-      std::bit_ceil<uint64_t>(std::min<int64_t>(CeilDiv(n, 4), by_rows ? kLanes : kLanes / 32)));
+  const int64_t along = LanesAlong(n, by_rows);
   Dispatch dispatch = {source,
                        {},
                        CeilDiv(rows, kLanes / along),
