@@ -46,8 +46,8 @@ opmux_library(opmux_schedule
   PUBLIC opmux_plan)
 
 opmux_library(opmux_stack
-  SOURCES stack/model_call.cc stack/row_proof.cc stack/stack_finder.cc stack/stack_kind.cc
-          stack/stack_runner.cc
+  SOURCES stack/model_call.cc stack/row_proof.cc stack/slicing.cc stack/stack_finder.cc
+          stack/stack_kind.cc stack/stack_runner.cc
   PUBLIC opmux_execute opmux_schedule)
 
 opmux_library(opmux_models

@@ -94,6 +94,10 @@ class LaunchQueue {
   // is known whether the one before succeeds. A member that cannot start has its status at once.
   virtual void Submit(Launch& launch) = 0;
 
+  // For the oldest launch that has not been waited for. Returns when it has ended, while the device
+  // goes on with later ones. Its buffers are then free, but its status and downloads need Wait.
+  virtual void WaitFor(const Launch& launch) = 0;
+
   // Returns when all launches have ended, and have their statuses and times.
   virtual void Wait() = 0;
 };

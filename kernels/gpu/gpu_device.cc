@@ -75,6 +75,10 @@ class GpuDevice final : public Accelerator {
       if (queue_.ok()) (*queue_)->Submit(launch);
     }
 
+    void WaitFor(const Launch& launch) override {
+      if (queue_.ok()) (*queue_)->WaitFor(launch);
+    }
+
     void Wait() override {
       if (launches_.empty()) return;
       const absl::Status status = device_.Judge(queue_.ok() ? (*queue_)->Wait() : queue_.status());

@@ -151,6 +151,14 @@ absl::Status GpuQueue::ReadTimes() {
   return absl::OkStatus();
 }
 
+// A launch that gave the driver no command has no marks, and after an error it may lack one.
+void GpuQueue::WaitFor(const Launch& launch) {
+  if (ended_ == timed_.size() || timed_[ended_] != &launch) return;
+  if (error_.ok()) error_ = queue_->WaitFor(StartMark(ended_) + 1);
+  if (!error_.ok()) error_.Update(queue_->Finish());
+  ++ended_;
+}
+
 absl::Status GpuQueue::Wait() {
   absl::Status status = std::exchange(error_, {});
   if (!timed_.empty()) {
@@ -168,6 +176,7 @@ absl::Status GpuQueue::Wait() {
   }
   grids_.clear();
   timed_.clear();
+  ended_ = 0;
   functions_.clear();
   checks_.clear();
   return status;

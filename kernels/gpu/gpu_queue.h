@@ -19,6 +19,7 @@ class GpuQueue final : private Commands {
   // As for LaunchQueue, but a command that the driver refuses fails all since the last Wait: that
   // returns the error, and leaves it to the caller to tell the members.
   void Submit(Launch& launch);
+  void WaitFor(const Launch& launch);
   absl::Status Wait();
 
  private:
@@ -72,6 +73,7 @@ class GpuQueue final : private Commands {
   // Since the last Wait.
   absl::Status error_;
   std::vector<Launch*> timed_;
+  size_t ended_ = 0;                 // How many of those have been waited for.
   std::vector<Function> functions_;  // The last is `source_`, compiled.
   std::deque<Grid::Check> checks_;
 };

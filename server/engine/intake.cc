@@ -225,8 +225,8 @@ absl::StatusOr<bool> Intake::MakePlan(Job& job, BatchRequest& request, bool on_w
   if (job.stream != nullptr) planned->lasting_bytes = StreamState::LastingBytes(planned->plan);
   parts_.counters[Event::kPlanMiss].Add();
   // A lone caller's plan is examined after its first run instead.
-  if (planned->call != nullptr &&
-      (planned->call->counters->unanswered > 0 || batch.explain || !parts_.adaptive)) {
+  if (planned->call != nullptr && (planned->call->counters->unanswered > 0 || batch.explain ||
+                                   !parts_.adaptive || parts_.finder.MayRunInSlices(*planned))) {
     parts_.finder.Examine(*planned);
   }
 

@@ -9,9 +9,14 @@ using metrics::Event;
 
 bool IsBrief(const Job& job) { return std::holds_alternative<PreparedRequest>(*job.request); }
 
+StackRunner::Member MemberOf(const Job& job) {
+  return {job.admitted.planned.get(), &job.admitted.bindings, &job.cancellation, IsBrief(job)};
+}
+
 }  // namespace
 
 void TaskRunner::Run(const Task& task) const {
+  if (task.tickets.size() == 1 && RunInSlices(JobOf(*task.tickets[0]), task.group_size)) return;
   if (!task.stack || task.tickets.size() == 1) return RunSideBySide(task.tickets, task.group_size);
   if (RunAsStack(task)) return;
   const auto kind = JobOf(*task.tickets[0]).admitted.planned->call->found.kind;
@@ -34,8 +39,7 @@ bool TaskRunner::RunAsStack(const Task& task) const {
     absl::InlinedVector<StackRunner::Member, 16> members;
     for (const std::shared_ptr<Ticket>& ticket : task.tickets) {
       const Job& job = JobOf(*ticket);
-      members.push_back(
-          {job.admitted.planned.get(), &job.admitted.bindings, &job.cancellation, IsBrief(job)});
+      members.push_back(MemberOf(job));
       run.stack.rows += job.work->stackable->rows;
     }
     return stacks_.Run(members, task.tickets[0]->work->stackable->scalars);
@@ -46,6 +50,21 @@ bool TaskRunner::RunAsStack(const Task& task) const {
   for (size_t i = 0; const std::shared_ptr<Ticket>& ticket : task.tickets) {
     Finish(JobOf(*ticket), std::move((*outcomes)[i++]), run);
   }
+  return true;
+}
+
+bool TaskRunner::RunInSlices(Job& job, int group_size) const {
+  const ModelCall* call = job.admitted.planned->call.get();
+  const ModelCall::Verdict* verdict = call == nullptr ? nullptr : call->verdict();
+  if (verdict == nullptr || verdict->rows_per_slice == 0) return false;
+  Shared run = {Clock::now(), {}, group_size, 1, {.rows = verdict->rows}};
+  auto outcome = Guarded([&]() -> absl::StatusOr<std::optional<absl::StatusOr<Outcome>>> {
+    return stacks_.RunInSlices(MemberOf(job));
+  });
+  if (!outcome.ok() || !*outcome) return false;
+  run.time = Clock::now() - run.start;
+  job.model->CountRun(1, verdict->rows, run.time);
+  Finish(job, **std::move(outcome), run);
   return true;
 }
 

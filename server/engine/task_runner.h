@@ -1,5 +1,5 @@
-// Runs the jobs of a task: alone, side by side as a group, or as one stack. It measures them, and
-// hands each outcome on. Thread-safe.
+// Runs the jobs of a task: alone, side by side as a group, as one stack, or in slices. It measures
+// them, and hands each outcome on. Thread-safe.
 #pragma once
 
 #include "server/engine/job.h"
@@ -39,6 +39,7 @@ class TaskRunner {
   };
 
   bool RunAsStack(const Task& task) const;
+  bool RunInSlices(Job& job, int group_size) const;
   void RunSideBySide(Tickets tickets, int group_size) const;
   void Finish(Job& job, absl::StatusOr<Outcome> outcome, const Shared& run) const;
   void Explain(const Job& job, const Shared& run, Outcome& outcome) const;

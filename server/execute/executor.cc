@@ -1,6 +1,7 @@
 #include "server/execute/executor.h"
 
 #include <algorithm>
+#include <deque>
 #include <map>
 
 #include "server/execute/shared_launch.h"
@@ -8,7 +9,8 @@
 namespace opmux {
 
 // The launches that one GPU has been given and may not have finished, with the buffers that only
-// they still need. The host runs ahead until it needs a result.
+// they still need. The host runs ahead until it needs a result. If it gets too far ahead, it waits
+// for the oldest launch alone, so the device is never left without work.
 class Executor::InFlight {
  public:
   InFlight(const Executor& executor, Accelerator& gpu)
@@ -23,24 +25,32 @@ class Executor::InFlight {
       executor_.constants_.Evict(*made->kernel().gpu);
     });
     SharedLaunch& shared = *launches_.emplace_back(std::move(made));
+    Unfinished& newest = unfinished_.emplace_back(shared.Build(/*parallel_groups=*/true));
     // A step that could not start leaves its outputs as they were, perhaps another client's, so its
     // fault must be passed on before anything reads them.
     bool refused = false;
-    if (Launch* launch = shared.Build(/*parallel_groups=*/true)) {
-      queue_->Submit(*launch);
-      refused = std::ranges::any_of(launch->members, [](auto& each) { return !each.status.ok(); });
+    if (newest.launch != nullptr) {
+      queue_->Submit(*newest.launch);
+      refused =
+          std::ranges::any_of(newest.launch->members, [](auto& each) { return !each.status.ok(); });
     }
     for (Execution* execution : executions) {
-      execution->FinishLaunch([this](Buffer buffer, int64_t bytes) {
-        retired_.push_back(std::move(buffer));
-        retired_bytes_ += bytes;
+      execution->FinishLaunch([&](Buffer buffer, int64_t bytes) {
+        newest.retired.push_back(std::move(buffer));
+        newest.retired_bytes += bytes;
       });
     }
-    seconds_ += shared.predicted_seconds();
+    retired_bytes_ += newest.retired_bytes;
+    seconds_ += newest.seconds = shared.predicted_seconds();
     if (refused || shared.kernel().transfer == Direction::kDownload ||
-        retired_bytes_ > most_retired_bytes_ || seconds_ > kMostSeconds ||
         launches_.size() >= kMostLaunches) {
-      Settle();
+      return Settle();
+    }
+    // A view gives the device nothing to do.
+    while (newest.launch != nullptr && shared.kernel().kind != OpKind::kView &&
+           unfinished_.size() > 1 &&
+           (seconds_ > kMostSeconds || retired_bytes_ > most_retired_bytes_)) {
+      WaitForOldest();
     }
   }
 
@@ -48,7 +58,7 @@ class Executor::InFlight {
     queue_->Wait();
     for (const auto& launch : launches_) launch->Report(executor_.counters_);
     launches_.clear();
-    retired_.clear();
+    unfinished_.clear();
     retired_bytes_ = 0;
     seconds_ = 0;
   }
@@ -56,13 +66,31 @@ class Executor::InFlight {
  private:
   // What has been submitted cannot be cancelled.
   static constexpr double kMostSeconds = 5e-3;
-  static constexpr size_t kMostLaunches = 256;
+  static constexpr size_t kMostLaunches = 4096;
+
+  struct Unfinished {
+    explicit Unfinished(Launch* built) : launch(built) {}
+
+    Launch* launch;
+    std::vector<Buffer> retired;
+    int64_t retired_bytes = 0;
+    double seconds = 0;
+  };
+
+  void WaitForOldest() {
+    const Unfinished& oldest = unfinished_.front();
+    if (oldest.launch != nullptr) queue_->WaitFor(*oldest.launch);
+    retired_bytes_ -= oldest.retired_bytes;
+    seconds_ -= oldest.seconds;
+    launches_[launches_.size() - unfinished_.size()]->FreeScratch();
+    unfinished_.pop_front();
+  }
 
   const Executor& executor_;
   const int64_t most_retired_bytes_;
-  std::vector<std::unique_ptr<SharedLaunch>> launches_;
-  std::vector<Buffer> retired_;
-  int64_t retired_bytes_ = 0;
+  std::vector<std::unique_ptr<SharedLaunch>> launches_;  // Since the last Settle.
+  std::deque<Unfinished> unfinished_;
+  int64_t retired_bytes_ = 0;  // These two are sums over `unfinished_`.
   double seconds_ = 0;
   std::unique_ptr<LaunchQueue> queue_;  // Last, so that it has waited before the rest goes.
 };

@@ -23,6 +23,9 @@ class SharedLaunch {
   // After Allocate. Null if no step needs to run.
   Launch* Build(bool parallel_groups);
 
+  // Once the launch has ended.
+  void FreeScratch() { scratch_.clear(); }
+
   // Once the launch has ended: tells the executions, the cost model and the counters.
   void Report(metrics::Counters& counters);
 

@@ -15,8 +15,9 @@ struct ModelCall {
     std::shared_ptr<const StackKind> kind;  // Null if it cannot be stacked.
     std::string obstacle;                   // Why not.
     int64_t rows = 1;
-    Ids inputs;   // For each of the op's inputs, the plan's value.
-    Ids outputs;  // For each of the plan's outputs, which of the op's it is.
+    int64_t rows_per_slice = 0;  // 0 if it runs whole.
+    Ids inputs;                  // For each of the op's inputs, the plan's value.
+    Ids outputs;                 // For each of the plan's outputs, which of the op's it is.
   };
 
   // Null for any other batch.

@@ -1,6 +1,7 @@
 #include "server/stack/stack_finder.h"
 
 #include "server/graph/composite.h"
+#include "server/stack/slicing.h"
 
 namespace opmux {
 namespace {
@@ -106,6 +107,13 @@ absl::StatusOr<std::string> BindingOf(const PlannedBatch& planned) {
 
 }  // namespace
 
+bool StackFinder::MayRunInSlices(const PlannedBatch& planned) const {
+  const auto& inputs = planned.batch->inputs;
+  if (inputs.empty() || !inputs[0].tensor.ok()) return false;
+  const Shape& shape = inputs[0].tensor->type.shape;
+  return !shape.empty() && RowsPerSlice(planned.plan, shape[0], threads_) > 0;
+}
+
 void StackFinder::Examine(const PlannedBatch& planned) {
   ModelCall& call = *planned.call;
   std::call_once(call.examining, [&] {
@@ -139,6 +147,7 @@ absl::Status StackFinder::Judge(const PlannedBatch& planned, ModelCall::Verdict&
     if (status.ok()) {
       verdict.kind = *kind;
       verdict.rows = rows;
+      verdict.rows_per_slice = RowsPerSlice(planned.plan, rows, threads_);
       return status;
     }
     // An op that mixes rows tells more than a wrong guess of an axis does.

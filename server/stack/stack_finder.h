@@ -8,9 +8,12 @@ namespace opmux {
 
 class StackFinder {
  public:
-  // Both outlive it.
-  StackFinder(const Registry& registry, Evaluator& evaluator)
-      : registry_(registry), evaluator_(evaluator) {}
+  // Both outlive it. `threads` is the size of the CPU pool.
+  StackFinder(const Registry& registry, Evaluator& evaluator, int threads)
+      : registry_(registry), evaluator_(evaluator), threads_(threads) {}
+
+  // A quick guess whether Examine will find that the call runs in slices.
+  bool MayRunInSlices(const PlannedBatch& planned) const;
 
   // Gives the batch's ModelCall its verdict, unless it has one. That takes about as long as
   // planning the batch twice.
@@ -22,6 +25,7 @@ class StackFinder {
 
   const Registry& registry_;
   Evaluator& evaluator_;
+  const int threads_;
 
   std::mutex mutex_;  // Guards the rest.
   absl::flat_hash_map<std::string, std::weak_ptr<const StackKind>> kinds_;

@@ -13,6 +13,12 @@ void CopyBlocks(std::byte* to, int64_t to_stride, const std::byte* from, int64_t
     std::copy_n(from + i * from_stride, bytes, to + i * to_stride);
 }
 
+absl::Status OutOfMemory() { return absl::ResourceExhaustedError("the system is out of memory"); }
+
+bool LeavesTimeToPlan(Time deadline) {
+  return deadline - std::chrono::milliseconds(250) > Clock::now();
+}
+
 bool SameGpus(const Plan& a, const Plan& b) {
   return std::ranges::equal(a.gpus, b.gpus, {}, &Plan::GpuUse::gpu, &Plan::GpuUse::gpu);
 }
@@ -42,8 +48,7 @@ std::vector<absl::StatusOr<Outcome>> StackRunner::Run(absl::Span<const Member> m
     rows += VerdictOf(member).rows;
     deadline = std::min(deadline, member.cancellation->deadline());
   }
-  constexpr Duration kTimeToPlan = std::chrono::milliseconds(250);
-  const PlanCache::Planned stacked = PlanFor(kind, rows, deadline - kTimeToPlan > Clock::now());
+  const PlanCache::Planned stacked = PlanFor(kind, rows, LeavesTimeToPlan(deadline));
   if (stacked == nullptr) return {};
   const Plan& plan = stacked->plan;
 
@@ -63,15 +68,9 @@ std::vector<absl::StatusOr<Outcome>> StackRunner::Run(absl::Span<const Member> m
   Reservation more(parts_.budget);
   if (lacking > 0 && !(more.Need(lacking).ok() && more.TryClaim())) return {};
 
-  std::optional<Bindings> bindings = Join(members, scalars, plan);
-  if (!bindings) return {};
-  const Cancellation cancellation(callers);
-  Execution execution(plan, *stacked->batch, cancellation, *std::move(bindings));
-  if (explain) execution.Explain();
-  parts_.executor.Run({&execution, 1});
-  const absl::StatusOr<Outcome> all = execution.TakeOutcome();
-  if (!all.ok() || all->FirstFailure() != nullptr) return {};
-  kind.cost->Observe(rows, execution.busy_seconds());
+  const std::optional<Outcome> all =
+      Execute(kind, rows, *stacked, Cancellation(callers), Join(members, scalars, plan), explain);
+  if (!all) return {};
   parts_.counters[metrics::Event::kLaunchSaved].Add((members.size() - 1) * plan.launches.size());
 
   std::vector<absl::StatusOr<Outcome>> outcomes;
@@ -81,11 +80,63 @@ std::vector<absl::StatusOr<Outcome>> StackRunner::Run(absl::Span<const Member> m
     try {
       outcomes.push_back(PartOf(*all, member, first, rows));
     } catch (const std::bad_alloc&) {
-      outcomes.emplace_back(absl::ResourceExhaustedError("the system is out of memory"));
+      outcomes.emplace_back(OutOfMemory());
     }
     first += VerdictOf(member).rows;
   }
   return outcomes;
+}
+
+// The call has claimed the memory for running whole, which is more than this takes.
+std::optional<absl::StatusOr<Outcome>> StackRunner::RunInSlices(const Member& call) {
+  const ModelCall::Verdict& verdict = VerdictOf(call);
+  const StackKind& kind = *verdict.kind;
+  const Plan& own = call.planned->plan;
+  Outcome all = {.results = std::vector<Outcome::Result>(kind.outputs.size())};
+  for (int64_t first = 0, rows = 0; first < verdict.rows; first += rows) {
+    const int64_t left = verdict.rows - first;
+    rows = left < 2 * verdict.rows_per_slice ? left : verdict.rows_per_slice;
+    const PlanCache::Planned slice =
+        PlanFor(kind, rows, LeavesTimeToPlan(call.cancellation->deadline()));
+    if (slice == nullptr || !OutputsFit(call, slice->plan, rows)) return std::nullopt;
+    const std::optional<Outcome> part =
+        Execute(kind, rows, *slice, *call.cancellation, Slice(call, first, rows),
+                call.planned->batch->explain);
+    if (!part) return std::nullopt;
+    all.steps.insert(all.steps.end(), part->steps.begin(), part->steps.end());
+    for (size_t i = 0; const int output : verdict.outputs) {
+      const int64_t bytes = own.values[own.outputs[i++].value].bytes;
+      if (bytes == 0) continue;
+      Buffer& whole = all.results[output].tensor.buffer;
+      if (first == 0 && (whole = parts_.pool.Allocate(bytes)) == nullptr) return std::nullopt;
+      const std::byte* from = part->results[output].tensor.buffer.get();
+      if (const int64_t blocks = kind.outputs[output].blocks; blocks == 0) {
+        std::copy_n(from, bytes, whole.get());
+      } else {
+        const int64_t row = bytes / blocks / verdict.rows;
+        CopyBlocks(whole.get() + first * row, bytes / blocks, from, rows * row, blocks, rows * row);
+      }
+    }
+  }
+  try {
+    return PartOf(all, call, 0, verdict.rows);
+  } catch (const std::bad_alloc&) {
+    return OutOfMemory();
+  }
+}
+
+std::optional<Outcome> StackRunner::Execute(const StackKind& kind, int64_t rows,
+                                            const PlannedBatch& planned,
+                                            const Cancellation& cancellation,
+                                            std::optional<Bindings> bindings, bool explain) {
+  if (!bindings) return std::nullopt;
+  Execution execution(planned.plan, *planned.batch, cancellation, *std::move(bindings));
+  if (explain) execution.Explain();
+  parts_.executor.Run({&execution, 1});
+  absl::StatusOr<Outcome> outcome = execution.TakeOutcome();
+  if (!outcome.ok() || outcome->FirstFailure() != nullptr) return std::nullopt;
+  kind.cost->Observe(rows, execution.busy_seconds());
+  return *std::move(outcome);
 }
 
 PlanCache::Planned StackRunner::PlanFor(const StackKind& kind, int64_t rows, bool may_wait) {
@@ -139,6 +190,25 @@ std::optional<Bindings> StackRunner::Join(absl::Span<const Member> members,
                  size);
       to += size;
     }
+  }
+  return bindings;
+}
+
+std::optional<Bindings> StackRunner::Slice(const Member& call, int64_t first_row, int64_t rows) {
+  const ModelCall::Verdict& verdict = VerdictOf(call);
+  const StackKind& kind = *verdict.kind;
+  Bindings bindings;
+  for (size_t i = 0; i < kind.inputs.size(); ++i) {
+    const std::byte* from = InputOf(*call.planned, *call.bindings, i);
+    const int64_t blocks = kind.InputLayout(i).blocks;
+    const int64_t row = blocks == 0 ? 0 : kind.inputs[i].bytes() / blocks;
+    if (blocks <= 1) {
+      bindings.inputs.push_back(Borrow(from + first_row * row));
+      continue;
+    }
+    std::byte* to = bindings.inputs.emplace_back(parts_.pool.Allocate(blocks * rows * row)).get();
+    if (to == nullptr) return std::nullopt;
+    CopyBlocks(to, rows * row, from + first_row * row, verdict.rows * row, blocks, rows * row);
   }
   return bindings;
 }

@@ -1,5 +1,5 @@
 // Runs calls of one StackKind as one: it joins their inputs, runs a plan for all their rows, and
-// hands each its part of the outputs. Thread-safe.
+// hands each its part of the outputs. It also runs one large call as several. Thread-safe.
 #pragma once
 
 #include "server/execute/executor.h"
@@ -37,6 +37,10 @@ class StackRunner {
   std::vector<absl::StatusOr<Outcome>> Run(absl::Span<const Member> members,
                                            absl::string_view scalars);
 
+  // For a call whose verdict has rows_per_slice. If it gives nothing, for the same causes, nothing
+  // was written and the call must run whole.
+  std::optional<absl::StatusOr<Outcome>> RunInSlices(const Member& call);
+
   // Makes the plan for a stack, if it has none yet.
   void PlanAhead(const StackKind& kind, int64_t rows) { PlanFor(kind, rows, /*may_wait=*/true); }
 
@@ -46,6 +50,10 @@ class StackRunner {
   PlanCache::Planned PlanFor(const StackKind& kind, int64_t rows, bool may_wait);
   std::optional<Bindings> Join(absl::Span<const Member> members, absl::string_view scalars,
                                const Plan& plan);
+  std::optional<Bindings> Slice(const Member& call, int64_t first_row, int64_t rows);
+  std::optional<Outcome> Execute(const StackKind& kind, int64_t rows, const PlannedBatch& planned,
+                                 const Cancellation& cancellation, std::optional<Bindings> bindings,
+                                 bool explain);
   absl::StatusOr<Outcome> PartOf(const Outcome& all, const Member& member, int64_t first_row,
                                  int64_t rows);
 

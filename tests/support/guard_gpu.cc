@@ -98,6 +98,8 @@ class GuardedGpu final : public Accelerator {
       guard_.queue_->Submit(*launches_.emplace_back(&launch));
     }
 
+    void WaitFor(const Launch& /*launch*/) override { Wait(); }
+
     void Wait() override {
       const bool intact = guard_.WaitAndCheck();
       for (const Launch* launch : std::exchange(launches_, {})) {

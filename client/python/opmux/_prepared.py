@@ -112,7 +112,7 @@ class Preparation:
     def _replay_in_place(self, flight: Flight, replay: Replay, request: bytes, timeout: Any) -> Any:
         lease, sent, reply = RegionLease(self._connection, flight), False, b""
         try:
-            if sent := lease.enter(flight.ids):
+            if sent := lease.enter_again(flight.ids):
                 reply = self._connection.call("ExecutePrepared", request, timeout)
             sent = False
             lease.release()

@@ -1,6 +1,6 @@
 #include "server/graph/passes/put_channels_last.h"
 
-#include <bitset>
+#include <cmath>
 #include <numeric>
 
 #include "absl/container/flat_hash_map.h"
@@ -98,26 +98,52 @@ class ChannelTurner : Rewriter {
     const bool depthwise = weight[0] == groups && weight[1] == 1 && weight.size() <= 4 &&
                            !node.attrs().Has("input_dilation");
     if ((depthwise ? groups : weight[0] / groups) < kLeastChannels) return kNone;
+    if (groups == 1 && weight[1] < kLeastChannels && !twins_.contains(node.inputs[0])) {
+      if (const int result = ReadPlanes(node, window); result != kNone) return result;
+    }
     // Half-empty squares at the edges can cost more than Winograd saves.
     const int64_t squares = CeilDiv(window.dims[1].out, 2) * CeilDiv(window.dims[2].out, 2);
     const bool winograd = window.SuitsWinograd() && groups == 1 &&
                           std::min(weight[0], weight[1]) >= 16 && window.outputs() > 2 * squares &&
-                          UsesEveryTap(node.inputs[1]);
+                          HasEvenTaps(node.inputs[1]);
     Ids inputs = node.inputs;
     inputs[0] = TwinOf(inputs[0], RankOf(inputs[0]));
     return Repeat(node, inputs, {{"channels_last", true}, {"winograd", winograd}});
   }
 
-  // For constant 3x3 weights. Winograd's rounding would carry a trace of each pixel past a mask.
-  bool UsesEveryTap(int id) const {
+  // An image with few channels need not be turned, unless padding makes the kernel copy it anyway.
+  // Its planes become one more dimension of the window, over a single channel.
+  int ReadPlanes(const Node& node, const Window& window) {
+    const auto plain = [](const Window::Dim& dim) {
+      return dim.before == 0 && dim.after == 0 && dim.dilation == 1 && dim.spread == 1;
+    };
+    Shape x = ShapeOf(node.inputs[0]);
+    Shape weight = ShapeOf(node.inputs[1]);
+    if (x.size() != 4 || !std::ranges::all_of(window.dims, plain)) return kNone;
+    x.push_back(1);
+    weight.insert(weight.begin() + 1, 1);
+    Ids inputs = node.inputs;
+    inputs[0] = Reshape(inputs[0], x);
+    inputs[1] = Reshape(inputs[1], weight);
+    const auto& [deep, down, across] = window.dims;
+    const int result =
+        Add("convolution", inputs,
+            {Ints("stride", {1, down.stride, across.stride}), {"channels_last", true}});
+    return Reshape(result, {x[0], down.out, across.out, weight[0]});
+  }
+
+  // For constant 3x3 weights. Winograd's rounding treats a pixel as if it met the largest tap, so
+  // it would carry a trace of that pixel past a tap that is masked, or nearly so.
+  bool HasEvenTaps(int id) const {
     const Graph::Value& weight = graph().values[id];
     if (weight.owner == nullptr || weight.constant == nullptr) return false;
     const auto* taps = reinterpret_cast<const float*>(weight.constant->host().buffer.get());
-    std::bitset<9> used;
-    for (int64_t i = 0; i < weight.type.elements() && !used.all(); ++i) {
-      if (taps[i] != 0) used.set(i % used.size());
+    const int64_t windows = weight.type.elements() / 9;
+    std::array<double, 9> sums = {};
+    for (int64_t window = 0; window < windows; window += (windows / 512) | 1) {
+      for (int tap = 0; tap < 9; ++tap) sums[tap] += std::abs(taps[9 * window + tap]);
     }
-    return used.all();
+    return std::ranges::min(sums) * 8 > std::ranges::max(sums);
   }
 
   // The layout decides the order of a sum, so it must not follow from a size that could be the

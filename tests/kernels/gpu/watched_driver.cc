@@ -31,7 +31,9 @@ class WatchedQueue final : public gpu::Queue {
     return Pass(Call::kLaunch, &Queue::Launch, function, groups, table, bases);
   }
   absl::Status Mark(int mark) override { return Pass(Call::kMark, &Queue::Mark, mark); }
-  absl::Status WaitFor(int mark) override { return Pass(Call::kWait, &Queue::WaitFor, mark); }
+  absl::Status WaitFor(int mark) override {
+    return Pass(Call::kWaitForMark, &Queue::WaitFor, mark);
+  }
   absl::StatusOr<Duration> Between(int reached, int reached_later) override {
     return inner_ ? inner_->Between(reached, reached_later) : Duration();
   }

@@ -18,6 +18,7 @@ enum class Call : uint8_t {
   kLaunch,
   kMultiply,
   kMark,
+  kWaitForMark,
   kWait,
   kCount
 };

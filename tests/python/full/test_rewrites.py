@@ -108,7 +108,7 @@ def test_channels_are_turned_once_on_the_way_in_and_once_on_the_way_out(mux):
     torch.manual_seed(0)
     module = Of(
         forward,
-        stem=nn.Conv2d(3, 24, 5, 2),
+        stem=nn.Conv2d(3, 24, 5, 2, 1),
         inner=nn.Conv2d(24, 24, 3, padding=1),
         depthwise=nn.Conv2d(24, 24, 5, padding=2, groups=24),
         gate=nn.Conv2d(24, 24, 1),
@@ -134,6 +134,22 @@ def test_an_infinity_in_a_wide_layer_spreads_as_in_pytorch(mux):
     x = torch.randn(2, 256, 12, 40)
     x[1, 3, 5, 7] = torch.inf
     ops_of(mux, nn.Sequential(nn.Conv2d(256, 128, 3, padding=1), nn.ReLU()), x)
+
+
+@pytest.mark.parametrize("channels, taps, stride", [(4, 8, 4), (3, (2, 5), (1, 3)), (1, 1, 1)])
+def test_an_image_with_few_channels_is_read_as_it_lies(mux, channels, taps, stride):
+    module = nn.Sequential(nn.Conv2d(channels, 19, taps, stride), nn.ReLU(), nn.Conv2d(19, 8, 3))
+    assert ops_of(mux, module, torch.randn(3, channels, 30, 41)).count("permute") == 1
+
+
+def test_a_faint_tap_beside_an_outlier_is_as_accurate_as_in_pytorch(mux):
+    layer, x = nn.Conv2d(16, 16, 3), torch.randn(1, 16, 8, 8)
+    layer.weight.data[:, :, :2] *= 1e-3
+    x[:, :, 1] *= 1e4  # This line meets only the faint taps.
+    got = mux.run(mux.register("test.faint", layer, x), x)
+    mux.unregister("test.faint")
+    theirs, exact = layer(x), layer.double()(x.double())
+    assert (got - exact).abs().max() <= 4 * (theirs - exact).abs().max()
 
 
 def test_a_masked_convolution_is_blind_to_what_it_masks(mux):

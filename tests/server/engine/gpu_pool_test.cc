@@ -131,6 +131,25 @@ TEST_P(GpuPool, AGraphStaysOnTheDeviceAndTheHostWaitsOnce) {
   EXPECT_GT(engine_->ReadGauges().devices[1].utilization, 0);
 }
 
+// Each step frees 1 MiB, which is more than may be outstanding with this budget.
+TEST_P(GpuPool, TheDeviceAlwaysHasAStepQueuedUntilTheLast) {
+  Start({}, 8 << 20);
+  BatchBuilder builder = One("neg", 1, {512, 512});
+  for (int i = 0; i < 40; ++i) {
+    builder.Op("permute", {i == 0 ? "y" : StrCat(i - 1)}, {StrCat(i)}, {{"dims", List({1, 0})}});
+  }
+  builder.Op("sum", {"39"}, {"s"});
+  watch_.hook = [this](Call call) {
+    if (call == Call::kWaitForMark) {
+      EXPECT_GE(watch_[Call::kLaunch], watch_[Call::kWaitForMark]);  // The first is for the upload.
+    }
+    return absl::OkStatus();
+  };
+  EXPECT_EQ(Submit(builder)->value(), -512 * 512);
+  EXPECT_GE(watch_[Call::kWaitForMark], 40);
+  EXPECT_EQ(watch_[Call::kWait], 1);
+}
+
 TEST_P(GpuPool, UnboundWorkMovesForItsArithmeticOrAfterItsInputs) {
   Start({}, 4 << 20);
   EXPECT_THAT(DevicesOf(One("matmul", 1, {64, 64}, "")), ElementsAre("cpu"));

@@ -5,7 +5,8 @@ import itertools
 from collections.abc import Callable, Mapping
 
 from opmux import errors
-from opmux._memory.region import Attachment, Region
+from opmux._memory.lease import Lease
+from opmux._memory.region import Region
 from opmux._transport import registry, wire
 from opmux._transport.batch import Flight
 from opmux._transport.connection import Connection
@@ -30,45 +31,37 @@ def _nothing_ran(error: errors.Error) -> bool:
     return isinstance(error, (errors.InvalidArgument, errors.Unauthenticated, errors.NotFound))
 
 
-class RegionLease:
-    """Keeps a flight's regions attached while the daemon may use them. Each step is repeatable."""
+class RegionLease(Lease):
+    """The lease of a flight's regions."""
 
     def __init__(self, connection: Connection, flight: Flight) -> None:
+        super().__init__(flight.batch.sharing)
         self._connection, self._flight = connection, flight
-        self._path = flight.batch.sharing
-        self._held: dict[Region, Attachment] = {}
         self.fresh = False  # Whether any had to be attached.
 
     def acquire(self, retry: RetryPolicy, probe: bool = True) -> Steps[dict[Region, int]]:
-        path = self._path
         for region in self._flight.regions:
-            while not region.enter(path, self._held, self, probe):
-                yield functools.partial(region.attach, path, retry.bounded(10))
+            while not self.enter(region, probe):
+                yield functools.partial(region.attach, self.path, retry.bounded(10))
                 self.fresh = True
-        return {region: attachment.id for region, attachment in self._held.items()}
+        return {region: attachment.id for region, attachment in self.held.items()}
 
-    def enter(self, ids: Mapping[Region, int]) -> bool:
+    def enter_again(self, ids: Mapping[Region, int]) -> bool:
         """Never waits. Whether each region is still attached under that id."""
-        held = self._held
         probe = self._flight.batch.overwrites_inputs  # gRPC may not know yet of a restart.
         for region, known in ids.items():
-            if not region.enter(self._path, held, self, probe) or held[region].id != known:
+            if not self.enter(region, probe) or self.held[region].id != known:
                 return False
         return True
 
     def intact(self) -> bool:
-        return all(attachment.alive() for attachment in self._held.values())
+        return all(attachment.alive() for attachment in self.held.values())
 
-    def abandon(self) -> None:
+    def abandon_flight(self) -> None:
         """The daemon may still write."""
         flight = self._flight
-        for region in flight.written & self._held.keys():
-            visible = region in flight.batch.written
-            region.abandon(self._path, self._held[region], flight, visible)
-
-    def release(self) -> None:
-        for attachment in self._held.values():
-            attachment.users.discard(self)
+        for region in flight.written:
+            self.abandon([region], flight, visible=region in flight.batch.written)
 
     def settle(self) -> None:
         for region in self._flight.batch.written:
@@ -79,7 +72,7 @@ class RegionLease:
         batch = self._flight.batch
         unsure = sent and not (isinstance(error, errors.Error) and _nothing_ran(error))
         if unsure:
-            self.abandon()
+            self.abandon_flight()
         self.release()
         if unsure and batch.written and not isinstance(error, GeneratorExit):
             yield self.settle

@@ -6,7 +6,7 @@ from typing import Any
 from opmux import errors
 from opmux._core.tensors import Tensor, export
 from opmux._memory.arena import ARENA, Place
-from opmux._memory.region import Attachment, Region
+from opmux._memory.lease import Lease
 from opmux._transport import wire
 from opmux._transport.batch import Flight
 from opmux._transport.connection import Connection
@@ -23,11 +23,6 @@ def _place_of(tensor: Tensor) -> Place:
         copy, place = ARENA.empty(tensor.shape, tensor.dtype)
         copy[...] = tensor.array
     return place
-
-
-def _release(held: dict[Region, Attachment]) -> None:
-    for attachment in held.values():
-        attachment.users.discard(id(held))
 
 
 class SharedReplay:
@@ -52,25 +47,26 @@ class SharedReplay:
             array, place = ARENA.empty(shape, dtype, private=True)
             outputs.append(place)
             results.append(export(array, dtype, self._torch))
-        held: dict[Region, Attachment] = {}
+        lease = Lease(self._path)
         fields, running, reply = parts[1:], False, None
         try:
             for region in {place.region for place in (*inputs, *outputs)}:
-                if not region.enter(self._path, held, id(held), False):
+                if not lease.enter(region, probe=False):
                     break
             else:
                 for number, places in (_INPUTS, inputs), (_OUTPUTS, outputs):
                     for index, (region, offset, size, _) in enumerate(places):
-                        fields.append(wire.moved(number, index, held[region].id, offset, size))
+                        fields.append(
+                            wire.moved(number, index, lease.held[region].id, offset, size)
+                        )
                 running = True
                 reply = connection.call("ExecutePrepared", b"".join(fields), timeout)
                 running = False
-            _release(held)  # Not in a `finally`, where Ctrl-C could cut it short.
+            lease.release()  # Not in a `finally`, where Ctrl-C could cut it short.
         except BaseException as error:
             if running:  # The daemon may still write.
-                for region in {place.region for place in outputs}:
-                    region.abandon(self._path, held[region], outputs, visible=False)
-            _release(held)
+                lease.abandon((place.region for place in outputs), outputs, visible=False)
+            lease.release()
             if not isinstance(error, errors.Unavailable):
                 raise
         return NotImplemented if reply is None else self._replay.result(reply, results)

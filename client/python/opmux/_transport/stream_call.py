@@ -112,7 +112,7 @@ class StreamCall:
             self._end = end
         self.finish()
         for request in self._unanswered:
-            request.lease.abandon()
+            request.lease.abandon_flight()
             request.lease.release()
         while self._unanswered:
             with self._lock:

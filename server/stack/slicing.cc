@@ -1,0 +1,37 @@
+#include "server/stack/slicing.h"
+
+#include <bit>
+#include <cmath>
+
+namespace opmux {
+namespace {
+
+// The least that a slice gives each thread: rows, bytes of intermediates, and units of work for
+// each byte of weights, which every slice reads again.
+constexpr double kLeastRows = 8;
+constexpr double kLeastBytes = 512 << 10;
+constexpr double kLeastWorkPerWeightByte = 1.0 / 16;
+
+}  // namespace
+
+int64_t RowsPerSlice(const Plan& plan, int64_t rows, int threads) {
+  const double intermediates = plan.peak_bytes - plan.result_bytes;
+  // The results are copied together, which must cost little beside what is saved.
+  if (!plan.gpus.empty() || intermediates <= 4 * plan.result_bytes) return 0;
+  double work = 1;
+  double weight_bytes = 0;
+  for (const Plan::Step& step : plan.steps) {
+    work += step.work;
+    if (step.packing != kNone)
+      weight_bytes += static_cast<double>(plan.packings[step.packing].packing.bytes);
+  }
+  const auto all = static_cast<double>(rows);
+  const double least = threads * std::max({kLeastRows, all * kLeastBytes / intermediates,
+                                           all * kLeastWorkPerWeightByte * weight_bytes / work});
+  if (2 * least > all) return 0;
+  // Few sizes need few plans.
+  const auto slice = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::ceil(least))));
+  return 2 * slice <= rows ? slice : 0;
+}
+
+}  // namespace opmux
