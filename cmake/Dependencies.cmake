@@ -15,5 +15,9 @@ pkg_check_modules(SLEEF REQUIRED IMPORTED_TARGET sleef)
 
 find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATHS /usr/share/grpc-proto REQUIRED)
 
+# These two are only headers.
+find_path(BOOST_INCLUDE_DIR boost/beast/http/parser.hpp REQUIRED)
+find_path(RAPIDJSON_INCLUDE_DIR rapidjson/reader.h REQUIRED)
+
 # Headers only: the OpenCL loader, like the CUDA libraries, is opened at run time.
 find_path(OPENCL_INCLUDE_DIR CL/cl.h REQUIRED)

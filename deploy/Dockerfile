@@ -9,11 +9,11 @@ ARG BASE_IMAGE=debian:12-slim
 FROM ${BASE_IMAGE} AS build
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-      ccache cmake dpkg-dev file g++ grpc-proto libabsl-dev libc-ares-dev \
+      ccache cmake dpkg-dev file g++ grpc-proto libabsl-dev libboost-dev libc-ares-dev \
       libcivetweb-dev libcli11-dev libcurl4-openssl-dev libgrpc++-dev libhwy-dev \
       libprotobuf-dev libre2-dev libsleef-dev libspdlog-dev libssl-dev libtbb-dev mold \
       ninja-build opencl-c-headers pkg-config prometheus-cpp-dev protobuf-compiler \
-      protobuf-compiler-grpc zlib1g-dev
+      protobuf-compiler-grpc rapidjson-dev zlib1g-dev
 COPY . /src
 RUN --mount=type=cache,target=/ccache \
     export CCACHE_DIR=/ccache \

@@ -17,15 +17,21 @@ set_target_properties(opmux_proto PROPERTIES UNITY_BUILD OFF POSITION_INDEPENDEN
 target_include_directories(opmux_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>)
 target_link_libraries(opmux_proto PUBLIC protobuf::libprotobuf gRPC::grpc++)
 
-set(onnx_stem ${CMAKE_CURRENT_BINARY_DIR}/opmux/onnx/v1/onnx)
-add_custom_command(
-  OUTPUT ${onnx_stem}.pb.cc ${onnx_stem}.pb.h
-  COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=. opmux/onnx/v1/onnx.proto
-  DEPENDS opmux/onnx/v1/onnx.proto)
-add_library(opmux_onnx_proto STATIC ${onnx_stem}.pb.cc)
-set_target_properties(opmux_onnx_proto PROPERTIES UNITY_BUILD OFF)
-target_include_directories(opmux_onnx_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(opmux_onnx_proto PUBLIC protobuf::libprotobuf)
+# message_library(name FILES): messages without gRPC's stubs, which only the daemon needs.
+function(message_library name)
+  list(TRANSFORM ARGN REPLACE "\\.proto$" ".pb.cc" OUTPUT_VARIABLE sources)
+  list(TRANSFORM ARGN REPLACE "\\.proto$" ".pb.h" OUTPUT_VARIABLE headers)
+  add_custom_command(
+    OUTPUT ${sources} ${headers}
+    COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=. ${ARGN}
+    DEPENDS ${ARGN})
+  add_library(${name} STATIC ${sources})
+  set_target_properties(${name} PROPERTIES UNITY_BUILD OFF)
+  target_include_directories(${name} SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_libraries(${name} PUBLIC protobuf::libprotobuf)
+endfunction()
+message_library(opmux_onnx_proto opmux/onnx/v1/onnx.proto)
+message_library(opmux_inference_proto inference/grpc_service.proto inference/model_config.proto)
 
 opmux_library(opmux_text_file SOURCES text_file.cc PUBLIC absl::statusor absl::strings)
 

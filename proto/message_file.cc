@@ -111,7 +111,7 @@ std::optional<MessageFormat> MessageFormatOf(const std::filesystem::path& path) 
 absl::Status ReadMessage(std::istream& input, MessageFormat format, pb::Message& message) {
   const absl::StatusOr<std::string> text = ReadText(input);
   if (!text.ok()) return text.status();
-  if (absl::StripAsciiWhitespace(*text).empty()) return absl::InvalidArgumentError("it is empty");
+  if (absl::StripAsciiWhitespace(*text).empty()) return absl::InvalidArgumentError(kEmptyFile);
   return format == MessageFormat::kJson ? ParseJson(*text, message) : ParseText(*text, message);
 }
 

@@ -17,6 +17,8 @@ enum class MessageFormat { kJson, kText };
 // By its extension: .json, or .txtpb, .textproto or .pbtxt.
 std::optional<MessageFormat> MessageFormatOf(const std::filesystem::path& path);
 
+inline constexpr absl::string_view kEmptyFile = "it is empty";
+
 // An error gives the cause, with its line and column, but does not name the file.
 absl::Status ReadMessage(std::istream& input, MessageFormat format,
                          google::protobuf::Message& message);

@@ -75,10 +75,25 @@ opmux_library(opmux_wire
   PRIVATE opmux_message_file)
 
 opmux_library(opmux_service
-  SOURCES service/connection_cap.cc service/daemon.cc service/exchange.cc service/request_log.cc
-          service/token.cc
+  SOURCES service/acceptor.cc service/connection_cap.cc service/daemon.cc service/engine_call.cc
+          service/exchange.cc service/request_log.cc service/tls.cc service/token.cc
   PUBLIC opmux_wire
-  PRIVATE opmux_host OpenSSL::Crypto)
+  PRIVATE opmux_host OpenSSL::SSL)
+
+opmux_library(opmux_inference
+  SOURCES inference/describe.cc inference/infer_call.cc inference/json_reader.cc
+          inference/json_writer.cc inference/protobuf_codec.cc inference/repository.cc
+          inference/served_model.cc inference/service.cc inference/tensor_io.cc
+  PUBLIC opmux_inference_proto opmux_service
+  PRIVATE opmux_host opmux_message_file)
+target_include_directories(opmux_inference SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
+
+opmux_library(opmux_http
+  SOURCES http/connection.cc http/door.cc http/loop.cc http/request_reader.cc http/route.cc
+          http/transport.cc
+  PUBLIC opmux_host opmux_inference
+  PRIVATE OpenSSL::SSL)
+target_include_directories(opmux_http SYSTEM PRIVATE ${BOOST_INCLUDE_DIR})
 
 opmux_library(opmux_local
   SOURCES local/call_loop.cc local/connection.cc local/default_sockets.cc local/door.cc
@@ -86,13 +101,13 @@ opmux_library(opmux_local
   PUBLIC opmux_host opmux_service)
 
 opmux_library(opmux_rpc
-  SOURCES rpc/acceptor.cc rpc/bytes.cc rpc/call.cc rpc/credentials.cc rpc/health.cc
-          rpc/quick_call.cc rpc/server.cc rpc/dispatch/caller.cc rpc/dispatch/execute_call.cc
-          rpc/dispatch/service.cc rpc/dispatch/stream_call.cc
-  PUBLIC opmux_host opmux_service
-  PRIVATE absl::synchronization gRPC::grpc++_reflection OpenSSL::SSL)
+  SOURCES rpc/bytes.cc rpc/call.cc rpc/caller.cc rpc/credentials.cc rpc/health.cc rpc/quick_call.cc
+          rpc/server.cc rpc/dispatch/execute_call.cc rpc/dispatch/service.cc
+          rpc/dispatch/stream_call.cc rpc/inference/service.cc
+  PUBLIC opmux_host opmux_inference
+  PRIVATE absl::synchronization gRPC::grpc++_reflection)
 
 add_executable(opmuxd devices.cc flags.cc main.cc)
 target_link_libraries(opmuxd
-  PRIVATE opmux_cpu opmux_gpu opmux_local opmux_ops opmux_plugin opmux_rpc absl::flags
-          absl::flags_parse)
+  PRIVATE opmux_cpu opmux_gpu opmux_http opmux_local opmux_ops opmux_plugin opmux_rpc
+          absl::flags absl::flags_parse)

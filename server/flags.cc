@@ -1,5 +1,7 @@
 #include "server/flags.h"
 
+#include <unistd.h>
+
 #include <charconv>
 
 #include "absl/flags/flag.h"
@@ -20,6 +22,8 @@ using opmux::host::ByteSize;
 
 ABSL_FLAG(std::vector<std::string>, listen, {"127.0.0.1:7470"},
           "Where to serve gRPC: a list of host:port and unix:path.");
+ABSL_FLAG(std::vector<std::string>, http, {},
+          "Where to serve the Open Inference Protocol over HTTP, as for --listen.");
 ABSL_FLAG(std::string, metrics, "127.0.0.1:7471", "Where to serve /metrics; empty turns it off.");
 ABSL_FLAG(std::string, memory_socket, "auto",
           "A Unix socket for local calls and shared memory, besides the one that this user's "
@@ -30,7 +34,7 @@ ABSL_FLAG(std::string, local_calls, "auto",
 ABSL_FLAG(int64_t, max_regions, 4096, "The most regions of shared memory, of all clients.");
 ABSL_FLAG(ByteSize, max_shared_memory, {}, "Their most bytes; 0 is the machine's RAM.");
 ABSL_FLAG(std::string, ops_dir, "",
-          "A folder of ONNX models, and of composite ops as JSON or text proto.");
+          "A folder of ONNX models and composite ops, or a Triton model repository.");
 ABSL_FLAG(std::vector<std::string>, plugins, {},
           "A list of shared libraries with ops and kernels.");
 ABSL_FLAG(absl::Duration, keepalive, absl::Minutes(1),
@@ -45,7 +49,8 @@ ABSL_FLAG(absl::Duration, max_connection_age, absl::ZeroDuration(),
           "Clients connect afresh after this long, and so find new replicas; 0 is never.");
 ABSL_FLAG(absl::Duration, slow_request, absl::Seconds(1),
           "A batch that takes this long is logged.");
-ABSL_FLAG(bool, insecure, false, "Allows --listen beyond loopback, where anyone may then call.");
+ABSL_FLAG(bool, insecure, false,
+          "Allows --listen and --http beyond loopback, where anyone may then call.");
 ABSL_FLAG(int, threads, 0, "Threads for kernels; 0 is the CPUs that affinity and cgroups allow.");
 ABSL_FLAG(std::vector<std::string>, devices, {"auto"}, "auto, or a list of cpu, cuda and opencl.");
 ABSL_FLAG(std::string, cpu_target, "auto", "auto, scalar, sse4, avx2 or avx512.");
@@ -66,6 +71,8 @@ ABSL_FLAG(bool, batch_parallel, true, "Lets threads share a group's launch.");
 ABSL_FLAG(bool, batch_adaptive, true, "Waits for a group only when that is likely to pay.");
 ABSL_FLAG(absl::Duration, drain_timeout, absl::Seconds(30),
           "The longest wait for work on SIGTERM.");
+ABSL_FLAG(int, exit_with_parent, 0,
+          "The id of the parent process. The daemon drains and ends when that has ended.");
 ABSL_FLAG(std::string, log_level, "info", "debug, info, warn, error or off.");
 ABSL_FLAG(std::string, log_format, "text", "text or json.");
 
@@ -156,9 +163,9 @@ absl::StatusOr<local::DoorOptions> ReadDoorOptions(const Flags& flags) {
   const std::string path = absl::GetFlag(FLAGS_memory_socket);
   OPMUX_RETURN_IF_ERROR(CheckRange("--max_regions", regions, 1, 32768));
   // With a token, a Unix listener already lets in those who have no certificate.
-  bool takes_calls = flags.server.tls.client_ca.empty() ||
-                     (!flags.token_file.empty() &&
-                      std::ranges::any_of(flags.server.listen, &host::Address::is_unix));
+  bool takes_calls =
+      flags.service.tls.client_ca.empty() ||
+      (!flags.token_file.empty() && std::ranges::any_of(flags.listen, &host::Address::is_unix));
   if (const std::string text = absl::GetFlag(FLAGS_local_calls);
       text != "auto" && !absl::SimpleAtob(text, &takes_calls)) {
     return Invalid("--local_calls is ", Quote(text), ", but must be true, false or auto");
@@ -168,8 +175,7 @@ absl::StatusOr<local::DoorOptions> ReadDoorOptions(const Flags& flags) {
       .takes_calls = takes_calls,
       // Each region keeps a connection open, and calls need descriptors too.
       .sharing = {std::min(regions, host::RaiseDescriptorLimit() / 2),
-                  bytes > 0 ? bytes : host::Limits::OfMachine().memory_bytes, budget},
-      .arriving_bytes = std::max(flags.service.max_message * 5, budget) / 4};
+                  bytes > 0 ? bytes : host::Limits::OfMachine().memory_bytes, budget}};
   if (path.empty() || path == "auto") return options;
   absl::StatusOr<host::Address> address =
       host::Address::Parse(absl::StartsWith(path, "unix:") ? path : "unix:" + path);
@@ -178,11 +184,18 @@ absl::StatusOr<local::DoorOptions> ReadDoorOptions(const Flags& flags) {
   return options;
 }
 
-absl::StatusOr<service::Options> ReadServiceOptions(int threads) {
+absl::StatusOr<service::Options> ReadServiceOptions(const EngineOptions& engine) {
   service::Options options = {.max_message = absl::GetFlag(FLAGS_max_message).bytes,
-                              .network_threads = std::clamp(threads / 4, 1, 8)};
+                              .network_threads = std::clamp(engine.threads / 4, 1, 8),
+                              .tls = {absl::GetFlag(FLAGS_tls_cert), absl::GetFlag(FLAGS_tls_key),
+                                      absl::GetFlag(FLAGS_tls_client_ca)}};
   OPMUX_RETURN_IF_ERROR(
       CheckRange("--max_message, in bytes,", options.max_message, 1024, INT32_MAX));
+  options.arriving_bytes = std::max(options.max_message * 5, engine.memory_budget) / 4;
+  if (absl::GetFlag(FLAGS_max_connection_age) != absl::ZeroDuration()) {
+    OPMUX_ASSIGN_OR_RETURN(options.max_connection_age,
+                           ReadDuration(FLAGS_max_connection_age, absl::Seconds(1)));
+  }
   OPMUX_ASSIGN_OR_RETURN(options.keepalive, ReadDuration(FLAGS_keepalive, absl::Seconds(1)));
   OPMUX_ASSIGN_OR_RETURN(options.slow_request, ReadDuration(FLAGS_slow_request));
   const int64_t connections = absl::GetFlag(FLAGS_max_connections);
@@ -198,28 +211,24 @@ absl::StatusOr<service::Options> ReadServiceOptions(int threads) {
   return options;
 }
 
-absl::StatusOr<rpc::ServerOptions> ReadServerOptions(bool has_token) {
-  rpc::ServerOptions options;
-  if (absl::GetFlag(FLAGS_max_connection_age) != absl::ZeroDuration()) {
-    OPMUX_ASSIGN_OR_RETURN(options.max_connection_age,
-                           ReadDuration(FLAGS_max_connection_age, absl::Seconds(1)));
-  }
-  options.tls = {absl::GetFlag(FLAGS_tls_cert), absl::GetFlag(FLAGS_tls_key),
-                 absl::GetFlag(FLAGS_tls_client_ca)};
-  const bool guarded = has_token || !options.tls.client_ca.empty();
-  for (const std::string& entry : absl::GetFlag(FLAGS_listen)) {
+absl::StatusOr<std::vector<host::Address>> ReadAddresses(
+    const absl::Flag<std::vector<std::string>>& flag, const Flags& flags) {
+  const std::string name = absl::StrCat("--", absl::GetFlagReflectionHandle(flag).Name());
+  const bool guarded = !flags.token_file.empty() || !flags.service.tls.client_ca.empty();
+  std::vector<host::Address> addresses;
+  for (const std::string& entry : absl::GetFlag(flag)) {
     const absl::string_view text = absl::StripAsciiWhitespace(entry);
     if (text.empty()) continue;
     absl::StatusOr<host::Address> address = host::Address::Parse(text);
-    if (!address.ok()) return WithContext(address.status(), "--listen");
+    if (!address.ok()) return WithContext(address.status(), name);
     if (!address->is_local() && !guarded && !absl::GetFlag(FLAGS_insecure)) {
-      return Invalid("--listen: ", text,
+      return Invalid(name, ": ", text,
                      " is beyond loopback, and anyone could call; add --token_file ",
                      "or --tls_client_ca, or --insecure if the network is trusted");
     }
-    options.listen.push_back(*std::move(address));
+    addresses.push_back(*std::move(address));
   }
-  return options;
+  return addresses;
 }
 
 }  // namespace
@@ -231,14 +240,20 @@ absl::StatusOr<Flags> Flags::Parse(int argc, char** argv) {
   OPMUX_ASSIGN_OR_RETURN(const Duration drain_timeout, ReadDuration(FLAGS_drain_timeout));
   Flags flags = {.devices = {absl::GetFlag(FLAGS_devices), absl::GetFlag(FLAGS_cpu_target),
                              absl::GetFlag(FLAGS_gpu_memory_budget).bytes},
-                 .drain_timeout = drain_timeout};
+                 .drain_timeout = drain_timeout,
+                 .exit_with_parent = absl::GetFlag(FLAGS_exit_with_parent)};
+  if (flags.exit_with_parent != 0 && flags.exit_with_parent != getppid()) {
+    return Invalid("--exit_with_parent: the process ", flags.exit_with_parent,
+                   " is not the daemon's parent");
+  }
   if (const int64_t bytes = flags.devices.gpu_memory_budget; bytes != 0 && bytes < 1 << 20) {
     return Invalid("--gpu_memory_budget must be 1MiB or more");
   }
   OPMUX_ASSIGN_OR_RETURN(flags.engine, ReadEngineOptions());
-  OPMUX_ASSIGN_OR_RETURN(flags.service, ReadServiceOptions(flags.engine.threads));
+  OPMUX_ASSIGN_OR_RETURN(flags.service, ReadServiceOptions(flags.engine));
   flags.token_file = absl::GetFlag(FLAGS_token_file);
-  OPMUX_ASSIGN_OR_RETURN(flags.server, ReadServerOptions(!flags.token_file.empty()));
+  OPMUX_ASSIGN_OR_RETURN(flags.listen, ReadAddresses(FLAGS_listen, flags));
+  OPMUX_ASSIGN_OR_RETURN(flags.http, ReadAddresses(FLAGS_http, flags));
   OPMUX_ASSIGN_OR_RETURN(flags.local, ReadDoorOptions(flags));
   flags.ops_dir = absl::GetFlag(FLAGS_ops_dir);
   for (const std::string& entry : absl::GetFlag(FLAGS_plugins)) {

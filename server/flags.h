@@ -5,7 +5,6 @@
 
 #include "server/devices.h"
 #include "server/local/door.h"
-#include "server/rpc/server.h"
 
 namespace opmux {
 
@@ -15,7 +14,8 @@ struct Flags {
 
   service::Options service;
   std::string token_file;
-  rpc::ServerOptions server;
+  std::vector<host::Address> listen;
+  std::vector<host::Address> http;
   local::DoorOptions local;
   EngineOptions engine;
   std::optional<host::Address> metrics;
@@ -23,6 +23,7 @@ struct Flags {
   std::string ops_dir;
   std::vector<std::string> plugins;
   Duration drain_timeout;
+  pid_t exit_with_parent = 0;
 };
 
 }  // namespace opmux

@@ -1,5 +1,6 @@
 // opmuxd: wires the parts together, serves until it is signalled, and drains.
 #include <pthread.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <cstdlib>
@@ -12,7 +13,9 @@
 #include "server/flags.h"
 #include "server/host/limits.h"
 #include "server/host/logging.h"
+#include "server/http/door.h"
 #include "server/metrics/exporter.h"
+#include "server/rpc/server.h"
 #include "server/wire/definition_file.h"
 
 namespace opmux {
@@ -32,6 +35,14 @@ sigset_t BlockStopSignals() {
   return signals;
 }
 
+// The system's own signal for a parent's end would also come when only a thread of it ends.
+void WaitForStop(const sigset_t& signals, pid_t parent) {
+  const timespec pause = {0, 200'000'000};
+  while (sigtimedwait(&signals, nullptr, parent != 0 ? &pause : nullptr) < 0) {
+    if (parent != 0 && getppid() != parent) return;
+  }
+}
+
 absl::Status AddPlugin(const std::string& path, Registry& registry) {
   const std::shared_ptr<const RegistrySnapshot> known = registry.snapshot();
   OPMUX_ASSIGN_OR_RETURN(plugin::Plugin loaded,
@@ -40,14 +51,17 @@ absl::Status AddPlugin(const std::string& path, Registry& registry) {
 }
 
 // Plugins come first, so that definitions can use their ops.
-absl::Status AddOwnOps(const Flags& flags, Registry& registry, Engine& engine) {
+absl::Status AddOwnOps(const Flags& flags, Registry& registry, Engine& engine,
+                       inference::Repository& repository) {
   for (const std::string& path : flags.plugins) {
     const absl::Status status = AddPlugin(path, registry);
     if (!status.ok()) return WithContext(status, "--plugins: " + path);
   }
   if (!flags.ops_dir.empty()) {
-    const absl::Status status = LoadOpsDir(flags.ops_dir, wire::ReadDefinition, engine.catalog(),
-                                           [&engine] { return engine.OpenUpload(); });
+    absl::Status status = LoadOpsDir(flags.ops_dir, wire::ReadDefinition,
+                                     std::bind_front(&inference::Repository::Read, &repository),
+                                     engine.catalog(), [&engine] { return engine.OpenUpload(); });
+    if (status.ok()) status = repository.Check(*registry.snapshot());
     if (!status.ok()) return WithContext(status, "--ops_dir");
   }
   engine.catalog().Seal();
@@ -68,25 +82,62 @@ absl::StatusOr<std::unique_ptr<metrics::Exporter>> StartExporter(const Flags& fl
   });
 }
 
+struct Doors {
+  bool quiet() const { return grpc->quiet() && local->quiet() && http->quiet(); }
+
+  std::unique_ptr<rpc::Server> grpc;
+  std::unique_ptr<local::Door> local;
+  std::unique_ptr<http::Door> http;
+};
+
+absl::StatusOr<Doors> OpenDoors(const Flags& flags, const inference::Service& protocol) {
+  Doors doors;
+  OPMUX_ASSIGN_OR_RETURN(doors.grpc, rpc::Server::Listen(flags.listen, protocol));
+  OPMUX_ASSIGN_OR_RETURN(doors.local,
+                         local::Door::Open(flags.local, doors.grpc->reach(), protocol.daemon()));
+  OPMUX_ASSIGN_OR_RETURN(doors.http, http::Door::Open(flags.http, protocol));
+  doors.grpc->Serve();
+  return doors;
+}
+
+// Its last line tells those who read the log that the daemon is ready.
+void LogDoors(const Flags& flags, const Doors& doors) {
+  if (flags.service.tls.cert.empty() &&
+      !(std::ranges::all_of(flags.listen, &host::Address::is_local) &&
+        std::ranges::all_of(flags.http, &host::Address::is_local))) {
+    Log(Severity::kWarning, "tensors and tokens cross the network in the clear; see --tls_cert");
+  }
+  for (const std::string& path : doors.local->paths()) {
+    Log(Severity::kInfo, absl::StrCat(flags.local.takes_calls ? "local calls and " : "",
+                                      "shared memory through ", path));
+  }
+  for (const std::string& url : doors.http->urls()) Log(Severity::kInfo, "HTTP on " + url);
+  const std::vector<std::string>& addresses = doors.grpc->addresses();
+  Log(Severity::kInfo,
+      "listening on " + (addresses.empty() ? "nothing" : absl::StrJoin(addresses, ",")));
+}
+
 // Returns whether all accepted work was answered, and the answers sent, by the deadline.
-bool Drain(Engine& engine, rpc::Server& server, local::Door& door, Time deadline) {
-  door.StopServing();
-  server.StopServing();
+bool Drain(Engine& engine, const Doors& doors, Time deadline) {
+  doors.local->StopServing();
+  doors.grpc->StopServing();
+  doors.http->StopServing();
   const bool answered = engine.Drain(deadline);
-  while (answered && !(server.quiet() && door.quiet())) {
+  while (answered && !doors.quiet()) {
     if (Clock::now() >= deadline) return false;
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   return answered;
 }
 
-void Stop(Engine& engine, rpc::Server& server, local::Door& door, Duration timeout) {
+void Stop(Engine& engine, const Doors& doors, Duration timeout) {
   Log(Severity::kInfo, "draining");
   const Time deadline = Clock::now() + timeout;
-  const bool drained = Drain(engine, server, door, deadline);
+  const bool drained = Drain(engine, doors, deadline);
   // A client that finds the port open and no local socket turns to gRPC, so the port goes first.
-  server.StopListening();
-  door.RemoveFiles();
+  doors.grpc->StopListening();
+  doors.local->RemoveFiles();
+  doors.http->StopListening();
   if (!drained) {
     Log(Severity::kWarning, "--drain_timeout passed with calls unanswered or replies unread");
     host::FlushLog();
@@ -110,12 +161,12 @@ absl::Status Serve(int argc, char** argv) {
   OPMUX_ASSIGN_OR_RETURN(const Hardware hardware,
                          Hardware::Start(flags.devices, flags.engine.threads, registry));
   Engine engine(registry, hardware.devices(), counters, flags.engine);
-  OPMUX_RETURN_IF_ERROR(AddOwnOps(flags, registry, engine));
+  inference::Repository repository;
+  OPMUX_RETURN_IF_ERROR(AddOwnOps(flags, registry, engine, repository));
   OPMUX_ASSIGN_OR_RETURN(service::Token token, service::Token::Load(flags.token_file));
   service::Daemon daemon = {flags.service, std::move(token), registry, engine, counters};
-  OPMUX_ASSIGN_OR_RETURN(const auto server, rpc::Server::Listen(flags.server, daemon));
-  OPMUX_ASSIGN_OR_RETURN(const auto door, local::Door::Open(flags.local, server->reach(), daemon));
-  server->Serve();
+  const inference::Service protocol(daemon, repository, flags.engine.batching);
+  OPMUX_ASSIGN_OR_RETURN(const Doors doors, OpenDoors(flags, protocol));
   OPMUX_ASSIGN_OR_RETURN(const auto exporter, StartExporter(flags, daemon));
 
   Log(Severity::kInfo,
@@ -126,22 +177,10 @@ absl::Status Serve(int argc, char** argv) {
     Log(Severity::kInfo,
         absl::StrCat("metrics on http://", flags.metrics->ToString(exporter->port()), "/metrics"));
   }
-  if (flags.server.tls.cert.empty() &&
-      !std::ranges::all_of(flags.server.listen, &host::Address::is_local)) {
-    Log(Severity::kWarning, "tensors and tokens cross the network in the clear; see --tls_cert");
-  }
-  for (const std::string& path : door->paths()) {
-    Log(Severity::kInfo, absl::StrCat(flags.local.takes_calls ? "local calls and " : "",
-                                      "shared memory through ", path));
-  }
-  Log(Severity::kInfo,
-      absl::StrCat("listening on ", server->addresses().empty()
-                                        ? "nothing"
-                                        : absl::StrJoin(server->addresses(), ",")));
+  LogDoors(flags, doors);
 
-  int received = 0;
-  sigwait(&stop_signals, &received);
-  Stop(engine, *server, *door, flags.drain_timeout);
+  WaitForStop(stop_signals, flags.exit_with_parent);
+  Stop(engine, doors, flags.drain_timeout);
   return absl::OkStatus();
 }
 

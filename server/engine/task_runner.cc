@@ -115,7 +115,8 @@ void TaskRunner::Finish(Job& job, absl::StatusOr<Outcome> outcome, const Shared&
   job.client->nanoseconds.Add(run.time / run.jobs);
   RunFacts facts = {.queued = queued, .ran = run.time};
   if (const ModelCall* call = job.admitted.planned->call.get()) {
-    call->counters->queue_nanoseconds.Add(queued);
+    const bool failed = !outcome.ok() || outcome->FirstFailure() != nullptr;
+    call->counters->CountCall(run.start, queued, run.time, failed);
     facts.model = call->op->def;
   }
   job.responder->NoteRun(std::move(facts));

@@ -18,7 +18,8 @@ bool IsStreamed(Method method) {
 
 // Those of gRPC's service, which the framing numbers in the order of the metrics.
 std::optional<metrics::Method> ServiceMethod(Method method) {
-  static_assert(static_cast<int>(Method::kResetStats) == std::ssize(metrics::kMethodNames));
+  static_assert(static_cast<int>(Method::kResetStats) ==
+                static_cast<int>(metrics::Method::kResetStats) + 1);
   if (method < Method::kExecuteBatch || method > Method::kResetStats) return std::nullopt;
   return static_cast<metrics::Method>(static_cast<int>(method) - 1);
 }

@@ -14,7 +14,6 @@ namespace opmux::local {
 // What all connections share. It outlives them.
 struct Shared {
   service::Daemon& daemon;
-  Arrivals arrivals;
   std::atomic<bool> draining = false;
   std::atomic<int64_t> connections = 0;
   std::atomic<int64_t> unanswered = 0;  // Calls that the engine has.
@@ -98,7 +97,7 @@ class Connection final : public std::enable_shared_from_this<Connection>,
   const std::shared_ptr<metrics::Client> client_;
   const pid_t process_;
   const absl::Status token_;
-  FrameReader reader_{*this, shared_.arrivals};
+  FrameReader reader_{*this, shared_.daemon.arrivals};
   std::unique_ptr<StreamState> stream_;  // From its first request that belongs to a stream.
   bool stream_ended_ = false;
   int idle_looks_ = -1;  // Since its last call. One that only watches the daemon has had none.

@@ -14,7 +14,6 @@ struct DoorOptions {
   bool default_sockets = true;
   bool takes_calls = true;  // Otherwise it takes only memory.
   SharingLimits sharing;
-  int64_t arriving_bytes = 0;  // At least the largest message.
 };
 
 class Door {
@@ -40,9 +39,7 @@ class Door {
 
  private:
   Door(const DoorOptions& options, host::Reach grpc, service::Daemon& daemon)
-      : takes_calls_(options.takes_calls),
-        grpc_(std::move(grpc)),
-        shared_{daemon, Arrivals(options.arriving_bytes)} {}
+      : takes_calls_(options.takes_calls), grpc_(std::move(grpc)), shared_{daemon} {}
 
   void Welcome(Descriptor socket, const Greeting& greeting);
 

@@ -79,10 +79,7 @@ bool FrameReader::TakeOne(absl::string_view& bytes) {
 bool FrameReader::Stalled(Time now, Duration patience) const {
   if (state_ != State::kReading || !in_frame()) return false;
   if (now - last_read_ > patience) return true;
-  if (!large_ || !arrivals_.wanted(now)) return false;
-  // While others wait for its room, it gets a second, and another for each 16 MiB that it sends.
-  return ToSeconds(now - large_->begun) > 1 + static_cast<double>(large_->received) / (16 << 20) ||
-         now - last_read_ > std::chrono::seconds(1);
+  return large_ && arrivals_.Outstayed(now, large_->begun, last_read_, large_->received);
 }
 
 }  // namespace opmux::local

@@ -7,9 +7,11 @@
 #include "absl/strings/cord.h"
 #include "absl/types/span.h"
 #include "proto/local_framing.h"
-#include "server/local/arrivals.h"
+#include "server/service/arrivals.h"
 
 namespace opmux::local {
+
+using service::Arrivals;
 
 class FrameReader {
  public:

@@ -71,11 +71,25 @@ struct ModelCounters {
     group_size.Observe(static_cast<double>(call_count));
   }
 
+  // The end of one call that ran.
+  void CountCall(Time start, Duration queued, Duration ran, bool failed) {
+    queue_nanoseconds.Add(queued);
+    call_nanoseconds.Add(ran);
+    last_call.store(start, std::memory_order_relaxed);
+    if (!failed) return;
+    failures.Add();
+    failure_nanoseconds.Add(queued + ran);
+  }
+
   Counter calls;
+  Counter failures;
   Counter rows;
   Counter runs;
-  Counter queue_nanoseconds;  // Summed over the calls.
-  Counter run_nanoseconds;    // Summed over the runs.
+  Counter queue_nanoseconds;    // Summed over the calls.
+  Counter run_nanoseconds;      // Summed over the runs.
+  Counter call_nanoseconds;     // The same, summed over the calls.
+  Counter failure_nanoseconds;  // In the queue and in runs.
+  std::atomic<Time> last_call = Time();
   Histogram group_size{1, 2, 8};
   std::atomic<int64_t> unanswered = 0;
 };
@@ -89,11 +103,23 @@ enum class Method : uint8_t {
   kUnregisterOp,
   kListOps,
   kGetStats,
-  kResetStats
+  kResetStats,
+  // Those of the inference protocol.
+  kModelInfer,
+  kModelReady,
+  kModelMetadata,
+  kModelConfig,
+  kModelStatistics,
+  kServerMetadata,
+  kRepositoryIndex,
+  kOther  // One that is not served, or an HTTP request that names none.
 };
-inline constexpr std::array kMethodNames = {"ExecuteBatch", "ExecutePrepared", "ExecuteStream",
-                                            "RegisterOp",   "LoadModel",       "UnregisterOp",
-                                            "ListOps",      "GetStats",        "ResetStats"};
+inline constexpr std::array kMethodNames = {
+    "ExecuteBatch", "ExecutePrepared", "ExecuteStream",  "RegisterOp",
+    "LoadModel",    "UnregisterOp",    "ListOps",        "GetStats",
+    "ResetStats",   "ModelInfer",      "ModelReady",     "ModelMetadata",
+    "ModelConfig",  "ModelStatistics", "ServerMetadata", "RepositoryIndex",
+    "Other"};
 
 // Why a batcher's group closed.
 enum class Flush : uint8_t { kFull, kWindow, kIdle, kCost, kRequested, kDrain };

@@ -154,7 +154,7 @@ void AddModels(const Counters& counters, Scrape& scrape) {
 void AddGauges(const Gauges& gauges, Scrape& scrape) {
   scrape.Gauge("opmux_queued_requests", "Batches accepted and not yet running.")
       .Add(gauges.queued_requests);
-  scrape.Gauge("opmux_connections", "Open gRPC connections.").Add(gauges.connections);
+  scrape.Gauge("opmux_connections", "Open connections for calls.").Add(gauges.connections);
   scrape.Gauge("opmux_registered_ops", "Op versions in the registry.").Add(gauges.registered_ops);
   scrape.Gauge("opmux_open_streams", "ExecuteStream calls that are open.").Add(gauges.open_streams);
   scrape.Gauge("opmux_shared_regions", "Regions of shared memory that clients can name.")

@@ -17,13 +17,11 @@ struct File : DefinitionFile {
   fs::path path;
 };
 
-// "a.b.onnx" is the op a.b, and "b.onnx" is models.b.
-absl::Status LoadOnnx(const fs::path& path, ModelUpload& upload) {
-  std::string name = path.stem().string();
-  if (name.find('.') == std::string::npos) name.insert(0, "models.");
+absl::Status LoadOnnx(const OnnxFile& model, ModelUpload& upload) {
+  const auto& [name, version, path] = model;
   OPMUX_ASSIGN_OR_RETURN(const uint64_t size, SizeOfFile(path));
   OPMUX_ASSIGN_OR_RETURN(UploadProgress progress,
-                         upload.Begin({ModelHeader::Source::kOnnx, {.name = name}, size}));
+                         upload.Begin({ModelHeader::Source::kOnnx, {name, version}, size}));
   const auto append = [&](const std::string& piece) -> absl::Status {
     OPMUX_ASSIGN_OR_RETURN(
         progress, upload.Append({reinterpret_cast<const std::byte*>(piece.data()), piece.size()}));
@@ -44,9 +42,10 @@ bool IsModelData(const fs::path& path) {
   return path.extension() == ".data" || path.extension() == ".onnx_data";
 }
 
-// Adds the paths of the ONNX files to `models`.
+// Adds the ONNX files to `models`.
 absl::StatusOr<std::list<File>> ReadAll(const fs::path& folder, DefinitionReader read,
-                                        std::vector<fs::path>& models) {
+                                        SubfolderReader read_subfolder,
+                                        std::vector<OnnxFile>& models) {
   std::error_code error;
   const std::set<fs::path> paths(fs::directory_iterator(folder, error), {});
   if (error) return Invalid(folder.string(), ": ", error.message());
@@ -54,8 +53,14 @@ absl::StatusOr<std::list<File>> ReadAll(const fs::path& folder, DefinitionReader
   for (const fs::path& path : paths) {
     if (path.filename().string().starts_with('.') || IsModelData(path)) continue;
     if (absl::EqualsIgnoreCase(path.extension().string(), ".onnx")) {
-      models.push_back(path);
+      models.push_back({OpOfModel(path.stem().string()), Version(), path});
       continue;
+    }
+    if (fs::is_directory(path, error)) {
+      const absl::StatusOr<std::vector<OnnxFile>> found = read_subfolder(path);
+      if (!found.ok()) return WithContext(found.status(), path.string());
+      models.insert(models.end(), found->begin(), found->end());
+      if (!found->empty()) continue;
     }
     const bool no_file = fs::exists(path, error) && !fs::is_regular_file(path, error);
     absl::StatusOr<std::optional<DefinitionFile>> file = std::nullopt;
@@ -68,7 +73,7 @@ absl::StatusOr<std::list<File>> ReadAll(const fs::path& folder, DefinitionReader
     host::Log(host::Severity::kWarning,
               absl::StrCat("--ops_dir: ", path.string(), " is left out; a definition is a file ",
                            "that ends in .json, .txtpb, .textproto or .pbtxt, and a model one that "
-                           "ends in .onnx"));
+                           "ends in .onnx, or a folder with 1/model.onnx"));
   }
   return files;
 }
@@ -86,13 +91,18 @@ bool Uses(const Definition& user, const Definition& other) {
 
 }  // namespace
 
-absl::Status LoadOpsDir(const fs::path& folder, DefinitionReader read, Catalog& catalog,
+std::string OpOfModel(absl::string_view name) {
+  return absl::StrCat(absl::StrContains(name, '.') ? "" : "models.", name);
+}
+
+absl::Status LoadOpsDir(const fs::path& folder, DefinitionReader read,
+                        SubfolderReader read_subfolder, Catalog& catalog,
                         absl::FunctionRef<std::unique_ptr<ModelUpload>()> open_upload) {
-  std::vector<fs::path> models;
-  OPMUX_ASSIGN_OR_RETURN(std::list<File> files, ReadAll(folder, read, models));
-  for (const fs::path& path : models) {
-    if (const absl::Status status = LoadOnnx(path, *open_upload()); !status.ok()) {
-      return WithContext(status, path.string());
+  std::vector<OnnxFile> models;
+  OPMUX_ASSIGN_OR_RETURN(std::list<File> files, ReadAll(folder, read, read_subfolder, models));
+  for (const OnnxFile& model : models) {
+    if (const absl::Status status = LoadOnnx(model, *open_upload()); !status.ok()) {
+      return WithContext(status, model.path.string());
     }
   }
   files.sort(

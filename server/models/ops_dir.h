@@ -17,9 +17,22 @@ struct DefinitionFile {
 using DefinitionReader =
     absl::FunctionRef<absl::StatusOr<std::optional<DefinitionFile>>(const std::filesystem::path&)>;
 
+struct OnnxFile {
+  std::string op;
+  Version version;
+  std::filesystem::path path;
+};
+
+// Gives nothing for a subfolder that is no model.
+using SubfolderReader =
+    absl::FunctionRef<absl::StatusOr<std::vector<OnnxFile>>(const std::filesystem::path&)>;
+
+// The model "a.b" is the op a.b, and "b" is models.b.
+std::string OpOfModel(absl::string_view name);
+
 // An error names the file.
 absl::Status LoadOpsDir(const std::filesystem::path& folder, DefinitionReader read,
-                        Catalog& catalog,
+                        SubfolderReader read_subfolder, Catalog& catalog,
                         absl::FunctionRef<std::unique_ptr<ModelUpload>()> open_upload);
 
 }  // namespace opmux

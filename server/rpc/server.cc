@@ -16,9 +16,11 @@
 #include "absl/synchronization/mutex.h"
 #include "kernels/core/status.h"
 #include "server/host/logging.h"
-#include "server/rpc/acceptor.h"
+#include "server/rpc/credentials.h"
 #include "server/rpc/dispatch/service.h"
 #include "server/rpc/health.h"
+#include "server/rpc/inference/service.h"
+#include "server/service/acceptor.h"
 
 namespace opmux::rpc {
 namespace {
@@ -38,9 +40,8 @@ void RedirectLibraryLogs() {
 
 int Milliseconds(Duration time) { return static_cast<int>(time / std::chrono::milliseconds(1)); }
 
-void Configure(grpc::ServerBuilder& builder, const ServerOptions& options,
-               const service::Options& common) {
-  builder.SetMaxReceiveMessageSize(static_cast<int>(common.max_message));
+void Configure(grpc::ServerBuilder& builder, const service::Options& options) {
+  builder.SetMaxReceiveMessageSize(static_cast<int>(options.max_message));
   builder.SetMaxSendMessageSize(-1);  // Exchange checks, with a better message.
   // A peer that never finishes its handshake takes up one of the connections.
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10'000);
@@ -56,7 +57,7 @@ void Configure(grpc::ServerBuilder& builder, const ServerOptions& options,
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
   // A client that has frozen or vanished is dropped, and its tensors and unsent replies freed.
-  const int keepalive = Milliseconds(common.keepalive);
+  const int keepalive = Milliseconds(options.keepalive);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, keepalive);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, keepalive);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
@@ -83,18 +84,19 @@ void ServeQueue(Queue& queue, Engine& engine) {
 
 class GrpcServer final : public Server {
  public:
-  GrpcServer(ServerOptions options, service::Daemon& daemon)
-      : options_(std::move(options)), daemon_(daemon) {}
+  explicit GrpcServer(const inference::Service& protocol)
+      : daemon_(protocol.daemon()), inference_(protocol) {}
 
-  absl::Status Start() {
+  absl::Status Start(absl::Span<const host::Address> addresses) {
     RedirectLibraryLogs();
     // Debian's Abseil has this debugging aid on, and each of gRPC's locks pays for it.
     absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
-    Configure(builder, options_, daemon_.options);
-    OPMUX_RETURN_IF_ERROR(AddListeners(builder));
+    Configure(builder, daemon_.options);
+    OPMUX_RETURN_IF_ERROR(AddListeners(addresses, builder));
     builder.RegisterService(&dispatch_->methods());
+    builder.RegisterService(&inference_);
     builder.RegisterService(&health_->methods());
     for (int i = 0; i < daemon_.options.network_threads; ++i) {
       queues_.emplace_back().events = builder.AddCompletionQueue();
@@ -105,6 +107,7 @@ class GrpcServer final : public Server {
     }
     for (Queue& queue : queues_) {
       dispatch_->Serve(queue);
+      inference_.Serve(queue);
       health_->Serve(queue);
       threads_.emplace_back(ServeQueue, std::ref(queue), std::ref(daemon_.engine));
     }
@@ -132,6 +135,7 @@ class GrpcServer final : public Server {
 
   void StopServing() override {
     health_->StopServing();
+    inference_.StopServing();
     dispatch_->EndStreams();
   }
 
@@ -146,32 +150,40 @@ class GrpcServer final : public Server {
 
  private:
   // A Unix socket has its permissions in place of TLS.
-  absl::Status AddListeners(grpc::ServerBuilder& builder) {
-    OPMUX_ASSIGN_OR_RETURN(const auto tls, LoadTls(options_.tls));
-    for (const host::Address& address : options_.listen) {
+  absl::Status AddListeners(absl::Span<const host::Address> addresses,
+                            grpc::ServerBuilder& builder) {
+    OPMUX_ASSIGN_OR_RETURN(const auto tls, LoadCredentials(daemon_.options.tls));
+    for (const host::Address& address : addresses) {
       OPMUX_ASSIGN_OR_RETURN(auto listening, address.Listen(daemon_.options.socket_mode));
       addresses_.push_back(address.ToString(listening.port));
       if (address.is_unix()) paths_.push_back(address.path());
-      reach_.Add(address, listening, /*tls=*/!options_.tls.cert.empty());
+      reach_.Add(address, listening, /*tls=*/!daemon_.options.tls.cert.empty());
       doors_.push_back(builder.experimental().AddExternalConnectionAcceptor(
           grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
           address.is_unix() ? grpc::InsecureServerCredentials() : tls));
       for (host::Descriptor& socket : listening.sockets) {
-        listeners_.push_back({std::move(socket), doors_.back().get()});
+        const auto take = [door = doors_.back().get(),
+                           from = socket.get()](host::Descriptor given) {
+          grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters handed;
+          handed.listener_fd = from;
+          handed.fd = given.Release();
+          door->HandleNewConnection(&handed);
+        };
+        listeners_.push_back({std::move(socket), take});
       }
     }
     return absl::OkStatus();
   }
 
-  const ServerOptions options_;
   service::Daemon& daemon_;
   const std::unique_ptr<DispatchService> dispatch_ = DispatchService::Make(daemon_);
+  InferenceService inference_;
   const std::unique_ptr<Health> health_ = Health::Make();
   std::deque<Queue> queues_;
   std::unique_ptr<grpc::Server> server_;
   std::vector<std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor>> doors_;
-  std::vector<Acceptor::Listener> listeners_;  // Until the acceptor has them.
-  std::optional<Acceptor> acceptor_;
+  std::vector<service::Acceptor::Listener> listeners_;  // Until the acceptor has them.
+  std::optional<service::Acceptor> acceptor_;
   std::vector<std::thread> threads_;
   std::vector<std::string> addresses_;
   host::Reach reach_;
@@ -180,10 +192,10 @@ class GrpcServer final : public Server {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Server>> Server::Listen(const ServerOptions& options,
-                                                       service::Daemon& daemon) {
-  auto server = std::make_unique<GrpcServer>(options, daemon);
-  OPMUX_RETURN_IF_ERROR(server->Start());
+absl::StatusOr<std::unique_ptr<Server>> Server::Listen(absl::Span<const host::Address> addresses,
+                                                       const inference::Service& protocol) {
+  auto server = std::make_unique<GrpcServer>(protocol);
+  OPMUX_RETURN_IF_ERROR(server->Start(addresses));
   return server;
 }
 

@@ -6,22 +6,16 @@
 #include <vector>
 
 #include "server/host/reach.h"
-#include "server/rpc/credentials.h"
-#include "server/service/daemon.h"
+#include "server/inference/service.h"
 
 namespace opmux::rpc {
 
-struct ServerOptions {
-  std::vector<host::Address> listen;
-  std::optional<Duration> max_connection_age;
-  TlsFiles tls;  // For the TCP listeners.
-};
-
 class Server {
  public:
-  // Takes its addresses, but no connection until Serve. The daemon outlives the server.
-  static absl::StatusOr<std::unique_ptr<Server>> Listen(const ServerOptions& options,
-                                                        service::Daemon& daemon);
+  // Takes its addresses, but no connection until Serve. The protocol, and its daemon, outlive the
+  // server.
+  static absl::StatusOr<std::unique_ptr<Server>> Listen(absl::Span<const host::Address> addresses,
+                                                        const inference::Service& protocol);
 
   // Cancels what remains and waits for it to end, which a frozen client can delay without limit.
   virtual ~Server() = default;

@@ -4,8 +4,10 @@
 
 #include "absl/strings/cord.h"
 #include "server/engine/engine.h"
+#include "server/service/arrivals.h"
 #include "server/service/connection_cap.h"
 #include "server/service/request_log.h"
+#include "server/service/tls.h"
 #include "server/service/token.h"
 
 namespace opmux::service {
@@ -17,7 +19,10 @@ struct Options {
   int64_t max_connections = 4096;
   int socket_mode = 0660;
   int64_t max_message = int64_t{256} << 20;
-  int network_threads = 1;  // For each door.
+  int64_t arriving_bytes = max_message;        // At least that.
+  int network_threads = 1;                     // For each door.
+  std::optional<Duration> max_connection_age;  // These two are for gRPC and HTTP.
+  TlsFiles tls;
 };
 
 struct Daemon {
@@ -35,6 +40,7 @@ struct Daemon {
   metrics::Counters& counters;
   RequestLog log{counters, options.slow_request};
   ConnectionCap connections{options.max_connections, counters[metrics::Event::kConnectionRefused]};
+  Arrivals arrivals{options.arriving_bytes};
   const Time started = Clock::now();
 };
 

@@ -16,20 +16,18 @@ metrics::Method Exchange::method() const {
   return kByEnvelope[static_cast<size_t>(envelope_)];
 }
 
-void Exchange::Start(Caller caller, absl::Cord request, Submitter submitter) {
-  arrival_ = Clock::now();
-  client_ = caller.client;
-  // A run of a prepared call is often little more than its handle, and is then decoded at once.
-  if (envelope_ == Envelope::kPrepared && request.size() <= wire::kSmallMessageBytes) {
-    const auto message = std::make_shared<v1::ExecutePreparedRequest>();
-    if (const absl::Status status = wire::ParseSmall(request, *message); !status.ok()) {
-      return Send(status);
-    }
-    job_ = daemon_.engine.Submit(wire::Decode(message), std::move(caller), submitter);
-  } else {
-    job_ = daemon_.engine.Submit(decoder_.emplace(std::move(request), envelope_), std::move(caller),
+Engine::JobHandle Exchange::Submit(Caller caller, absl::Cord request, Submitter submitter) {
+  if (envelope_ != Envelope::kPrepared || request.size() > wire::kSmallMessageBytes) {
+    return daemon_.engine.Submit(decoder_.emplace(std::move(request), envelope_), std::move(caller),
                                  submitter);
   }
+  // A run of a prepared call is often little more than its handle, and is then decoded at once.
+  const auto message = std::make_shared<v1::ExecutePreparedRequest>();
+  if (const absl::Status status = wire::ParseSmall(request, *message); !status.ok()) {
+    Send(status);
+    return nullptr;
+  }
+  return daemon_.engine.Submit(wire::Decode(message), std::move(caller), submitter);
 }
 
 absl::StatusOr<double> Exchange::ReplyBytes(const Batch& batch, const Plan& plan) const {
@@ -61,25 +59,14 @@ void Exchange::Send(const absl::Status& status) {
   if (envelope_ == Envelope::kPrepared && absl::IsNotFound(status)) {
     reply = wire::EncodeUnknownHandle();
   }
-  const Duration time = Clock::now() - arrival_;
   if (absl::IsAborted(status)) {  // The failure that caused it has been logged.
     daemon_.counters.CountRequest(method(), status.code());
   } else {
-    daemon_.log.Record(
-        {method(), *client_, reply.status(), first_failure_, time, run_ ? &*run_ : nullptr});
+    const Duration time = Record(method(), reply.status(), first_failure_);
     if (envelope_ != Envelope::kRegister && envelope_ != Envelope::kLoad)
       daemon_.counters.request_seconds.Observe(ToSeconds(time));
   }
-  run_.reset();
   Reply(reply);
-}
-
-absl::Status Exchange::CheckFits(double reply_bytes) const {
-  const auto limit = static_cast<double>(daemon_.options.max_message);
-  if (reply_bytes <= limit) return absl::OkStatus();
-  return absl::ResourceExhaustedError(
-      absl::StrCat("the reply would take ", FormatBytes(reply_bytes), ", but a message may have ",
-                   FormatBytes(limit), "; ask for less, or raise --max_message"));
 }
 
 }  // namespace opmux::service

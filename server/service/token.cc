@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "kernels/core/status.h"
 
@@ -48,6 +49,12 @@ absl::Status Token::Check(std::optional<absl::string_view> given) const {
   const char* compared = fits ? given->data() : secret_.data();
   if (CRYPTO_memcmp(compared, secret_.data(), secret_.size()) == 0 && fits) return absl::OkStatus();
   return absl::UnauthenticatedError("the token is wrong");
+}
+
+absl::Status Token::CheckAuthorization(std::optional<absl::string_view> header) const {
+  constexpr absl::string_view kScheme = "Bearer ";
+  if (!header) return Check(std::nullopt);
+  return Check(absl::StartsWithIgnoreCase(*header, kScheme) ? header->substr(kScheme.size()) : "");
 }
 
 }  // namespace opmux::service

@@ -20,6 +20,9 @@ class Token {
 
   absl::Status Check(std::optional<absl::string_view> given) const;
 
+  // For the value of an "authorization" header.
+  absl::Status CheckAuthorization(std::optional<absl::string_view> header) const;
+
  private:
   std::string secret_;
 };

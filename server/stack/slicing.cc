@@ -6,11 +6,12 @@
 namespace opmux {
 namespace {
 
-// The least that a slice gives each thread: rows, bytes of intermediates, and units of work for
-// each byte of weights, which every slice reads again.
-constexpr double kLeastRows = 8;
-constexpr double kLeastBytes = 512 << 10;
-constexpr double kLeastWorkPerWeightByte = 1.0 / 16;
+// The least that a slice gives each thread: rows, and bytes of intermediates.
+constexpr double kLeastRows = 4;
+constexpr double kLeastBytes = 256 << 10;
+
+// The work that hides reading the weights again, which costs more if no cache can hold them.
+double LeastWork(double weight_bytes) { return weight_bytes / (weight_bytes > 16 << 20 ? 4 : 24); }
 
 }  // namespace
 
@@ -27,7 +28,7 @@ int64_t RowsPerSlice(const Plan& plan, int64_t rows, int threads) {
   }
   const auto all = static_cast<double>(rows);
   const double least = threads * std::max({kLeastRows, all * kLeastBytes / intermediates,
-                                           all * kLeastWorkPerWeightByte * weight_bytes / work});
+                                           all * LeastWork(weight_bytes) / work});
   if (2 * least > all) return 0;
   // Few sizes need few plans.
   const auto slice = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::ceil(least))));

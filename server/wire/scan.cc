@@ -26,6 +26,8 @@ Cursor::Type WireTypeOf(const FieldDescriptor& field) {
     case FieldDescriptor::TYPE_DOUBLE:
     case FieldDescriptor::TYPE_FIXED64:
       return kFixed64;
+    case FieldDescriptor::TYPE_FLOAT:
+      return kFixed32;
     default:
       return kVarint;
   }

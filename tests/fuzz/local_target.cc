@@ -73,11 +73,11 @@ class FuzzedDoor {
   const std::unique_ptr<HostDevice> cpu_ = SetUpCpu(registry_, cpu::SupportedTargets().back(), 1);
   metrics::Counters counters_;
   Engine engine_{registry_, Devices{cpu_.get()}, counters_, {.memory_budget = 4 << 20}};
-  service::Daemon daemon_{{.max_message = 256 << 10}, {}, registry_, engine_, counters_};
+  service::Daemon daemon_{
+      {.max_message = 256 << 10, .arriving_bytes = 1 << 20}, {}, registry_, engine_, counters_};
   const std::unique_ptr<local::Door> door_ =
-      local::Door::Open({.socket = *host::Address::Parse("unix:" + folder_.File("socket")),
-                         .arriving_bytes = 1 << 20},
-                        {}, daemon_)
+      local::Door::Open({.socket = *host::Address::Parse("unix:" + folder_.File("socket"))}, {},
+                        daemon_)
           .value();
   int64_t runs_ = 0;
 };

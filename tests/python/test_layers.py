@@ -8,8 +8,8 @@ import pytest
 from daemon import ROOT
 
 # The server's folders from the top down. Each may include those after it, and kernels/core.
-SERVER = """rpc local service wire engine models stack schedule execute plan graph memory registry
-    metrics host"""
+SERVER = """rpc http local inference service wire engine models stack schedule execute plan graph
+    memory registry metrics host"""
 STAGES = [f"server/{name}" for name in SERVER.split()]
 MAY_INCLUDE = {
     "proto": "",
@@ -31,12 +31,23 @@ CONFINED = {
     "opmux/v1/|proto/message_file": (
         "proto",
         "server/rpc",
+        "server/inference",
         "server/service",
         "server/wire",
         "client",
     ),
-    "google/protobuf/": ("proto", "server/rpc", "server/wire", "server/models/onnx", "client"),
+    "google/protobuf/": (
+        "proto",
+        "server/rpc",
+        "server/inference",
+        "server/wire",
+        "server/models/onnx",
+        "client",
+    ),
     "opmux/onnx/": ("server/models/onnx",),
+    "inference/": ("server/rpc", "server/inference"),
+    "boost/": ("server/http",),
+    "rapidjson/": ("server/inference",),
     "grpc": ("server/rpc", "client"),
     "oneapi/tbb/": ("kernels/cpu",),
     "hwy/|sleef": ("kernels/cpu",),

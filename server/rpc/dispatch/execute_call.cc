@@ -13,7 +13,7 @@ class ExecuteCall final : public UnaryCall, public service::Exchange {
   void OnStart() override {
     auto client = Admit(daemon_, context_, method());
     if (client.ok()) {
-      StartExchange(*this, {{self(), this}, *std::move(client)}, request_, context_, queue_);
+      StartEngineCall(*this, {{self(), this}, *std::move(client)}, request_, context_, queue_);
     } else {
       request_.Clear();
       Finish(client.status());

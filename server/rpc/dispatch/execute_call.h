@@ -1,7 +1,8 @@
 // The unary methods whose requests go to the engine.
 #pragma once
 
-#include "server/rpc/dispatch/caller.h"
+#include "server/rpc/caller.h"
+#include "server/service/exchange.h"
 
 namespace opmux::rpc {
 

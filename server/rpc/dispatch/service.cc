@@ -27,9 +27,7 @@ class QueueService final : public DispatchService, RawService {
   grpc::Service& methods() override { return *this; }
 
   void Serve(Queue& queue) override {
-    // Each call offers its successor, and gRPC holds further ones until then.
-    constexpr int kWaitingForBatches = 8;
-    for (int i = 0; i < kWaitingForBatches; ++i) {
+    for (int i = 0; i < kWaitingCalls; ++i) {
       ServeUnary(queue, daemon_, execute_, wire::Envelope::kBatch);
       ServeUnary(queue, daemon_, execute_prepared_, wire::Envelope::kPrepared);
     }

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "server/rpc/dispatch/caller.h"
+#include "server/rpc/caller.h"
 
 namespace grpc {
 class Service;

@@ -57,8 +57,8 @@ class StreamMethod::StreamCall final : public Call {
     }
     if (!ok || cancelled_) return End(grpc::Status::OK);
     exchange_ = std::make_shared<StreamExchange>(std::static_pointer_cast<StreamCall>(self()));
-    StartExchange(*exchange_, {.responder = exchange_, .client = caller_, .stream = state_.get()},
-                  request_, context_, queue_);
+    StartEngineCall(*exchange_, {.responder = exchange_, .client = caller_, .stream = state_.get()},
+                    request_, context_, queue_);
   }
 
   void OnWritten(bool ok) override {

@@ -7,7 +7,8 @@
 #include <mutex>
 
 #include "absl/container/flat_hash_set.h"
-#include "server/rpc/dispatch/caller.h"
+#include "server/rpc/caller.h"
+#include "server/service/exchange.h"
 
 namespace opmux::rpc {
 

@@ -6,27 +6,14 @@ import subprocess
 import grpc
 import pytest
 from daemon import BIN, Daemon, clean_environment
+from keys import TOKEN, make_keys
 
 import opmux
-
-TOKEN = "a-token-for-tests"
 
 
 @pytest.fixture(scope="module")
 def keys(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("keys")
-
-    def make(name, signer=None):
-        command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1"
-        command += f" -keyout {name}.key -out {name}.pem -subj /CN={name}"
-        if signer:
-            command += f" -CA {signer}.pem -CAkey {signer}.key -addext subjectAltName=IP:127.0.0.1"
-        subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
-
-    for name, signer in [("ca", None), ("other", None), ("server", "ca"), ("client", "ca")]:
-        make(name, signer)
-    make("stranger", "other")
-    (folder / "token").write_text(f"\ufeff{TOKEN}\r\n")
+    folder = make_keys(tmp_path_factory.mktemp("keys"))
     (folder / "wrong").write_text(TOKEN[:-1] + "x")
     (folder / "longer").write_text(TOKEN + "x")
     (folder / "empty").write_text("\n")

@@ -1,6 +1,5 @@
-#include "server/rpc/dispatch/caller.h"
+#include "server/rpc/caller.h"
 
-#include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "server/rpc/bytes.h"
 
@@ -26,11 +25,8 @@ std::optional<absl::string_view> NameOf(const grpc::ServerContext& context) {
 absl::StatusOr<std::shared_ptr<metrics::Client>> Admit(service::Daemon& daemon,
                                                        const grpc::ServerContext& context,
                                                        metrics::Method method) {
-  constexpr absl::string_view kScheme = "Bearer ";
-  std::optional<absl::string_view> token = Metadata(context, "authorization");
-  if (token)
-    token = absl::StartsWithIgnoreCase(*token, kScheme) ? token->substr(kScheme.size()) : "";
-  if (absl::Status status = daemon.token.Check(token); !status.ok()) {
+  if (absl::Status status = daemon.token.CheckAuthorization(Metadata(context, "authorization"));
+      !status.ok()) {
     return daemon.Refuse(method, metrics::Client{context.peer()}, std::move(status));
   }
   const std::optional<absl::string_view> name = NameOf(context);
@@ -38,8 +34,8 @@ absl::StatusOr<std::shared_ptr<metrics::Client>> Admit(service::Daemon& daemon,
               : daemon.engine.clients().Named(context.peer());
 }
 
-void StartExchange(service::Exchange& exchange, Caller caller, grpc::ByteBuffer& request,
-                   const grpc::ServerContext& context, Queue& queue) {
+void StartEngineCall(service::EngineCall& call, Caller caller, grpc::ByteBuffer& request,
+                     const grpc::ServerContext& context, Queue& queue) {
   if (const auto deadline = context.deadline(); deadline != decltype(deadline)::max()) {
     const Time now = Clock::now();
     const Duration left = deadline - std::chrono::system_clock::now();
@@ -48,8 +44,8 @@ void StartExchange(service::Exchange& exchange, Caller caller, grpc::ByteBuffer&
   queue.lone_batches = queue.polling || queue.unsent > 1 ? 0 : queue.lone_batches + 1;
   // Looking for further calls takes a system call, which a lone client need seldom pay for.
   queue.polling = queue.lone_batches < 16 || queue.lone_batches % 8 == 0;
-  exchange.Start(std::move(caller), TakeBytes(request),
-                 queue.polling ? Submitter::kPolling : Submitter::kWaiting);
+  call.Start(std::move(caller), TakeBytes(request),
+             queue.polling ? Submitter::kPolling : Submitter::kWaiting);
 }
 
 }  // namespace opmux::rpc

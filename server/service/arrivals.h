@@ -7,7 +7,7 @@
 
 #include "kernels/core/cancellation.h"
 
-namespace opmux::local {
+namespace opmux::service {
 
 class Arrivals {
   struct GiveBack {
@@ -29,9 +29,12 @@ class Arrivals {
     return {nullptr, {0}};
   }
 
-  // Whether a request waits for room.
-  bool wanted(Time now) const {
-    return now < last_refusal_.load() + std::chrono::milliseconds(100);
+  // Whether a request must give up its share. While others wait for room, it gets a second, and
+  // another for each 16 MiB that it has sent, and it may not pause for longer than a second.
+  bool Outstayed(Time now, Time taken, Time advanced, uint64_t received) const {
+    if (now >= last_refusal_.load() + std::chrono::milliseconds(100)) return false;
+    return ToSeconds(now - taken) > 1 + static_cast<double>(received) / (16 << 20) ||
+           now - advanced > std::chrono::seconds(1);
   }
 
  private:
@@ -39,4 +42,4 @@ class Arrivals {
   std::atomic<Time> last_refusal_ = Time::min();
 };
 
-}  // namespace opmux::local
+}  // namespace opmux::service

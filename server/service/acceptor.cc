@@ -1,4 +1,4 @@
-#include "server/rpc/acceptor.h"
+#include "server/service/acceptor.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -6,9 +6,9 @@
 #include <pthread.h>
 #include <sys/socket.h>
 
-namespace opmux::rpc {
+namespace opmux::service {
 
-Acceptor::Acceptor(std::vector<Listener> listeners, service::ConnectionCap& cap)
+Acceptor::Acceptor(std::vector<Listener> listeners, ConnectionCap& cap)
     : listeners_(std::move(listeners)), cap_(cap), thread_([this] { Serve(); }) {}
 
 Acceptor::~Acceptor() {
@@ -40,11 +40,9 @@ bool Acceptor::Accept(const Listener& listener) {
   if (!cap_.Admit(connection.get())) return true;
   const int on = 1;
   setsockopt(connection.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);  // Unix sockets lack it.
-  grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters handed;
-  handed.listener_fd = listener.socket.get();
-  handed.fd = connection.Release();
-  listener.server->HandleNewConnection(&handed);
+  setsockopt(connection.get(), SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
+  listener.take(std::move(connection));
   return true;
 }
 
-}  // namespace opmux::rpc
+}  // namespace opmux::service
