@@ -4,7 +4,8 @@ modules:
 lint:
   use:
     - STANDARD
-  # The inference protocol's names are given.
+  # The names of the health service and of the inference protocol are given.
+  ignore: [proto/grpc]
   ignore_only:
     ENUM_VALUE_PREFIX: [proto/inference]
     ENUM_ZERO_VALUE_SUFFIX: [proto/inference]

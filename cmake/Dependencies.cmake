@@ -1,4 +1,4 @@
-# The libraries that opmux uses. ./dev installs them from Debian 12.
+# The libraries that opmux uses. ./dev installs them from Debian.
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
@@ -12,8 +12,6 @@ find_package(spdlog CONFIG REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
 pkg_check_modules(SLEEF REQUIRED IMPORTED_TARGET sleef)
-
-find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATHS /usr/share/grpc-proto REQUIRED)
 
 # These two are only headers.
 find_path(BOOST_INCLUDE_DIR boost/beast/http/parser.hpp REQUIRED)

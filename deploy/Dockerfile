@@ -9,7 +9,7 @@ ARG BASE_IMAGE=debian:12-slim
 FROM ${BASE_IMAGE} AS build
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-      ccache cmake dpkg-dev file g++ grpc-proto libabsl-dev libboost-dev libc-ares-dev \
+      ccache cmake dpkg-dev file g++ libabsl-dev libboost-dev libc-ares-dev \
       libcivetweb-dev libcli11-dev libcurl4-openssl-dev libgrpc++-dev libhwy-dev \
       libprotobuf-dev libre2-dev libsleef-dev libspdlog-dev libssl-dev libtbb-dev mold \
       ninja-build opencl-c-headers pkg-config prometheus-cpp-dev protobuf-compiler \

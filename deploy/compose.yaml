@@ -1,4 +1,4 @@
-# opmux beside a training job, watched by Prometheus and Grafana. See docs/deploy.md.
+# opmux beside a learner and its actors, watched by Prometheus and Grafana. See docs/deploy.md.
 name: opmux
 
 x-confined: &confined
@@ -63,10 +63,11 @@ services:
       OPMUX_ADDRESS: unix:/run/opmux/grpc.sock
       OPMUX_MEMORY_SOCKET: /run/opmux/memory.sock
       OPMUX_TOKEN_FILE: /run/secrets/opmux/token
-      OPMUX_CLIENT_NAME: spirals
     volumes:
       - sockets:/run/opmux:ro
       - token:/run/secrets/opmux:ro
+    # PyTorch needs it to capture the policy.
+    tmpfs: [/tmp]
     restart: on-failure
     depends_on:
       opmux: {condition: service_healthy}

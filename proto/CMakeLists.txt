@@ -1,6 +1,7 @@
 # The wire contract, and gRPC's health service.
 set(generated)
-function(generate root file)
+function(generate file)
+  set(root ${CMAKE_CURRENT_SOURCE_DIR})
   string(REGEX REPLACE "\\.proto$" "" stem ${CMAKE_CURRENT_BINARY_DIR}/${file})
   add_custom_command(
     OUTPUT ${stem}.pb.cc ${stem}.pb.h ${stem}.grpc.pb.cc ${stem}.grpc.pb.h
@@ -9,8 +10,8 @@ function(generate root file)
     DEPENDS ${root}/${file})
   set(generated ${generated} ${stem}.pb.cc ${stem}.grpc.pb.cc PARENT_SCOPE)
 endfunction()
-generate(${CMAKE_CURRENT_SOURCE_DIR} opmux/v1/opmux.proto)
-generate(${GRPC_PROTO_DIR} grpc/health/v1/health.proto)
+generate(opmux/v1/opmux.proto)
+generate(grpc/health/v1/health.proto)
 
 add_library(opmux_proto STATIC ${generated})
 set_target_properties(opmux_proto PROPERTIES UNITY_BUILD OFF POSITION_INDEPENDENT_CODE ON)

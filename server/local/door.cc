@@ -20,6 +20,7 @@ absl::StatusOr<std::unique_ptr<Door>> Door::Open(const DoorOptions& options,
   if (options.socket) {
     const absl::Status status = listen(*options.socket, daemon.options.socket_mode);
     if (!status.ok()) return WithContext(status, "--memory_socket");
+    door->own_place_ = framing::PlaceOfFile(options.socket->path());
   }
   for (const std::string& address : grpc.plain_loopback()) {
     if (!options.default_sockets) break;
@@ -61,8 +62,10 @@ void Door::Welcome(Descriptor socket, const Greeting& greeting) {
   if (!takes_calls_) {
     return Say(socket.get(), "error this socket takes only memory; see --local_calls");
   }
-  if (!places.empty() &&
-      std::ranges::none_of(places, std::bind_front(&host::Reach::Includes, &grpc_))) {
+  const auto is_here = [this](absl::string_view place) {
+    return place == own_place_ || grpc_.Includes(place);
+  };
+  if (!places.empty() && std::ranges::none_of(places, is_here)) {
     return Say(socket.get(), "error this daemon does not listen at that address");
   }
   if (!daemon.connections.Admit(socket.get())) {

@@ -45,6 +45,7 @@ class Door {
 
   const bool takes_calls_;
   const host::Reach grpc_;
+  std::optional<std::string> own_place_;  // The named socket, which a client's address may be too.
   Shared shared_;
   std::vector<std::string> paths_;
   std::deque<CallLoop> loops_;

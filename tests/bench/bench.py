@@ -19,6 +19,7 @@ from harness import BIN, THREADS
 from loading import loading_section
 from local import local_section
 from progress import Progress
+from protocol import protocol_section
 from remote import remote_section
 from report import comparison, table
 from scaling import scaling_rows
@@ -42,6 +43,7 @@ def main() -> None:
     sections: dict[str, Callable[[], None]] = {
         "sharing": lambda: sharing_section(arguments.only),
         "models": lambda: models_section(arguments.only),
+        "protocol": protocol_section,
         "examples": lambda: comparison("The examples, from Python", example_rows(arguments.only)),
         "loading": loading_section,
         "data": lambda: comparison("Large tensors, call included", data_rows()),

@@ -27,12 +27,8 @@ void Run() {
   const auto raw = [&](const Client& client, const std::string& ending) -> Side {
     return [&bytes, client, ending](int in_flight, int calls) {
       return Drive<grpc::ByteBuffer, grpc::ByteBuffer>(
-          client, bytes, in_flight, calls, [&](const grpc::ByteBuffer& reply) {
-            grpc::Slice whole;
-            return reply.DumpToSingleSlice(&whole).ok() &&
-                   std::string_view(reinterpret_cast<const char*>(whole.begin()), whole.size())
-                       .ends_with(ending);
-          });
+          client, bytes, in_flight, calls,
+          [&](const grpc::ByteBuffer& reply) { return TextOf(reply).ends_with(ending); });
     };
   };
   const Side with_protobuf = [&](int in_flight, int calls) {

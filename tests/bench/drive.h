@@ -23,6 +23,13 @@ inline double Median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
+inline constexpr const char* kExecuteBatch = "/opmux.v1.DispatchService/ExecuteBatch";
+
+inline std::string TextOf(const grpc::ByteBuffer& bytes) {
+  grpc::Slice whole;
+  return bytes.DumpToSingleSlice(&whole).ok() ? std::string(whole.begin(), whole.end()) : "";
+}
+
 struct Sample {
   double median_seconds;
   double calls_per_second;
@@ -31,14 +38,14 @@ struct Sample {
 // With messages for types, it also serialises each request and parses each reply.
 template <class Request, class Response>
 Sample Drive(const Client& client, const Request& request, int in_flight, int calls,
-             const std::function<bool(const Response&)>& right) {
+             const std::function<bool(const Response&)>& right,
+             const std::string& method = kExecuteBatch) {
   struct Call {
     grpc::ClientContext context;
     Response response;
     grpc::Status status;
     Clock::time_point start = Clock::now();
   };
-  const std::string method = "/opmux.v1.DispatchService/ExecuteBatch";
   grpc::TemplatedGenericStub<Request, Response> stub(client.channel());
   grpc::CompletionQueue queue;
   std::vector<double> latencies;

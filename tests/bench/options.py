@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-SECTIONS = """sharing models examples loading data adds local calls remote kernels simd chain gpu
-    scaling wire""".split()
+SECTIONS = """sharing models protocol examples loading data adds local calls remote kernels simd
+    chain gpu scaling wire""".split()
 
 
 def parse() -> argparse.Namespace:

@@ -17,6 +17,7 @@ from shared_models import MODELS, SharedModel
 
 CALLERS, SECONDS, ROUNDS = 16, 1.0, 5
 PRIVATE = "ONNX Runtime", "OpenVINO"
+TRITON_PYTHON = BIN.parent / "tools" / "bench-triton" / "bin" / "python"
 Turn = Callable[[], Figures]
 
 
@@ -30,14 +31,20 @@ def through_opmux(
     return Crowd(stack, model, "opmux", daemon.address, alone=alone), daemon
 
 
-def _through_triton(stack: contextlib.ExitStack, model: SharedModel) -> Turn:
-    """In the fastest of its settings and protocols."""
-    python = BIN.parent / "tools" / "bench-triton" / "bin" / "python"
-    server = Child(stack, python, "-B", Path(__file__).with_name("sharing_triton.py"), model.folder)
+def start_triton(stack: contextlib.ExitStack, model: SharedModel) -> tuple[str, list[str]]:
+    """Its addresses, as "gRPC,HTTP", and the ways to call it, as "protocol:model"."""
+    script = Path(__file__).with_name("sharing_triton.py")
+    server = Child(stack, TRITON_PYTHON, "-B", script, model.folder)
     stack.callback(server.output.read)
     stack.callback(server.input.close)
     _, addresses, *ways = next(line for line in server.output if line.startswith("ready")).split()
-    crowd = Crowd(stack, model, "Triton", addresses, python)
+    return addresses, ways
+
+
+def _through_triton(stack: contextlib.ExitStack, model: SharedModel) -> Turn:
+    """In the fastest of its settings and protocols."""
+    addresses, ways = start_triton(stack, model)
+    crowd = Crowd(stack, model, "Triton", addresses, TRITON_PYTHON)
     best = max(ways, key=lambda way: crowd.turn(CALLERS, SECONDS, way).rate)
     return functools.partial(crowd.turn, CALLERS, SECONDS, best)
 

@@ -44,6 +44,5 @@ def test_the_code_in_the_manual_runs(python):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
     assert len(blocks) > 3
     assert "mul add relu on cpu" in python("\n".join(blocks))
-    for page in ("README.md", "docs/functions.md"):
-        (block,) = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
-        python(block)
+    (block,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/functions.md").read_text(), re.S)
+    python(block)

@@ -9,6 +9,7 @@ from opmux._client import Client, Explanation, Prepared, connect
 from opmux._core.tensors import Kept
 from opmux._function import Function, function
 from opmux._numpy.value import Value
+from opmux._serve import serve
 from opmux._stream import Stream
 from opmux.errors import (
     Aborted,
@@ -59,4 +60,5 @@ __all__ = [
     "connect",
     "function",
     "ops",
+    "serve",
 ]

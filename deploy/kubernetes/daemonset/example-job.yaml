@@ -2,7 +2,7 @@
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: opmux-spirals
+  name: opmux-cartpole
 spec:
   template:
     spec:
@@ -17,17 +17,14 @@ spec:
       containers:
         - name: training
           image: opmux-training:0.1.0 # Where you have pushed it.
-          args: [--steps=600, --pause=0, --require=0.95]
+          args: [--steps=20, --pause=0, --require=150]
           env:
             - {name: OPMUX_ADDRESS, value: "unix:/run/opmux/grpc.sock"}
             - {name: OPMUX_MEMORY_SOCKET, value: /run/opmux/memory.sock}
-            - name: OPMUX_CLIENT_NAME
-              valueFrom:
-                fieldRef: {fieldPath: metadata.name}
           # Shared memory is charged to this pod, which allocates it.
           resources:
-            requests: {cpu: 250m, memory: 512Mi}
-            limits: {memory: 512Mi}
+            requests: {cpu: "1", memory: 2Gi}
+            limits: {memory: 2Gi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -35,6 +32,8 @@ spec:
           # The folder, as a restart replaces the sockets. Read-only still allows connecting.
           volumeMounts:
             - {name: sockets, mountPath: /run/opmux, readOnly: true}
+            - {name: scratch, mountPath: /tmp}
       volumes:
+        - {name: scratch, emptyDir: {}}
         - name: sockets
           hostPath: {path: /run/opmux, type: DirectoryOrCreate}

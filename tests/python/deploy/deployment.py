@@ -7,7 +7,6 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
 import time
 import urllib.request
 
@@ -17,7 +16,6 @@ from daemon import BIN, ROOT, clean_environment
 yaml = pytest.importorskip("yaml")
 
 DEPLOY = ROOT / "deploy"
-TRAIN = [sys.executable, "-B", DEPLOY / "training/train.py"]
 
 
 def program(name):
@@ -55,6 +53,10 @@ def kustomize(folder):
     """The objects, by kind."""
     text = output(program("kubectl"), "kustomize", DEPLOY / "kubernetes" / folder)
     return {each["kind"]: each for each in yaml.safe_load_all(text)}
+
+
+def pod_of(workload):
+    return workload["spec"]["template"]["spec"]
 
 
 def image_instruction(name):
@@ -115,6 +117,11 @@ class Container:
         """One of opmux's programs."""
         command = [BIN / name, *map(self.move, arguments)]
         return subprocess.run(command, env=self.environment(), capture_output=True, text=True)
+
+
+def make_secrets(services, folder):
+    container = Container.of_service(services["secrets"], folder)
+    output(*map(container.move, services["secrets"]["entrypoint"]))
 
 
 class Process:

@@ -2,19 +2,12 @@ import secrets
 
 import pytest
 from deployment import (
-    DEPLOY,
-    TRAIN,
     Container,
     image_variables,
     kustomize,
-    output,
+    pod_of,
     serving,
-    yaml,
 )
-
-
-def pod_of(workload):
-    return workload["spec"]["template"]["spec"]
 
 
 def probes(pod):
@@ -36,16 +29,6 @@ def test_a_pod_passes_its_probes_and_has_time_to_drain(kind, folder):
     assert [container.run(*probe).returncode for probe in probes(pod)] == [1, 1, 1]
     drain = int(container.variables["OPMUX_DRAIN_TIMEOUT"].removesuffix("s"))
     assert drain < pod["terminationGracePeriodSeconds"]
-
-
-def test_the_example_job_learns_through_its_nodes_daemon(folder):
-    node = pod_of(kustomize("daemonset")["DaemonSet"])
-    job = pod_of(yaml.safe_load((DEPLOY / "kubernetes/daemonset/example-job.yaml").read_text()))
-    assert node["securityContext"]["runAsGroup"] in job["securityContext"]["supplementalGroups"]
-    with serving(Container.of_pod(node, folder, image_variables()), folder):
-        environment = Container.of_pod(job, folder).environment()
-        report = output(*TRAIN, *job["containers"][0]["args"], env=environment)
-    assert float(report.split()[-1]) > 0.95
 
 
 def test_the_pools_objects_refer_to_each_other():

@@ -1,12 +1,16 @@
 import concurrent.futures
 import copy
+import os
+import re
+import subprocess
+import sys
 
 import adamw
 import minilm
 import pytest
 import small_adds
 import torch
-from daemon import ROOT
+from daemon import BIN, ROOT, clean_environment
 from references import PyTorchAdamW, PyTorchMiniLM
 
 EXAMPLES = ROOT / "client" / "examples"
@@ -18,6 +22,26 @@ EXAMPLES = ROOT / "client" / "examples"
 )
 def test_it_runs_as_a_program(python, name, words):
     assert words in python(EXAMPLES / f"{name}.py")
+
+
+def test_the_readmes_lines_work_when_pasted():
+    (block,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
+    paths = {"PATH": f"{BIN}:{os.environ['PATH']}", "PYTHONPATH": f"{ROOT}/client/python"}
+    done = subprocess.run(
+        [sys.executable, "-B", "-i"],
+        input=block + "\n",
+        env=clean_environment() | paths,
+        capture_output=True,
+        text=True,
+    )
+    assert block.count("\n") < 10 and "Error" not in done.stderr
+    assert done.stdout.splitlines()[-1] == "1000 (1, 4)"
+
+
+def test_teacher(python, shared):
+    losses = [float(line.split()[1]) for line in python(EXAMPLES / "teacher.py").splitlines()]
+    (counted,) = [each for each in shared.stats().models if each.name == "vision.teacher"]
+    assert len(losses) == 16 and losses[-1] < losses[0] - 0.5 and counted.calls == 512
 
 
 def test_small_adds(shared):

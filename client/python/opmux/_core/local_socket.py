@@ -8,6 +8,7 @@ import stat
 import struct
 
 from opmux._core import forks
+from opmux.errors import FailedPrecondition
 
 _CREDENTIALS = struct.Struct("iII")
 
@@ -37,12 +38,40 @@ def _default_folder() -> str:
     return f"/tmp/opmux-{os.geteuid()}"
 
 
-def network() -> str:
-    """Names this network namespace, or is empty. Each container has its own loopback."""
+def _is_private(folder: str) -> bool:
+    found = os.lstat(folder)
+    return (
+        stat.S_ISDIR(found.st_mode) and not found.st_mode & 0o077 and found.st_uid == os.geteuid()
+    )
+
+
+def private_folder() -> str:
+    """Makes the folder of the default sockets, if it is missing."""
+    folder = _default_folder()
     try:
-        return str(os.stat("/proc/self/ns/net").st_ino)
+        os.makedirs(folder, 0o700, exist_ok=True)
+    except OSError as error:
+        raise FailedPrecondition(f"cannot make {folder}: {error.strerror}") from None
+    if not _is_private(folder):
+        raise FailedPrecondition(f"{folder} is not a folder that only this user can open")
+    return folder
+
+
+def _namespace(kind: str) -> str:
+    try:
+        return str(os.stat(f"/proc/self/ns/{kind}").st_ino)
     except OSError:
         return ""
+
+
+def network() -> str:
+    """Names this network namespace, or is empty. Each container has its own loopback."""
+    return _namespace("net")
+
+
+def processes() -> str:
+    """Likewise for the namespace of process ids."""
+    return _namespace("pid")
 
 
 def default_path(address: str) -> str:
@@ -64,10 +93,8 @@ def connect(path: str, timeout: float | None) -> LocalSocket:
     connection.settimeout(timeout)
     connection.connect(path)
     if os.path.dirname(path) == _default_folder():
-        folder = os.lstat(_default_folder())
         peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-        private = stat.S_ISDIR(folder.st_mode) and not folder.st_mode & 0o077
-        if not private or {folder.st_uid, _CREDENTIALS.unpack(peer)[1]} != {os.geteuid()}:
+        if not _is_private(_default_folder()) or _CREDENTIALS.unpack(peer)[1] != os.geteuid():
             raise PermissionError("it is not this user's alone")
     return connection
 
