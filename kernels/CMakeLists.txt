@@ -37,7 +37,8 @@ opmux_library(opmux_cpu
   PUBLIC opmux_core
   PRIVATE TBB::tbb hwy::hwy PkgConfig::SLEEF)
 # Leaves Highway the four targets of cpu/target.h, with its one-lane target as the fallback.
-target_compile_definitions(opmux_cpu PRIVATE HWY_DISABLED_TARGETS=HWY_SSSE3 HWY_BROKEN_EMU128=1)
+target_compile_definitions(opmux_cpu PRIVATE
+  "HWY_DISABLED_TARGETS=~(HWY_SCALAR|HWY_SSE4|HWY_AVX2|HWY_AVX3)" HWY_BROKEN_EMU128=1)
 # These leave their simplest loops to the compiler's vectoriser.
 set_source_files_properties(cpu/program/block_reader.cc cpu/ops/scan_kernels.cc core/walk.cc
                             PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)

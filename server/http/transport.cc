@@ -29,7 +29,7 @@ std::string NameOf(const asio::generic::stream_protocol::endpoint& peer, int soc
 }  // namespace
 
 Transport::Transport(asio::io_context& io, host::Descriptor socket, asio::ssl::context* tls)
-    : socket_(io, {AF_UNSPEC, 0}, socket.get()) {
+    : socket_(io, asio::generic::stream_protocol(AF_UNSPEC, 0), socket.get()) {
   ErrorCode gone;  // The first read will find that out.
   peer_ = NameOf(socket_.remote_endpoint(gone), socket.Release());
   if (tls != nullptr) tls_.emplace(socket_, *tls);
