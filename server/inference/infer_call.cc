@@ -1,6 +1,7 @@
 #include "server/inference/infer_call.h"
 
 #include <deque>
+#include <numeric>
 
 #include "server/inference/tensor_io.h"
 
@@ -14,9 +15,14 @@ constexpr size_t kLongestId = 4096;
 template <class Named>
 absl::StatusOr<std::vector<size_t>> PlacesOf(const std::vector<Named>& given,
                                              absl::Span<const ArgDef> all, const char* kind) {
+  std::vector<size_t> places;
+  if (given.empty() || std::ranges::equal(given, all, {}, &Named::name, &ArgDef::name)) {
+    places.resize(given.size());
+    std::iota(places.begin(), places.end(), 0);
+    return places;
+  }
   absl::flat_hash_map<absl::string_view, size_t> unused;
   for (size_t i = 0; i < all.size(); ++i) unused.emplace(all[i].name, i);
-  std::vector<size_t> places;
   for (const Named& each : given) {
     if (const auto found = unused.extract(each.name)) {
       places.push_back(found.mapped());

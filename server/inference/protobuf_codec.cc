@@ -8,6 +8,19 @@
 namespace opmux::inference {
 namespace {
 
+// A usual message fits its first block, which saves an allocation for each field.
+class SmallArena {
+ public:
+  template <class Message>
+  Message* Make() {
+    return google::protobuf::Arena::CreateMessage<Message>(&arena_);
+  }
+
+ private:
+  alignas(8) std::array<char, 1536> block_;
+  google::protobuf::Arena arena_{block_.data(), block_.size()};
+};
+
 template <class List>
 absl::Status ReadList(const List& list, const char* name, Tensor& tensor,
                       Decoder::Context& context) {
@@ -68,7 +81,8 @@ absl::StatusOr<Tensor> ReadInput(const std::shared_ptr<const pb::ModelInferReque
 
 absl::StatusOr<InferRequest> ProtobufCodec::Decode(const absl::Cord& bytes,
                                                    Decoder::Context& context) {
-  const auto message = std::make_shared<pb::ModelInferRequest>();
+  const auto owner = std::make_shared<SmallArena>();
+  const std::shared_ptr<pb::ModelInferRequest> message(owner, owner->Make<pb::ModelInferRequest>());
   OPMUX_ASSIGN_OR_RETURN(const int64_t parsed_bytes, wire::Scan(bytes, *message->GetDescriptor()));
   OPMUX_RETURN_IF_ERROR(context.Charge(parsed_bytes));
   OPMUX_RETURN_IF_ERROR(wire::Parse(bytes, *message));
@@ -89,7 +103,8 @@ absl::StatusOr<InferRequest> ProtobufCodec::Decode(const absl::Cord& bytes,
 }
 
 absl::Cord ProtobufCodec::Encode(const InferReply& reply) {
-  pb::ModelInferResponse message;
+  SmallArena arena;
+  pb::ModelInferResponse& message = *arena.Make<pb::ModelInferResponse>();
   message.set_model_name(reply.request.model);
   message.set_model_version(absl::StrCat(reply.version.major));
   message.set_id(reply.request.id);
