@@ -112,7 +112,7 @@ int64_t PlaceLargestFirst(absl::Span<ArenaBlock> blocks, int64_t border) {
 }  // namespace
 
 ArenaSize LayOut(absl::Span<ArenaBlock> blocks) {
-  constexpr int64_t kBytesWorthAnotherTry = 1 << 20;
+  constexpr int64_t kBytesWorthAnotherTry = 256 << 10;
   constexpr size_t kMostBlocksForAnotherTry = 1024;
   int64_t border = 0;
   for (ArenaBlock& block : blocks) {

@@ -1,5 +1,6 @@
 """Whole models for one caller, from Python with the call, beside runtimes in its process."""
 
+import ctypes
 import functools
 import multiprocessing
 import os
@@ -48,7 +49,11 @@ def _growth_mib(pid: int, run: Run) -> float:
 
 
 def _growth_in_onnx_runtime(path: Path, inputs: list[Array]) -> float:
-    return _growth_mib(os.getpid(), run_of(onnx_session(path, inputs), inputs))
+    run = run_of(onnx_session(path, inputs), inputs)
+    ctypes.CDLL(None).malloc_trim(
+        0
+    )  # As the daemon does, or a run could hide in what loading freed.
+    return _growth_mib(os.getpid(), run)
 
 
 def _memory_row(work: Work) -> Row:
