@@ -15,11 +15,13 @@ constexpr Duration kPatience = std::chrono::seconds(10);
 // A body needs a share of the arrivals only beyond this, so one that trickles in holds none.
 constexpr uint64_t kSmallBody = 64 << 10;
 
-absl::Status CheckSize(uint64_t bytes, int64_t most) {
-  if (bytes <= static_cast<uint64_t>(most)) return absl::OkStatus();
+absl::Status CheckSize(uint64_t bytes, const Route& route, int64_t max_message) {
+  const bool infers = route.method == metrics::Method::kModelInfer;
+  const auto most = infers ? static_cast<uint64_t>(max_message) : kSmallBody;
+  if (bytes <= most) return absl::OkStatus();
   return absl::ResourceExhaustedError(absl::StrCat(
-      "the request has ", FormatBytes(static_cast<double>(bytes)), ", but a message may have ",
-      FormatBytes(static_cast<double>(most)), "; send less, or raise --max_message"));
+      "the request has ", FormatBytes(static_cast<double>(bytes)), ", but may have ",
+      FormatBytes(static_cast<double>(most)), infers ? "; send less, or raise --max_message" : ""));
 }
 
 }  // namespace
@@ -104,7 +106,7 @@ void Connection::Parse() {
     if (const absl::Status status = Admit(); !status.ok()) return Refuse(status);
     Enter(State::kBody);
     received_by_then_ = 0;
-    if (absl::EqualsIgnoreCase(reader_.Field("Expect").value_or(""), "100-continue")) {
+    if (reader_.expects_continue()) {
       unsent_ = "HTTP/1.1 100 Continue\r\n\r\n";
       return Write(State::kBody);
     }
@@ -112,21 +114,27 @@ void Connection::Parse() {
   }
   if (!progress.ok()) return Refuse(progress.status());
   const uint64_t received = reader_.received();
-  const int64_t most = route_.method == metrics::Method::kModelInfer ? daemon_.options.max_message
-                                                                     : int64_t{kSmallBody};
-  if (const absl::Status status = CheckSize(received, most); !status.ok()) return Refuse(status);
+  if (const absl::Status status = CheckSize(received, route_, daemon_.options.max_message);
+      !status.ok())
+    return Refuse(status);
   if (*progress == kWhole) return Dispatch();
   if (received >= received_by_then_ + kSmallBody) {
     since_ = Clock::now();
     received_by_then_ = received;
   }
-  if (received <= kSmallBody || room_ != nullptr || TakeRoom()) Read();
+  if (received <= std::max(kSmallBody, room_bytes()) || TakeRoom()) Read();
 }
 
 absl::Status Connection::Admit() {
   route_ = Route::Of(reader_.verb(), reader_.target());
   wants_body_ = reader_.verb() != "HEAD";
   last_ = !reader_.keep_alive();
+  for (const auto& [name, served] :
+       {std::pair("Content-Encoding", "identity"), std::pair("Transfer-Encoding", "chunked")}) {
+    const absl::string_view coding = reader_.Field(name).value_or(served);
+    if (absl::EqualsIgnoreCase(coding, served)) continue;
+    return inference::NotServed(absl::StrCat("the ", name, " ", QuoteBytes(coding)));
+  }
   if (route_.kind == Route::Kind::kLive || route_.kind == Route::Kind::kReady)
     return absl::OkStatus();
   OPMUX_RETURN_IF_ERROR(daemon_.token.CheckAuthorization(reader_.Field("Authorization")));
@@ -136,20 +144,24 @@ absl::Status Connection::Admit() {
   }
   OPMUX_RETURN_IF_ERROR(route_.error);
   OPMUX_RETURN_IF_ERROR(
-      CheckSize(reader_.content_length().value_or(0), daemon_.options.max_message));
-  if (const auto coding = reader_.Field("Content-Encoding"); coding && *coding != "identity") {
-    return inference::NotServed("the Content-Encoding " + QuoteBytes(*coding));
-  }
+      CheckSize(reader_.content_length().value_or(0), route_, daemon_.options.max_message));
   json_bytes_.reset();
   const std::optional<absl::string_view> length = reader_.Field("Inference-Header-Content-Length");
   if (!length || absl::SimpleAtoi(*length, &json_bytes_.emplace())) return absl::OkStatus();
   return Invalid("Inference-Header-Content-Length is ", QuoteBytes(*length), ", which is no size");
 }
 
-// If there is none, it goes on by itself once there is.
+// If there is none, it goes on by itself once there is. A body of unknown size takes more as it
+// grows, but must not wait for that, since two such could wait for each other.
 bool Connection::TakeRoom() {
-  const uint64_t bytes = reader_.content_length().value_or(daemon_.options.max_message);
+  const bool growing = std::exchange(room_, nullptr) != nullptr;
+  const uint64_t bytes = reader_.content_length().value_or(
+      std::min<uint64_t>(4 * reader_.received(), daemon_.options.max_message));
   room_ = daemon_.arrivals.Take(static_cast<int64_t>(bytes));
+  if (growing) {
+    if (room_ == nullptr) Refuse(RefusedForNow("too many large requests are arriving"));
+    return room_ != nullptr;
+  }
   Enter(room_ != nullptr ? State::kBody : State::kNeedsRoom);
   room_taken_ = since_;
   if (room_ != nullptr) return true;

@@ -63,6 +63,7 @@ class Connection final : public std::enable_shared_from_this<Connection> {
   void Parse();
   absl::Status Admit();
   bool TakeRoom();
+  uint64_t room_bytes() const { return room_ == nullptr ? 0 : room_.get_deleter().bytes; }
   void Dispatch();
 
   // For a request that has not been read to its end, so the connection cannot go on.

@@ -1,5 +1,6 @@
 #include "server/http/request_reader.h"
 
+#include "absl/strings/match.h"
 #include "kernels/core/status.h"
 
 namespace opmux::http {
@@ -51,6 +52,11 @@ absl::StatusOr<RequestReader::Progress> RequestReader::Advance() {
 std::optional<absl::string_view> RequestReader::Field(const char* name) const {
   const auto found = parser_->get().find(name);
   return found == parser_->get().end() ? std::nullopt : std::optional(View(found->value()));
+}
+
+bool RequestReader::expects_continue() const {
+  return parser_->get().version() >= 11 &&
+         absl::EqualsIgnoreCase(Field("Expect").value_or(""), "100-continue");
 }
 
 std::optional<uint64_t> RequestReader::content_length() const {

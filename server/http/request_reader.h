@@ -30,6 +30,7 @@ class RequestReader {
   absl::string_view target() const { return View(parser_->get().target()); }
   std::optional<absl::string_view> Field(const char* name) const;
   bool keep_alive() const { return parser_->get().keep_alive(); }
+  bool expects_continue() const;
   std::optional<uint64_t> content_length() const;  // Absent if it comes in chunks.
 
   // How much of the body has come.

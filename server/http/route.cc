@@ -2,6 +2,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 
 namespace opmux::http {
 namespace {
@@ -43,6 +44,9 @@ std::string PatternOf(absl::string_view path, inference::Service::Subject& subje
 }  // namespace
 
 Route Route::Of(absl::string_view verb, absl::string_view target) {
+  if (absl::ConsumePrefix(&target, "http://") || absl::ConsumePrefix(&target, "https://")) {
+    target.remove_prefix(std::min(target.find('/'), target.size()));
+  }
   const absl::string_view path = target.substr(0, target.find('?'));
   Route route;
   const std::string pattern = PatternOf(path, route.subject);

@@ -133,6 +133,9 @@ class ElementReader : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Ele
     if (int64_t whole = 0; !kFloats.contains(dtype_) && absl::SimpleAtoi(text, &whole)) {
       return (status_ = SetInteger(tensor_, count_, whole)).ok();
     }
+    if (!kFloats.contains(dtype_) && text.find_first_of(".eE") != text.npos) {
+      return Refuse(Printable(text) + " and not written as an integer");
+    }
     double value = 0;
     if (!kFloats.contains(dtype_) || !absl::SimpleAtod(text, &value))
       return Refuse(Printable(text));

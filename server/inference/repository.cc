@@ -148,11 +148,22 @@ absl::Status CheckTensor(const Described& tensor, bool batched, absl::Span<const
 }
 
 absl::Status CheckTensors(const pb::ModelConfig& config, const RegisteredOp& op) {
-  const bool batched = config.max_batch_size() > 0;
+  const int most_rows = config.max_batch_size();
+  const bool batched = most_rows > 0;
+  for (size_t i = 0; batched && i < op.def->inputs.size(); ++i) {
+    const DeclaredType& type = op.composite->input_types[i];
+    if (type.dims.empty() || !type.dims[0].size || (most_rows == 1 && type.dims[0].size == 1))
+      continue;
+    return Invalid("max_batch_size is ", most_rows, ", but the model fixes the rows of ",
+                   Quote(op.def->inputs[i].name), ", which is ", type.ToString());
+  }
   for (const pb::ModelInput& input : config.input()) {
     OPMUX_RETURN_IF_ERROR(CheckTensor(input, batched, op.def->inputs, op.composite->input_types));
   }
+  std::set<std::string> listed;
   for (const pb::ModelOutput& output : config.output()) {
+    if (!listed.insert(output.name()).second)
+      return Invalid("it lists ", Quote(output.name()), " twice");
     OPMUX_RETURN_IF_ERROR(
         CheckTensor(output, batched, op.def->outputs, op.composite->output_types));
   }

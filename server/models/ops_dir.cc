@@ -65,7 +65,12 @@ absl::StatusOr<std::list<File>> ReadAll(const fs::path& folder, DefinitionReader
     const bool no_file = fs::exists(path, error) && !fs::is_regular_file(path, error);
     absl::StatusOr<std::optional<DefinitionFile>> file = std::nullopt;
     if (!no_file) file = read(path);
-    if (!file.ok()) return WithContext(file.status(), path.string());
+    if (!file.ok()) {
+      const bool of_triton = path.filename() == "config.pbtxt";
+      return Invalid(path.string(), ": ", file.status().message(),
+                     " (it was read as an op's definition",
+                     of_triton ? "; for a Triton model, name the folder above)" : ")");
+    }
     if (file->has_value()) {
       files.push_back({**std::move(file), path});
       continue;

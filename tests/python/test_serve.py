@@ -1,6 +1,7 @@
 """opmux.serve() starts a private daemon, which ends with its process."""
 
 import contextlib
+import copy
 import logging
 import os
 import signal
@@ -38,7 +39,8 @@ def test_it_opens_only_a_private_socket_and_leaves_nothing_behind(monkeypatch):
     for name in "LISTEN", "HTTP", "METRICS", "ADDRESS":
         monkeypatch.setenv(f"OPMUX_{name}", "127.0.0.1:0")
     before = dict(os.environ)
-    with opmux.serve(memory_budget="64MiB") as mux:
+    with opmux.serve(memory_budget="64MiB", ops_dir=None) as mux:
+        mux.options(priority=5).close(), copy.copy(mux).close()
         assert mux.run("neg", 1) == opmux.connect().run("neg", 1) == -1
         assert subprocess.check_output(["opmux", "run", "neg", "1"]) == b"-1\n"
         assert mux.stats().devices[0].memory_budget_bytes == 64 << 20
@@ -47,6 +49,8 @@ def test_it_opens_only_a_private_socket_and_leaves_nothing_behind(monkeypatch):
         own = {os.readlink(each) for each in descriptors.iterdir() if each.is_symlink()}
         tables = "".join(each.read_text() for each in Path("/proc/net").glob("tcp*"))
         assert not own & {f"socket:[{line.split()[9]}]" for line in tables.splitlines()}
+    with pytest.raises(opmux.FailedPrecondition, match="has been stopped"):
+        mux.run("neg", 1)
     assert not path.exists() and daemon_of(os.getpid()) is None and dict(os.environ) == before
 
 

@@ -15,6 +15,7 @@ from typing import Any
 from opmux import errors
 from opmux._client import Client
 from opmux._core import local_socket
+from opmux._transport.steps import RetryPolicy
 
 _LOG = logging.getLogger("opmux.daemon")
 _STOP_SECONDS = 2
@@ -58,6 +59,7 @@ def _pass_on(line: str) -> str:
 class _Daemon:
     def __init__(self, socket: str, flags: dict[str, Any]) -> None:
         self.socket, self.parent = socket, os.getpid()
+        self.owner: Client | None = None
         self.variables = {
             "OPMUX_ADDRESS": f"unix:{socket}",
             "OPMUX_MEMORY_SOCKET": socket,
@@ -132,13 +134,22 @@ def _export_latest() -> None:
 
 class _Owner(Client):
     _key: str
+    _parent: int
+
+    def _retry_policy(self) -> RetryPolicy:
+        if self._key not in _started and self._parent == os.getpid():
+            raise errors.FailedPrecondition(
+                "this client's private daemon has been stopped, by its close() or the end of its `with`"
+            )
+        return super()._retry_policy()
 
     def close(self) -> None:
-        """Also stops the daemon, in the process that started it."""
+        """Also stops the daemon, unless this is a view, a copy or another process's client."""
         try:
             super().close()
         finally:
-            if (daemon := _started.get(self._key)) and daemon.parent == os.getpid():
+            daemon = _started.get(self._key)
+            if daemon and daemon.owner is self and daemon.parent == os.getpid():
                 del _started[self._key]
                 _export_latest()
                 daemon.stop()
@@ -162,12 +173,12 @@ def serve(**flags: Any) -> Client:
     key = uuid.uuid4().hex
     socket = _claim_socket(key)
     try:
-        _started[key] = daemon = _Daemon(socket, flags)
+        _started[key] = daemon = _Daemon(socket, {k: v for k, v in flags.items() if v is not None})
     except BaseException:
         del _claimed[socket]
         raise
     _export_latest()
     token_file = daemon.variables["OPMUX_TOKEN_FILE"]
     client = _Owner(f"unix:{socket}", memory_socket=socket, token_file=token_file, balance=False)
-    client._key = key
+    client._key, client._parent, daemon.owner = key, daemon.parent, client
     return client

@@ -85,7 +85,7 @@ def test_members_may_come_in_any_order_and_data_may_nest(served):
         (as_json(data=[1, 1e60]), "does not fit FP32"),
         (as_json("INT8", data=[1, 128]), "128, which does not fit INT8"),
         (as_json("INT64", data=[1, 2**63]), "does not fit INT64"),
-        (as_json("INT64", data=[1, 2.5]), "2.5, which does not fit INT64"),
+        (as_json("INT64", data=[1, 2.5]), "2.5 and not written as an integer"),
         (as_json(parameters={"binary_data_size": 8}), "either"),
         (as_json() | {"id": "x" * 5000}, "an id may have"),
     ],
@@ -134,6 +134,9 @@ def test_a_wrong_binary_length_is_refused(served, size, sent, length, words):
         (head(0, "Long: " + "x" * 20_000), 413, "16 KiB"),
         (head(1, "Content-Encoding: gzip") + b"x", 501, "gzip"),
         (head(0, path="/v2/models/a/generate"), 501, "POST /v2/models/a/generate"),
+        (b"GET /v2 HTTP/1.1\r\nTransfer-Encoding: gzip\r\n\r\n", 501, "Transfer-Encoding"),
+        (head(70_000, path="/v2/repository/index"), 413, "may have 64 KiB"),
+        (head(0, path="http://opmux/v2/models/a/infer"), 400, "JSON"),
         (head(0, path="/predict"), 404, "under /v2"),
         (b"POST /v2/models/\xff/infer HTTP/1.1\r\nContent-Length: 2\r\n\r\n{}", 404, "no model"),
         (f"GET {ECHO} HTTP/1.1\r\n\r\n".encode(), 405, "takes POST"),
@@ -177,6 +180,22 @@ def test_slow_senders_harm_nobody_and_are_told(repository):
         assert (
             "after 1 bytes of its body, whose Content-Length is 8388608" in replies[1][1]["error"]
         )
+
+
+def test_chunked_bodies_take_only_the_room_that_they_need(repository):
+    start = f"POST {ECHO} HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n".encode()
+    with (
+        Served(repository, "--memory_budget=64MiB") as daemon,
+        daemon.open_socket() as first,
+        daemon.open_socket() as second,
+    ):
+        for sent in (
+            start,
+            *[b"%x\r\n%b\r\n" % (len(x), x) for x in (BODY, *[b" " * 50_000] * 10)],
+            b"0\r\n\r\n",
+        ):
+            first.sendall(sent), second.sendall(sent), time.sleep(0.2)
+        assert elements(read_reply(first)) == elements(read_reply(second)) == [1, 2]
 
 
 def test_a_client_that_leaves_or_does_not_read_is_let_go(repository):

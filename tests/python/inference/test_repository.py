@@ -99,6 +99,7 @@ def test_a_model_may_be_a_folder_or_have_another_name_and_lie_beside_other_files
         ('input { name: "x" allow_ragged_batch: true }', "setting allow_ragged_batch"),
         ('name: "other"', "must be its folder's"),
         ("\nmax_batch: 4", 'line 2, .* no field named "max_batch"'),
+        ('output [{ name: "y" }, { name: "y" }]', 'lists "y" twice'),
         ('output { name: "q" }', 'no tensor "q"'),
         ('input { name: "x" data_type: TYPE_FP16 }', r"TYPE_FP16.* the model has f32\[batch,3\]"),
         ('max_batch_size: 2 input { name: "x" dims: [-1, 3] }', "with its batch dimension"),
@@ -111,7 +112,19 @@ def test_a_setting_that_would_change_results_stops_the_start(tmp_path, config, w
         Served(lay_out(tmp_path, config))
 
 
-def test_so_does_another_backends_file_without_a_configuration(tmp_path):
+def test_so_does_a_batch_size_that_the_model_cannot_take(tmp_path):
+    fixed = onnx_files.model_of(OPEN.replace("n, m", "1, 3"))
+    lay_out(tmp_path, 'max_batch_size: 8 input { name: "x" dims: 3 }', model=fixed)
+    with pytest.raises(RuntimeError, match='the model fixes the rows of "x"'):
+        Served(tmp_path)
+
+
+def test_a_models_own_folder_is_told_from_a_repository(tmp_path):
+    with pytest.raises(RuntimeError, match="name the folder above"):
+        Served(lay_out(tmp_path, 'backend: "onnxruntime"') / "m")
+
+
+def test_another_backends_file_stops_the_start_too(tmp_path):
     (tmp_path / "m/1").mkdir(parents=True)
     (tmp_path / "m/1/model.pt").touch()
     with pytest.raises(RuntimeError, match="only ONNX, and not model.pt"):
