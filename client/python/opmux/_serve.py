@@ -139,7 +139,7 @@ class _Owner(Client):
     def _retry_policy(self) -> RetryPolicy:
         if self._key not in _started and self._parent == os.getpid():
             raise errors.FailedPrecondition(
-                "this client's private daemon has been stopped, by its close() or the end of its `with`"
+                "the private daemon has been stopped, since this client was closed"
             )
         return super()._retry_policy()
 
