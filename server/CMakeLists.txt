@@ -81,9 +81,10 @@ opmux_library(opmux_service
   PRIVATE opmux_host OpenSSL::SSL)
 
 opmux_library(opmux_inference
-  SOURCES inference/describe.cc inference/infer_call.cc inference/json_reader.cc
-          inference/json_writer.cc inference/protobuf_codec.cc inference/repository.cc
-          inference/served_model.cc inference/service.cc inference/tensor_io.cc
+  SOURCES inference/describe.cc inference/infer_call.cc inference/json_outline.cc
+          inference/json_reader.cc inference/json_writer.cc inference/protobuf_codec.cc
+          inference/repository.cc inference/served_model.cc inference/service.cc
+          inference/tensor_io.cc
   PUBLIC opmux_inference_proto opmux_service
   PRIVATE opmux_host opmux_message_file)
 target_include_directories(opmux_inference SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})

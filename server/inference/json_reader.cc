@@ -1,8 +1,5 @@
-// Reads a ModelInfer request from JSON, in two passes. The first makes a document of all but the
+// Reads a ModelInfer request from JSON, in two passes. The first makes an outline of all but the
 // tensors' elements. The second reads those straight into buffers, whose types are known by then.
-#include <rapidjson/document.h>
-#include <rapidjson/error/en.h>
-
 #include <cmath>
 
 #include "absl/strings/match.h"
@@ -10,98 +7,15 @@
 #include "absl/strings/strip.h"
 #include "kernels/core/element.h"
 #include "server/inference/datatype.h"
+#include "server/inference/json_outline.h"
 #include "server/inference/service.h"
 #include "server/inference/tensor_io.h"
 
 namespace opmux::inference {
 namespace {
 
-using Json = rapidjson::Value;
+using Json = JsonOutline;
 using rapidjson::SizeType;
-
-// Numbers come as text, since RapidJSON's own conversion does not always round correctly.
-constexpr unsigned kJsonFlags = rapidjson::kParseNumbersAsStringsFlag |
-                                rapidjson::kParseNanAndInfFlag |
-                                rapidjson::kParseValidateEncodingFlag;
-
-// Passes a text on to a document, with the offset of each tensor's "data" in place of its value.
-class Outliner : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Outliner> {
- public:
-  Outliner(const rapidjson::MemoryStream& stream, rapidjson::Document& document)
-      : stream_(stream), document_(document) {}
-
-  const char* complaint() const { return complaint_; }
-
-  bool Null() { return Skips() || (Keep(0) && document_.Null()); }
-  bool Bool(bool value) { return Skips() || (Keep(0) && document_.Bool(value)); }
-  bool String(const char* text, SizeType length, bool /*copy*/) {
-    return Skips() || (Keep(length) && document_.String(text, length, true));
-  }
-  bool RawNumber(const char* text, SizeType length, bool /*copy*/) {
-    if (Skips()) return true;
-    int64_t value = 0;  // No member that is read takes any other number.
-    const bool whole = absl::SimpleAtoi({text, length}, &value);
-    return Keep(0) && (whole ? document_.Int64(value) : document_.Double(NAN));
-  }
-  bool Key(const char* text, SizeType length, bool /*copy*/) {
-    if (skipping_) return true;
-    skipping_ = depth_ == kTensorDepth && absl::string_view(text, length) == "data";
-    return Keep(length) && document_.Key(text, length, true) &&
-           (!skipping_ || document_.Uint64(stream_.Tell()));
-  }
-  bool StartObject() { return Enter() && (skipping_ || (Keep(0) && document_.StartObject())); }
-  bool StartArray() { return Enter() && (skipping_ || (Keep(0) && document_.StartArray())); }
-  bool EndObject(SizeType count) { return Leave() || document_.EndObject(count); }
-  bool EndArray(SizeType count) { return Leave() || document_.EndArray(count); }
-
- private:
-  static constexpr int kTensorDepth = 3;
-
-  // For a value that has ended.
-  bool Skips() { return std::exchange(skipping_, skipping_ && depth_ > kTensorDepth); }
-
-  bool Leave() {
-    --depth_;
-    return Skips();
-  }
-
-  bool Enter() {
-    if (++depth_ > 32) complaint_ = "It nests more than 32 deep.";
-    return complaint_ == nullptr;
-  }
-
-  bool Keep(int64_t text_bytes) {
-    kept_ += text_bytes + 16;
-    if (kept_ > 1 << 20) complaint_ = "Without its tensors' data, it may have at most 1 MiB.";
-    return complaint_ == nullptr;
-  }
-
-  const rapidjson::MemoryStream& stream_;
-  rapidjson::Document& document_;
-  int depth_ = 0;
-  bool skipping_ = false;
-  int64_t kept_ = 0;
-  const char* complaint_ = nullptr;
-};
-
-absl::Status ParseOutline(absl::string_view text, rapidjson::Document& outline) {
-  rapidjson::MemoryStream stream(text.data(), text.size());
-  Outliner outliner(stream, outline);
-  rapidjson::ParseResult result;
-  auto parse = [&](rapidjson::Document& /*outline*/) {
-    result = rapidjson::Reader().Parse<kJsonFlags>(stream, outliner);
-    return !result.IsError();
-  };
-  outline.Populate(parse);
-  if (!result.IsError() && stream.Tell() < text.size()) {  // It takes a zero byte for the end.
-    result.Set(rapidjson::kParseErrorDocumentRootNotSingular, stream.Tell());
-  }
-  if (!result.IsError()) return absl::OkStatus();
-  const char* cause = outliner.complaint() != nullptr ? outliner.complaint()
-                                                      : rapidjson::GetParseError_En(result.Code());
-  return Invalid("the request's JSON is malformed at byte ", result.Offset(), ", before ",
-                 QuoteBytes(text.substr(std::min(result.Offset(), text.size()), 16)), ": ", cause);
-}
 
 // Takes the numbers of arrays that may be nested in any way. It counts those that find no room.
 class ElementReader : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, ElementReader> {
@@ -158,47 +72,44 @@ class ElementReader : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Ele
   absl::Status status_;
 };
 
-// Null if the member is absent or null.
-absl::StatusOr<const Json*> MemberOf(const Json* object, const char* name,
-                                     bool (Json::*is_right)() const, const char* right) {
+// Null if the object or its member is absent.
+absl::StatusOr<const Json*> MemberOf(const Json* object, absl::string_view name, Json::Kind kind) {
+  constexpr std::array kKinds = {"null",     "a boolean", "an integer", "a number",
+                                 "a string", "a list",    "an object"};
   if (object == nullptr) return nullptr;
-  if (!object->IsObject()) return Invalid("it must be a JSON object");
-  const auto found = object->FindMember(name);
-  if (found == object->MemberEnd() || found->value.IsNull()) return nullptr;
-  if ((found->value.*is_right)()) return &found->value;
-  return Invalid("\"", name, "\" must be ", right);
+  if (object->kind != Json::Kind::kObject) return Invalid("it must be a JSON object");
+  const Json* found = object->Find(name);
+  if (found == nullptr || found->kind == kind) return found;
+  return Invalid("\"", name, "\" must be ", kKinds.at(static_cast<size_t>(kind)));
 }
 
 absl::StatusOr<std::string> TextOf(const Json& object, const char* name, bool needed) {
-  OPMUX_ASSIGN_OR_RETURN(const Json* text, MemberOf(&object, name, &Json::IsString, "a string"));
+  OPMUX_ASSIGN_OR_RETURN(const Json* text, MemberOf(&object, name, Json::Kind::kString));
   if (text == nullptr && needed) return Invalid("\"", name, "\" is missing");
-  return text == nullptr ? "" : std::string(text->GetString(), text->GetStringLength());
+  return text == nullptr ? "" : text->text;
 }
 
 absl::StatusOr<const Json*> ParametersOf(const Json& object) {
-  OPMUX_ASSIGN_OR_RETURN(const Json* all,
-                         MemberOf(&object, "parameters", &Json::IsObject, "an object"));
+  OPMUX_ASSIGN_OR_RETURN(const Json* all, MemberOf(&object, "parameters", Json::Kind::kObject));
   if (all == nullptr) return all;
-  for (const auto& each : all->GetObject()) {
-    OPMUX_RETURN_IF_ERROR(CheckParameter(each.name.GetString()));
-  }
+  for (const Json& each : all->items) OPMUX_RETURN_IF_ERROR(CheckParameter(each.key));
   return all;
 }
 
 absl::StatusOr<bool> FlagOf(const Json& object, const char* name, bool otherwise) {
   OPMUX_ASSIGN_OR_RETURN(const Json* parameters, ParametersOf(object));
-  OPMUX_ASSIGN_OR_RETURN(const Json* flag, MemberOf(parameters, name, &Json::IsBool, "a boolean"));
-  return flag == nullptr ? otherwise : flag->GetBool();
+  OPMUX_ASSIGN_OR_RETURN(const Json* flag, MemberOf(parameters, name, Json::Kind::kBool));
+  return flag == nullptr ? otherwise : flag->number != 0;
 }
 
 absl::StatusOr<TensorType> TypeOf(const Json& input) {
   OPMUX_ASSIGN_OR_RETURN(const std::string datatype, TextOf(input, "datatype", true));
-  OPMUX_ASSIGN_OR_RETURN(const Json* sizes, MemberOf(&input, "shape", &Json::IsArray, "a list"));
+  OPMUX_ASSIGN_OR_RETURN(const Json* sizes, MemberOf(&input, "shape", Json::Kind::kList));
   if (sizes == nullptr) return Invalid("\"shape\" is missing");
   Shape shape;
-  for (const Json& size : sizes->GetArray()) {
-    if (!size.IsInt64()) return Invalid("\"shape\" must have only integers");
-    shape.push_back(size.GetInt64());
+  for (const Json& size : sizes->items) {
+    if (size.kind != Json::Kind::kInteger) return Invalid("\"shape\" must have only integers");
+    shape.push_back(size.number);
   }
   return ParseType(datatype, shape);
 }
@@ -209,9 +120,8 @@ class RequestReader {
       : text_(text), binary_(std::move(binary)), context_(context) {}
 
   absl::Status Read(InferRequest& request) {
-    rapidjson::Document root;
-    OPMUX_RETURN_IF_ERROR(ParseOutline(text_, root));
-    if (!root.IsObject()) return Invalid("the request must be a JSON object");
+    OPMUX_ASSIGN_OR_RETURN(const Json root, Json::Parse(text_));
+    if (root.kind != Json::Kind::kObject) return Invalid("the request must be a JSON object");
     OPMUX_ASSIGN_OR_RETURN(request.id, TextOf(root, "id", false));
     OPMUX_ASSIGN_OR_RETURN(const bool binary, FlagOf(root, "binary_data_output", false));
     request.all_as_text = !binary;
@@ -231,12 +141,11 @@ class RequestReader {
  private:
   static absl::Status ForEach(const Json& root, const std::string& kind,
                               absl::FunctionRef<absl::Status(const Json&, std::string)> read) {
-    OPMUX_ASSIGN_OR_RETURN(const Json* list,
-                           MemberOf(&root, (kind + "s").c_str(), &Json::IsArray, "a list"));
-    for (SizeType i = 0; list != nullptr && i < list->Size(); ++i) {
-      const absl::StatusOr<std::string> name = TextOf((*list)[i], "name", true);
+    OPMUX_ASSIGN_OR_RETURN(const Json* list, MemberOf(&root, kind + "s", Json::Kind::kList));
+    for (size_t i = 0; list != nullptr && i < list->items.size(); ++i) {
+      const absl::StatusOr<std::string> name = TextOf(list->items[i], "name", true);
       if (!name.ok()) return WithContext(name.status(), absl::StrCat(kind, " ", i));
-      if (const absl::Status status = read((*list)[i], *name); !status.ok()) {
+      if (const absl::Status status = read(list->items[i], *name); !status.ok()) {
         return WithContext(status, absl::StrCat("the ", kind, " ", Quote(*name)));
       }
     }
@@ -246,14 +155,13 @@ class RequestReader {
   absl::Status ReadInput(const Json& input, Tensor& tensor) {
     OPMUX_ASSIGN_OR_RETURN(const Json* parameters, ParametersOf(input));
     OPMUX_ASSIGN_OR_RETURN(tensor.type, TypeOf(input));
-    OPMUX_ASSIGN_OR_RETURN(const Json* bytes, MemberOf(parameters, "binary_data_size",
-                                                       &Json::IsUint64, "a number of bytes"));
-    const auto data = input.FindMember("data");
-    if ((bytes != nullptr) == (data != input.MemberEnd())) {
-      return Invalid("it needs either \"data\" or the parameter binary_data_size");
-    }
-    return bytes != nullptr ? ReadBinary(bytes->GetUint64(), tensor)
-                            : ReadText(text_.substr(data->value.GetUint64()), tensor);
+    OPMUX_ASSIGN_OR_RETURN(const Json* bytes,
+                           MemberOf(parameters, "binary_data_size", Json::Kind::kInteger));
+    const Json* data = input.Find("data");
+    if (data != nullptr && bytes == nullptr) return ReadText(text_.substr(data->number), tensor);
+    if (data == nullptr && bytes != nullptr && bytes->number >= 0)
+      return ReadBinary(bytes->number, tensor);
+    return Invalid("it needs either \"data\" or a size in the parameter binary_data_size");
   }
 
   absl::Status ReadBinary(uint64_t bytes, Tensor& tensor) {
