@@ -4,6 +4,7 @@
 #include <openssl/ssl.h>
 
 #include "kernels/core/status.h"
+#include "server/service/token.h"
 
 namespace opmux::service {
 
@@ -13,6 +14,12 @@ absl::StatusOr<TlsContext> LoadTls(const TlsFiles& files) {
   }
   if (files.cert.empty() || files.key.empty()) {
     return Invalid("TLS needs both --tls_cert and --tls_key");
+  }
+  for (const auto& [flag, path] :
+       {std::pair("--tls_cert", files.cert), std::pair("--tls_key", files.key),
+        std::pair("--tls_client_ca", files.client_ca)}) {
+    // OpenSSL would not say why it cannot open a file.
+    if (!path.empty()) OPMUX_RETURN_IF_ERROR(ReadSecret(flag, path).status());
   }
   TlsContext owner(SSL_CTX_new(TLS_server_method()), SSL_CTX_free);
   SSL_CTX* context = owner.get();

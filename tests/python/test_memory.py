@@ -1,7 +1,10 @@
 """Results are the caller's own, whatever memory they lie in; and nothing is lost or left held."""
 
 import asyncio
+import dis
+import inspect
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -139,13 +142,15 @@ def test_ctrl_c_always_arrives_and_the_next_call_works(python, way):
             "prepared": mux.prepare("neg", x),
             "stream": lambda: stream.run("neg", stream.keep(x), out=out),
         }[sys.argv[1]]
+        def loop():
+            end = time.monotonic() + 2
+            signal.setitimer(signal.ITIMER_REAL, draw.uniform(1e-5, 2e-3))
+            while time.monotonic() < end:
+                call()
         swallowed = 0
         for i in range(600):
             try:
-                end = time.monotonic() + 2
-                signal.setitimer(signal.ITIMER_REAL, draw.uniform(1e-5, 2e-3))
-                while time.monotonic() < end:
-                    call()
+                loop()
                 swallowed += 1
             except KeyboardInterrupt:
                 x[:] = i
@@ -153,3 +158,39 @@ def test_ctrl_c_always_arrives_and_the_next_call_works(python, way):
         print(swallowed)
     """
     assert python(script, way) == "0\n"
+
+
+def test_no_loop_lets_ctrl_c_skip_a_locks_release():
+    """Python 3.13 compiles some loops' backward jumps outside the `with` around them."""
+
+    def unguarded(code):
+        compiled = dis.Bytecode(code)
+        ranges = getattr(compiled, "exception_entries", ())
+        handlers = {each.offset for each in compiled if each.opname == "PUSH_EXC_INFO"}
+
+        def handler_of(offset):
+            return next((each.target for each in ranges if each.start <= offset < each.end), None)
+
+        def guarded(offset):
+            while (offset := handler_of(offset)) is not None and offset not in handlers:
+                continue
+            return offset is not None
+
+        for each in compiled:
+            if each.opname == "JUMP_BACKWARD" and guarded(each.argval) and not guarded(each.offset):
+                yield code.co_name
+        for inner in filter(inspect.iscode, code.co_consts):
+            yield from unguarded(inner)
+
+    package = Path(opmux.__file__).parent
+    files = [
+        file
+        for part in ("", "_core", "_memory", "_transport")
+        for file in (package / part).glob("*.py")
+    ]
+    assert len(files) > 30
+    assert [
+        (file.name, name)
+        for file in files
+        for name in unguarded(compile(file.read_text(), file, "exec"))
+    ] == []

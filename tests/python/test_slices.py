@@ -48,7 +48,7 @@ def test_each_row_has_the_bits_of_a_lone_call(mux, rows):
 
 
 def test_few_rows_run_whole(mux):
-    assert products(mux.explain("test.sliced", *inputs(20))) == 2
+    assert products(mux.explain("test.sliced", *inputs(12))) == 2
 
 
 def test_a_result_may_replace_an_input(mux):

@@ -188,10 +188,13 @@ class Arena:
         with self._lock:
             self._collect()
             self.forks += 1
-            for space in self._spaces:
-                for block in space.blocks:
-                    if block.private and block.forks == self.forks - 1:
-                        space.region.make_private(block.start, block.end)
+            self._privatise_new_blocks()
+
+    def _privatise_new_blocks(self) -> None:
+        for space in self._spaces:
+            for block in space.blocks:
+                if block.private and block.forks == self.forks - 1:
+                    space.region.make_private(block.start, block.end)
 
     def after_fork_in_child(self) -> None:
         self._sweeper = None

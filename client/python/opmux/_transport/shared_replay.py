@@ -50,10 +50,8 @@ class SharedReplay:
         lease = Lease(self._path)
         fields, running, reply = parts[1:], False, None
         try:
-            for region in {place.region for place in (*inputs, *outputs)}:
-                if not lease.enter(region, probe=False):
-                    break
-            else:
+            regions = {place.region for place in (*inputs, *outputs)}
+            if all(lease.enter(region, probe=False) for region in regions):
                 for number, places in (_INPUTS, inputs), (_OUTPUTS, outputs):
                     for index, (region, offset, size, _) in enumerate(places):
                         fields.append(

@@ -64,13 +64,14 @@ class StreamCall:
         with self._lock:
             if self._end is not None:
                 raise type(self._end)(*self._end.args)
-            self._unanswered.add(request)
+            self._unanswered |= {request}  # Not a call, after which Ctrl-C could come.
             self._requests.put(request)
 
     def wait_for_writers(self, arrays: Callable[[], list[Array]]) -> None:
         """Until no request that was sent ahead can write to those, which the caller is to read."""
         with self._lock:
-            writers = [each for each in self._unanswered if each.flight.batch.written]
+            unanswered = self._unanswered.copy()
+        writers = [each for each in unanswered if each.flight.batch.written]
         if writers and (read := arrays()):
             for request in writers:
                 outputs: Any = request.flight.batch.resident_outputs
