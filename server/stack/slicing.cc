@@ -17,8 +17,13 @@ double LeastWork(double weight_bytes) { return weight_bytes / (weight_bytes > 16
 
 int64_t RowsPerSlice(const Plan& plan, int64_t rows, int threads) {
   const double intermediates = plan.peak_bytes - plan.result_bytes;
-  // The results are copied together, which must cost little beside what is saved.
-  if (!plan.gpus.empty() || intermediates <= 4 * plan.result_bytes) return 0;
+  // The slices' outputs are copied together, also those that a whole run would write straight to
+  // shared memory. That must cost little beside what is saved.
+  double outputs = 0;
+  for (const Plan::Output& output : plan.outputs) {
+    if (output.fault == kNone) outputs += static_cast<double>(plan.values[output.value].bytes);
+  }
+  if (!plan.gpus.empty() || intermediates <= 4 * outputs) return 0;
   double work = 1;
   double weight_bytes = 0;
   for (const Plan::Step& step : plan.steps) {

@@ -51,6 +51,13 @@ def test_few_rows_run_whole(mux):
     assert products(mux.explain("test.sliced", *inputs(12))) == 2
 
 
+def test_a_call_with_large_results_runs_whole_wherever_they_go(mux):
+    x = np.ones((256, 16), np.float32)
+    mux.register("test.wide", lambda x: ops.softmax(ops.linear(x, UP), -1), x)
+    for out in None, mux.empty((256, 4096)):
+        assert products(mux.explain("test.wide", x, out=out)) == 1
+
+
 def test_a_result_may_replace_an_input(mux):
     ids, state, scale = inputs(300)
     expected = mux.run("test.sliced", ids, state, scale)

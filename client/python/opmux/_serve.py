@@ -170,10 +170,11 @@ def serve(**flags: Any) -> Client:
     closed, or when this process ends in any way. Until then `opmux.connect()` finds it, here and
     in the processes that this one starts.
     """
+    given = {name: value for name, value in flags.items() if value is not None}
     key = uuid.uuid4().hex
     socket = _claim_socket(key)
     try:
-        _started[key] = daemon = _Daemon(socket, {k: v for k, v in flags.items() if v is not None})
+        _started[key] = daemon = _Daemon(socket, given)
     except BaseException:
         del _claimed[socket]
         raise
