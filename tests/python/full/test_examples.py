@@ -41,6 +41,7 @@ def test_the_readmes_lines_work_when_pasted():
 def test_teacher(python, shared):
     losses = [float(line.split()[1]) for line in python(EXAMPLES / "teacher.py").splitlines()]
     (counted,) = [each for each in shared.stats().models if each.name == "vision.teacher"]
+    shared.unregister("vision.teacher")
     assert len(losses) == 16 and losses[-1] < losses[0] - 0.5 and counted.calls == 512
 
 
