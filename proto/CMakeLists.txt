@@ -1,13 +1,12 @@
 # The wire contract, and gRPC's health service.
 set(generated)
 function(generate file)
-  set(root ${CMAKE_CURRENT_SOURCE_DIR})
   string(REGEX REPLACE "\\.proto$" "" stem ${CMAKE_CURRENT_BINARY_DIR}/${file})
   add_custom_command(
     OUTPUT ${stem}.pb.cc ${stem}.pb.h ${stem}.grpc.pb.cc ${stem}.grpc.pb.h
-    COMMAND protobuf::protoc -I ${root} --cpp_out=. --grpc_out=.
-            --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin> ${root}/${file}
-    DEPENDS ${root}/${file})
+    COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=. --grpc_out=.
+            --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin> ${CMAKE_CURRENT_SOURCE_DIR}/${file}
+    DEPENDS ${file})
   set(generated ${generated} ${stem}.pb.cc ${stem}.grpc.pb.cc PARENT_SCOPE)
 endfunction()
 generate(opmux/v1/opmux.proto)

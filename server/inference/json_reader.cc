@@ -44,15 +44,20 @@ class ElementReader : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Ele
 
  private:
   bool Store(absl::string_view text) {
-    if (int64_t whole = 0; !kFloats.contains(dtype_) && absl::SimpleAtoi(text, &whole)) {
+    return kFloats.contains(dtype_) ? StoreFloat(text) : StoreInteger(text);
+  }
+
+  bool StoreInteger(absl::string_view text) {
+    if (int64_t whole = 0; absl::SimpleAtoi(text, &whole)) {
       return (status_ = SetInteger(tensor_, count_, whole)).ok();
     }
-    if (!kFloats.contains(dtype_) && text.find_first_of(".eE") != text.npos) {
-      return Refuse(Printable(text) + " and not written as an integer");
-    }
+    if (text.find_first_of(".eE") == text.npos) return Refuse(Printable(text));
+    return Refuse(Printable(text) + " and not written as an integer");
+  }
+
+  bool StoreFloat(absl::string_view text) {
     double value = 0;
-    if (!kFloats.contains(dtype_) || !absl::SimpleAtod(text, &value))
-      return Refuse(Printable(text));
+    if (!absl::SimpleAtod(text, &value)) return Refuse(Printable(text));
     std::byte* element = tensor_.buffer.get() + count_ * SizeOf(dtype_);
     StoreDouble(dtype_, value, element);
     const bool overflows = std::isinf(LoadDouble(dtype_, element)) && !absl::StrContains(text, 'I');
