@@ -80,6 +80,10 @@ class RunContext {
   // How work is cut into tiles must follow from the call alone wherever it affects rounding.
   virtual void ForEachTile(int64_t tiles, absl::FunctionRef<void(int64_t, Lane)> body) = 0;
 
+  // For a tile that can take long, from any of its threads. It does what happens between tiles: it
+  // may throw Interrupted, or wait while more urgent work runs.
+  virtual void Checkpoint() = 0;
+
   // Reports that the results came from a lookup table.
   virtual void UsedLookupTable() = 0;
 

@@ -83,6 +83,7 @@ class CpuDevice final : public HostDevice {
     ThreadPool* pool = launch.parallel ? &pool_ : nullptr;
     const bool alone = launch.members.size() == 1;
     TileContext context(pool, alone ? launch.members[0].cancellation : nullptr, meter_);
+    context.Yield(start);
     if (alone) {
       LaunchMember& member = launch.members[0];
       member.status = RunGuarded(launch, member.call, context);
@@ -91,9 +92,10 @@ class CpuDevice final : public HostDevice {
       RunGroup(launch, pool == nullptr ? 1 : threads(), context);
     }
     const Time end = Clock::now();
-    const Duration untiled = end - start - context.elapsed();
+    const Duration elapsed = end - start - context.paused();
+    const Duration untiled = elapsed - context.elapsed();
     meter_.Add(end, untiled);
-    launch.time = {end - start, untiled + context.busy()};
+    launch.time = {elapsed, untiled + context.busy()};
   }
 
  private:

@@ -5,6 +5,7 @@
 #include <exception>
 
 #include "absl/container/fixed_array.h"
+#include "kernels/core/yield_point.h"
 
 namespace opmux::cpu {
 namespace {
@@ -30,6 +31,20 @@ Lane OnThisThread(int index) {
 
 }  // namespace
 
+void TileContext::Yield(Time now) {
+  if (cancellation_ == nullptr) return;
+  if (const Duration held = YieldPoint::Pass(now, *cancellation_); held > Duration())
+    paused_ += held;
+}
+
+void TileContext::Checkpoint(Time now) {
+  if (cancellation_ == nullptr) return;
+  Yield(now);
+  if (absl::Status status = cancellation_->Check(now); !status.ok()) {
+    throw Interrupted{std::move(status)};
+  }
+}
+
 void TileContext::ForEachTile(int64_t tiles, absl::FunctionRef<void(int64_t, Lane)> body) {
   if (tiles <= 1) {
     if (tiles == 1) body(0, OnThisThread(0));
@@ -44,9 +59,11 @@ void TileContext::ForEachTile(int64_t tiles, absl::FunctionRef<void(int64_t, Lan
   }
   const auto work = [&](int index, absl::FunctionRef<bool()> may_continue) {
     constexpr Duration kReportEvery = std::chrono::milliseconds(10);
-    const Time start = Clock::now();
+    const auto paused = [&] { return index == 0 ? paused_ : Duration(); };
+    Time now = Clock::now();
+    const Time start = now - paused();  // These three are on a clock that stands in a pause.
     Time reported = start;
-    Time now = start;
+    Time worked = start;
     try {
       const Lane lane = OnThisThread(index);
       for (int turn = 0; turn < lanes && may_continue();) {
@@ -56,26 +73,26 @@ void TileContext::ForEachTile(int64_t tiles, absl::FunctionRef<void(int64_t, Lan
           ++turn;
           continue;
         }
-        if (cancellation_ != nullptr) {
-          if (absl::Status status = cancellation_->Check(now); !status.ok()) {
-            throw Interrupted{std::move(status)};
-          }
-        }
+        Checkpoint(now);
         body(tile, lane);
         now = Clock::now();
-        if (now - reported > kReportEvery) meter_.Add(now, now - std::exchange(reported, now));
+        worked = now - paused();
+        if (worked - reported > kReportEvery) {
+          meter_.Add(now, worked - reported);
+          reported = worked;
+        }
       }
     } catch (...) {
       states[index].error = std::current_exception();
       for (LaneState& state : states) state.next_tile = state.end_tile;
     }
-    meter_.Add(now, now - reported);
-    states[index].busy += now - start;
+    meter_.Add(now, worked - reported);
+    states[index].busy += worked - start;
   };
 
-  const Time start = Clock::now();
+  const Time start = Clock::now() - paused_;
   lanes == 1 ? work(0, [] { return true; }) : pool_->Share(lanes, work);
-  elapsed_ += Clock::now() - start;
+  elapsed_ += Clock::now() - paused_ - start;
   split_ |= lanes > 1;
   for (const LaneState& state : states) busy_ += state.busy;
   for (const LaneState& state : states) {

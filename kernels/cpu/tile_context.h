@@ -16,7 +16,11 @@ class TileContext final : public RunContext {
       : pool_(pool), cancellation_(cancellation), meter_(meter) {}
 
   void ForEachTile(int64_t tiles, absl::FunctionRef<void(int64_t, Lane)> body) override;
+  void Checkpoint() override { Checkpoint(Clock::now()); }
   void UsedLookupTable() override { used_table_ = true; }
+
+  // Passes the thread's YieldPoint, if it has one.
+  void Yield(Time now);
 
   bool used_table() const { return used_table_; }
   bool split() const { return split_; }
@@ -25,7 +29,12 @@ class TileContext final : public RunContext {
   Duration elapsed() const { return elapsed_; }
   Duration busy() const { return busy_; }
 
+  // The time in which the run made way for others. Neither of those two includes it.
+  Duration paused() const { return paused_; }
+
  private:
+  void Checkpoint(Time now);
+
   ThreadPool* pool_;
   const Cancellation* cancellation_;
   UtilizationMeter& meter_;
@@ -33,6 +42,7 @@ class TileContext final : public RunContext {
   bool split_ = false;
   Duration elapsed_ = {};
   Duration busy_ = {};
+  Duration paused_ = {};  // Only the owner's thread has a YieldPoint, and it runs lane 0.
 };
 
 }  // namespace opmux::cpu

@@ -32,4 +32,20 @@ class Tiling {
   int64_t step_;
 };
 
+// Counts the work of a tile that cannot be cut, and passes a checkpoint now and then.
+class Pacer {
+ public:
+  explicit Pacer(RunContext& context) : context_(context) {}
+
+  void Add(int64_t elements) {
+    if ((elements_ += elements) < 4 * Tiling::kElements) return;
+    elements_ = 0;
+    context_.Checkpoint();
+  }
+
+ private:
+  RunContext& context_;
+  int64_t elements_ = 0;
+};
+
 }  // namespace opmux::cpu

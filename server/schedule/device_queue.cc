@@ -3,15 +3,8 @@
 namespace opmux {
 namespace {
 
-// The most that a client which has nothing running may run beside the others without a turn.
-constexpr double kBriefSeconds = 10e-3;
-
 // How far into the queue it looks for a call that could join a stack.
 constexpr int kMostLookedAt = 256;
-
-const StackCost* KindOf(const Task& task) {
-  return task.stack ? task.tickets[0]->work->stackable->kind : nullptr;
-}
 
 }  // namespace
 
@@ -31,17 +24,20 @@ Task DeviceQueue::CloseGroup() {
 // It leaves a quarter spare: what is in use may not be these tasks' to free, and the allocator
 // rounds up.
 bool DeviceQueue::GpuHasRoomFor(double bytes) const {
-  for (const Running& each : running_) bytes += each.gpu_bytes;
-  return bytes + static_cast<double>(gpu_->memory_used()) <=
+  return bytes + running.gpu_bytes() + static_cast<double>(gpu_->memory_used()) <=
          0.75 * static_cast<double>(gpu_->memory_limit());
 }
 
 std::optional<Task> DeviceQueue::TakeRunnable(Time now) {
-  if (!HasFreeThread()) return std::nullopt;
+  if (!running.HasFreeThread()) return std::nullopt;
+  if (running.paused() > 0) {
+    const Task* found = FindOvertaking(now);
+    return found == nullptr ? std::nullopt : std::optional(Take(*found, now));
+  }
   // Set before trying, so that no release of memory goes unnoticed.
   short_of_memory_ = !waiting.empty();
   const auto fits_gpu = [&](const Task& task) {
-    return gpu_ == nullptr || running_.empty() || GpuHasRoomFor(task.gpu_bytes);
+    return gpu_ == nullptr || running.empty() || GpuHasRoomFor(task.gpu_bytes);
   };
   if (waiting.empty() || !fits_gpu(waiting.front())) return std::nullopt;
   const Task* first = &waiting.front();
@@ -49,7 +45,7 @@ std::optional<Task> DeviceQueue::TakeRunnable(Time now) {
     // While running work may yet free what the first task needs, no other takes memory before it.
     // When none runs, unsent replies hold the memory, and their clients must not stall everyone.
     Reservation& memory = task.tickets[0]->memory;
-    const bool may_claim = &task == first || running_.empty();
+    const bool may_claim = &task == first || running.empty();
     return fits_gpu(task) && (may_claim ? memory.TryClaim() : memory.claimed());
   });
   if (found == nullptr) return std::nullopt;
@@ -119,28 +115,27 @@ void DeviceQueue::JoinWaitingGroups(Task& task, Time now) {
 }
 
 std::optional<Task> DeviceQueue::TakeUrgent(Time now) {
-  if (running_.empty()) return std::nullopt;
-  const Task* found = waiting.FindFirstOfLine(
-      [this](const Task& task) { return IsUrgent(task) && task.tickets[0]->memory.TryClaim(); });
+  if (running.empty()) return std::nullopt;
+  const Task* found = waiting.FindFirstOfLine([&](const Task& task) {
+    return running.IsUrgent(task, now) && task.tickets[0]->memory.TryClaim();
+  });
   return found == nullptr ? std::nullopt : std::optional(Take(*found, now));
 }
 
-bool DeviceQueue::IsUrgent(const Task& task) const {
-  if (running_.empty()) return false;
-  const int lowest = std::ranges::min(running_, {}, &Running::priority).priority;
-  const bool owed =
-      task.priority == lowest && task.seconds < kBriefSeconds &&
-      std::ranges::count(running_, task.client, &Running::client) == 0 &&
-      (!task.stack || std::ranges::count(running_, KindOf(task), &Running::kind) == 0);
-  return task.priority > lowest || owed;
+bool DeviceQueue::HasUrgent(Time now) const {
+  return waiting.FindFirstOfLine([&](const Task& task) { return running.IsUrgent(task, now); }) !=
+         nullptr;
 }
 
-void DeviceQueue::Started(const Task& task) {
-  running_.push_back({task.rank, task.client, task.priority, task.gpu_bytes, KindOf(task)});
+const Task* DeviceQueue::FindOvertaking(Time now) const {
+  return waiting.FindFirstOfLine([&](const Task& task) {
+    return running.Overtakes(task, now) && task.tickets[0]->memory.TryClaim();
+  });
 }
 
-void DeviceQueue::Ended(Rank rank) {
-  running_.erase(std::ranges::find(running_, rank, &Running::rank));
+bool DeviceQueue::ResumeNext(Time now) {
+  if (running.paused() == 0) return false;
+  return (!running.HasFreeThread() || FindOvertaking(now) == nullptr) && running.ResumeNext(now);
 }
 
 }  // namespace opmux

@@ -4,6 +4,7 @@
 
 #include "server/schedule/fair_queue.h"
 #include "server/schedule/gathering.h"
+#include "server/schedule/running_tasks.h"
 
 namespace opmux {
 
@@ -11,18 +12,12 @@ class DeviceQueue {
  public:
   // `gpu` is null for the CPU.
   DeviceQueue(Accelerator* gpu, int threads, const BatcherOptions& batching)
-      : gathering(batching),
-        gpu_(gpu),
-        threads_(threads),
-        batching_(batching),
-        batcher_(batching) {}
+      : gathering(batching), running(threads), gpu_(gpu), batching_(batching), batcher_(batching) {}
 
   Accelerator* gpu() const { return gpu_; }
   int64_t requests() const {
     return std::ssize(group_.tickets) + gathering.size() + waiting.requests();
   }
-  int running() const { return static_cast<int>(running_.size()); }
-  bool HasFreeThread() const { return running() < threads_; }
 
   // Batching. A group must never wait for memory, so each member has claimed its own.
   bool HasGroup() const { return !group_.tickets.empty(); }
@@ -31,7 +26,8 @@ class DeviceQueue {
   const Batcher& batcher() const { return batcher_; }
   Task CloseGroup();
 
-  // The next task in turn whose memory can be claimed, if a thread is free for it.
+  // The next task in turn whose memory can be claimed, if a thread is free for it and no paused
+  // task comes first.
   std::optional<Task> TakeRunnable(Time now);
 
   // Takes a waiting task whose memory has been claimed, with all that should run along with it.
@@ -40,39 +36,29 @@ class DeviceQueue {
   // The first urgent task whose memory can be claimed, even if all threads are busy.
   std::optional<Task> TakeUrgent(Time now);
 
-  // Whether the task should not wait for running ones: it has a higher priority than one of them,
-  // or it is brief and its client has nothing running, and no stack that it could follow is
-  // running.
-  bool IsUrgent(const Task& task) const;
+  // Whether the first task of some line is urgent.
+  bool HasUrgent(Time now) const;
 
-  void Started(const Task& task);
-  void Ended(Rank rank);
+  // Resumes a paused task, unless none is due or a waiting one should run first.
+  bool ResumeNext(Time now);
 
   // Whether the first task in turn may be waiting for memory. Any thread may call it.
   bool short_of_memory() const { return short_of_memory_; }
 
   Gathering gathering;
   FairQueue waiting;
+  RunningTasks running;
 
  private:
-  struct Running {
-    Rank rank;
-    const metrics::Client* client;  // Only compared, since it may be gone.
-    int priority;
-    double gpu_bytes;
-    const StackCost* kind;  // Of a stack; only compared, too.
-  };
-
+  const Task* FindOvertaking(Time now) const;
   bool GpuHasRoomFor(double bytes) const;
   void JoinWaitingGroups(Task& task, Time now);
   void JoinWaitingCalls(Task& stack, Time now);
 
   Accelerator* const gpu_;
-  const int threads_;
   const BatcherOptions batching_;
   Batcher batcher_;
   Task group_;
-  std::vector<Running> running_;
   std::atomic<bool> short_of_memory_ = false;
 };
 

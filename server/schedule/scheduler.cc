@@ -98,7 +98,7 @@ void Scheduler::CloseDueGroups(Time now, bool more_ready, Tasks* run_here) {
     }
     if (!pool.HasGroup()) continue;
     const bool on_cpu = pool.gpu() == nullptr;
-    const bool busy = on_cpu ? cpu_workers_at_work() >= threads_ : pool.running() > 0;
+    const bool busy = on_cpu ? cpu_workers_at_work() >= threads_ : !pool.running.empty();
     const std::optional<Flush> reason =
         draining_ ? Flush::kDrain : pool.batcher().Due(now, {more_ready, busy, on_cpu});
     if (reason) CloseGroup(pool, *reason, now, run_here);
@@ -130,7 +130,7 @@ void Scheduler::ReleaseCalls(Pool& pool, Flush reason, Time now, Tasks* run_here
   while (together && !pool.waiting.empty() && pool.waiting.front().tickets[0]->memory.TryClaim()) {
     CountOut(run_here->emplace_back(pool.Take(pool.waiting.front(), now)));
   }
-  WakeForWaiting(pool);
+  WakeForWaiting(pool, now);
 }
 
 void Scheduler::Appraise(Task& task, Time now) {
@@ -157,14 +157,12 @@ void Scheduler::Dispatch(Pool& pool, Task task, Time now, Tasks* run_here) {
   }
   const bool stack = task.stack.has_value();
   Enqueue(pool, std::move(task));
-  stack ? WakeForWaiting(pool) : pool.wake.notify_one();
+  stack ? WakeForWaiting(pool, now) : pool.wake.notify_one();
 }
 
 // In a crowd most calls find the workers busy, and waking a spare one for each would cost much.
-void Scheduler::WakeForWaiting(Pool& pool) {
-  const auto urgent = [&](const Task& task) { return pool.IsUrgent(task); };
-  if (!pool.waiting.empty() &&
-      (pool.HasFreeThread() || pool.waiting.FindFirstOfLine(urgent) != nullptr)) {
+void Scheduler::WakeForWaiting(Pool& pool, Time now) {
+  if (!pool.waiting.empty() && (pool.running.HasFreeThread() || pool.HasUrgent(now))) {
     pool.wake.notify_one();
   }
 }
@@ -205,7 +203,7 @@ std::optional<Assignment> Scheduler::Next(Accelerator* gpu,
   Time now = Clock::now();
   if (finished && finished->kind == Assignment::Kind::kPlan) --planning_;
   if (finished && finished->kind == Assignment::Kind::kRun) {
-    pool.Ended(finished->rank);
+    pool.running.End(finished->rank);
     last_work_ = now;
   }
   for (; !stopping_; now = Clock::now()) {
@@ -227,6 +225,7 @@ std::optional<Assignment> Scheduler::Next(Accelerator* gpu,
 // One worker more than `threads_` may be at work, so that planning and urgent tasks need not wait.
 std::optional<Assignment> Scheduler::AssignOnCpu(Time now) {
   using enum Assignment::Kind;
+  ResumePaused(now);
   Tasks cheap;
   CloseDueGroups(now, /*more_ready=*/false, &cheap);
   if (!cheap.empty()) return Assignment{kRunCheap, nullptr, std::move(cheap)};
@@ -241,7 +240,7 @@ std::optional<Assignment> Scheduler::AssignOnCpu(Time now) {
   if (unplanned_.empty() || !pool.waiting.WouldBeFirst(unplanned_.next_turn())) {
     std::optional<Task> task = pool.TakeRunnable(now);
     if (!task) task = pool.TakeUrgent(now);
-    if (task) return Start(pool, *std::move(task));
+    if (task) return Start(pool, *std::move(task), now);
   }
   if (unplanned_.empty()) return std::nullopt;
   Assignment assignment = {kPlan};
@@ -259,16 +258,46 @@ std::optional<Assignment> Scheduler::AssignOnGpu(Pool& pool, Time now) {
   }
   std::optional<Task> task = pool.TakeRunnable(now);
   if (!task) return std::nullopt;
-  return Start(pool, *std::move(task));
+  return Start(pool, *std::move(task), now);
 }
 
-Assignment Scheduler::Start(Pool& pool, Task task) {
-  const bool urgent = pool.IsUrgent(task);
+Assignment Scheduler::Start(Pool& pool, Task task, Time now) {
+  const bool urgent = pool.running.IsUrgent(task, now);
   CountOut(task);
-  pool.Started(task);
+  pool.running.Start(task, now);
   Assignment assignment = {Assignment::Kind::kRun, pool.gpu(), {}, task.rank, urgent};
   assignment.tasks.push_back(std::move(task));
   return assignment;
+}
+
+bool Scheduler::Pause(Rank task) {
+  const Lock lock(mutex_);
+  const Time now = Clock::now();
+  const bool pauses = cpu().running.Pause(task, now);
+  if (pauses) {
+    cpu().wake.notify_one();
+  } else if (now >= next_review_ && cpu_workers_at_work() <= threads_) {
+    next_review_ = now + std::chrono::milliseconds(10);
+    WakeForWaiting(cpu(), now);
+    ResumePaused(now);
+  }
+  return pauses;
+}
+
+void Scheduler::AwaitTurn(Rank task, const Cancellation& cancellation) {
+  constexpr Duration kLookEvery = std::chrono::milliseconds(20);
+  Lock lock(mutex_);
+  RunningTasks& running = cpu().running;
+  while (running.IsPaused(task)) {
+    if (const Time now = Clock::now(); !cancellation.Check(now).ok() || running.SeemStuck(now)) {
+      return running.Resume(task, now);
+    }
+    resumed_.wait_for(lock, kLookEvery);
+  }
+}
+
+void Scheduler::ResumePaused(Time now) {
+  while (cpu().ResumeNext(now)) resumed_.notify_all();
 }
 
 std::shared_ptr<Ticket> Scheduler::Withdraw(Ticket& ticket) {

@@ -63,6 +63,12 @@ class Scheduler {
   // blocks until there is another. Returns nothing after Stop.
   std::optional<Assignment> Next(Accelerator* gpu, const std::optional<Assignment>& finished);
 
+  // For a worker that is in the middle of a long task on the CPU. If that must make way for others,
+  // Pause returns true, and the worker then waits in AwaitTurn. That returns early if the task is
+  // cancelled.
+  bool Pause(Rank task);
+  void AwaitTurn(Rank task, const Cancellation& cancellation);
+
   // From now on no group waits for its window.
   void Drain();
 
@@ -93,26 +99,29 @@ class Scheduler {
   void Dispatch(Pool& pool, Task task, Time now, Tasks* run_here);
   void Appraise(Task& task, Time now);
   static void Enqueue(Pool& pool, Task task);
-  static void WakeForWaiting(Pool& pool);
+  static void WakeForWaiting(Pool& pool, Time now);
+  void ResumePaused(Time now);
   Time NextGroupDeadline() const;
   std::optional<Assignment> AssignOnCpu(Time now);
   std::optional<Assignment> AssignOnGpu(Pool& pool, Time now);
-  Assignment Start(Pool& pool, Task task);
+  Assignment Start(Pool& pool, Task task, Time now);
   void CountOut(const Task& task);
   std::shared_ptr<Ticket> Remove(Ticket& ticket);
   bool UnlockAndWatchGroups(Lock& lock, bool more_ready);
 
   Pool& cpu() { return pools_.front(); }
   Pool& PoolOf(const Accelerator* gpu) { return *std::ranges::find(pools_, gpu, &Pool::gpu); }
-  int cpu_workers_at_work() { return cpu().running() + planning_; }
+  int cpu_workers_at_work() { return cpu().running.active() + planning_; }
 
   const BatcherOptions batching_;
   const int threads_;
   const int64_t max_queued_;
   metrics::Counters& counters_;
 
-  mutable std::mutex mutex_;  // Guards the rest.
-  std::deque<Pool> pools_;    // The CPU's comes first.
+  mutable std::mutex mutex_;         // Guards the rest.
+  std::deque<Pool> pools_;           // The CPU's comes first.
+  std::condition_variable resumed_;  // Paused workers wait on this.
+  Time next_review_;  // When to look again for a task that has become urgent by waiting.
   FairQueue unplanned_;
   int planning_ = 0;    // Workers that are planning a request.
   int64_t queued_ = 0;  // Requests in any queue or group.

@@ -69,6 +69,9 @@ struct Ticket {
 // One request, a group that the batcher has gathered, or a stack. The calls of a stack wait as
 // tasks of their own, and are joined when the first one's turn comes.
 struct Task {
+  // Null unless it is a stack.
+  const StackCost* kind() const { return stack ? tickets[0]->work->stackable->kind : nullptr; }
+
   absl::InlinedVector<std::shared_ptr<Ticket>, 1> tickets;
   int group_size = 0;                       // In ops; 0 if it bypassed the batcher.
   double gpu_bytes = 0;                     // The most that it takes on the GPU that runs it.

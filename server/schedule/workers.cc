@@ -3,6 +3,10 @@
 #include <pthread.h>
 #include <sys/prctl.h>
 
+#include <system_error>
+
+#include "kernels/core/yield_point.h"
+
 namespace opmux {
 
 Workers::Workers(Scheduler& scheduler, Handler& handler, const Devices& devices, int cpu_threads)
@@ -33,12 +37,18 @@ void Workers::CarryOut(const Assignment& assignment) {
   const auto run = [&] {
     for (const Task& task : assignment.tasks) handler_.Run(task);
   };
+  const auto yield = [&](const Cancellation& cancellation) {
+    return Yield(assignment.rank, cancellation);
+  };
   switch (assignment.kind) {
     case kPlan:
       return handler_.PlanAndSchedule(assignment.tasks[0].tickets[0]);
     case kRun:
       if (assignment.gpu != nullptr) return run();
-      return cpu_.RunAsWorker(assignment.urgent ? Duration::zero() : kLongestUsualTile, run);
+      return cpu_.RunAsWorker(assignment.urgent ? Duration::zero() : kLongestUsualTile, [&] {
+        const YieldPoint point(yield);
+        run();
+      });
     case kRunCheap:
       return run();
     case kTidy:
@@ -46,6 +56,24 @@ void Workers::CarryOut(const Assignment& assignment) {
       if (assignment.gpu == nullptr) return handler_.Tidy(assignment.kind == kRest);
       return assignment.gpu->Trim(Clock::now() - Scheduler::kRestAfter);
   }
+}
+
+// A paused task keeps its thread, so another one takes that one's place meanwhile.
+bool Workers::Yield(Rank task, const Cancellation& cancellation) {
+  if (!scheduler_.Pause(task)) return false;
+  std::unique_lock lock(mutex_);
+  try {
+    if (unused_substitutes_-- <= 0) {
+      threads_.emplace_back([this] { Work(nullptr); });
+      ++unused_substitutes_;
+    }
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the others carry on.
+  }
+  lock.unlock();
+  scheduler_.AwaitTurn(task, cancellation);
+  lock.lock();
+  ++unused_substitutes_;
+  return true;
 }
 
 }  // namespace opmux

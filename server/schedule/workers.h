@@ -1,6 +1,7 @@
 // The threads that carry out what the scheduler assigns.
 #pragma once
 
+#include <mutex>
 #include <thread>
 #include <vector>
 
@@ -28,10 +29,14 @@ class Workers {
  private:
   void Work(Accelerator* gpu);
   void CarryOut(const Assignment& assignment);
+  bool Yield(Rank task, const Cancellation& cancellation);
 
   Scheduler& scheduler_;
   Handler& handler_;
   HostDevice& cpu_;
+
+  std::mutex mutex_;            // Guards the rest.
+  int unused_substitutes_ = 0;  // Threads that were added for a pause which is over.
   std::vector<std::jthread> threads_;
 };
 

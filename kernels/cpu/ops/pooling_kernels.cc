@@ -45,6 +45,7 @@ class Pooler {
     Tiling(y_.elements() / window_.outputs() * runs, run * taps)
         .Run(context, [&](int64_t begin, int64_t end, Lane lane) {
           std::array<Result, kLongestRun> results;
+          Pacer pacer(context);
           for (int64_t tile = begin; tile < end; ++tile) {
             const T* plane = x_ + tile / runs * window_.inputs();
             const int64_t first = tile % runs * run;
@@ -52,7 +53,7 @@ class Pooler {
             if (regular) {
               FoldTaps(plane, first, count, results.data(), lane.scratch);
             } else {
-              for (int64_t i = 0; i < count; ++i) results[i] = Visit(plane, first + i);
+              for (int64_t i = 0; i < count; ++i) results[i] = Visit(plane, first + i, pacer);
             }
             const int64_t to = tile / runs * window_.outputs() + first;
             Convert(loops_, y_.dtype(), y_.data + to * SizeOf(y_.dtype()),
@@ -100,13 +101,14 @@ class Pooler {
   }
 
   // As in PyTorch, the index is that of the first largest element, or of the last NaN.
-  Result Visit(const T* plane, int64_t output) const {
+  Result Visit(const T* plane, int64_t output, Pacer& pacer) const {
     const std::array<Coverage, 3> coverage = CoverageOf(output);
     const auto& [z, y, x] = coverage;
     long double sum = 0;
     T best = lowest_;
     int64_t index = -1;
     for (int64_t line = 0; line < z.count * y.count; ++line) {
+      pacer.Add(x.count);
       const int64_t layer = z.first + line / y.count * z.step;
       const int64_t row = layer * window_.dims[1].in + y.first + line % y.count * y.step;
       for (int64_t i = 0, at = row * window_.dims[2].in + x.first; i < x.count; ++i, at += x.step) {

@@ -23,14 +23,14 @@ class Scanner {
     if (axis_.inner < kGranule) {
       const int64_t slab = axis_.size * axis_.inner;
       return Tiling(axis_.outer, 4 * slab).Run(context, [&](int64_t begin, int64_t end, Lane) {
-        Slabs(begin * slab, end * slab);
+        Slabs(begin * slab, end * slab, Pacer(context));
       });
     }
     const int64_t strips = CeilDiv(axis_.inner, kBlock);
     Tiling(axis_.outer * strips, axis_.size * std::min(axis_.inner, kBlock))
         .Run(context, [&](int64_t begin, int64_t end, Lane) {
           for (int64_t item = begin; item < end; ++item)
-            Strip(item / strips, item % strips * kBlock);
+            Strip(item / strips, item % strips * kBlock, Pacer(context));
         });
   }
 
@@ -61,7 +61,7 @@ class Scanner {
   }
 
   // Whole [size, inner] slabs whose rows are too short for a vector.
-  void Slabs(int64_t position, int64_t end) const {
+  void Slabs(int64_t position, int64_t end, Pacer pacer) const {
     const int64_t inner = axis_.inner;
     const int64_t size = axis_.size;
     std::array<std::pair<Sum, Sum>, kGranule> carried;
@@ -83,10 +83,11 @@ class Scanner {
         carried[column] = {sum, lost};
       }
       Store(block, position, count);
+      pacer.Add(count);
     }
   }
 
-  void Strip(int64_t slab, int64_t column) const {
+  void Strip(int64_t slab, int64_t column, Pacer pacer) const {
     const int64_t count = std::min(kBlock, axis_.inner - column);
     alignas(64) Block sums;
     sums.fill(kStart);
@@ -97,6 +98,7 @@ class Scanner {
       Load(block, position, count);
       for (int64_t i = 0; i < count; ++i) block[i] = Add(block[i], sums[i], lost[i]);
       Store(block, position, count);
+      pacer.Add(count);
     }
   }
 

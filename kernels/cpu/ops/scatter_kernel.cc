@@ -31,6 +31,7 @@ absl::Status ScatterWith(const KernelCall& call, const Scattering& layout, RunCo
   Tiling(CeilDiv(layout.lines, kLines), kLines * std::min(layout.length, Tiling::kElements))
       .Run(context, [&](int64_t begin, int64_t end, Lane /*lane*/) {
         std::array<std::array<int64_t, 3>, kLines> starts;
+        Pacer pacer(context);
         for (int64_t first = begin * kLines; first < end * kLines; first += kLines) {
           const int64_t lines = std::min(kLines, layout.lines - first);
           for (int64_t i = 0; i < lines; ++i) {
@@ -38,6 +39,7 @@ absl::Status ScatterWith(const KernelCall& call, const Scattering& layout, RunCo
                          layout.src.starts.Offset(first + i)};
           }
           for (int64_t along = 0; along < layout.length; ++along) {
+            pacer.Add(lines);
             for (const auto& [y, index, src] : absl::MakeSpan(starts).first(lines)) {
               const std::optional<int64_t> at = indices.At(index + along * layout.index.stride);
               if (!at) continue;

@@ -38,9 +38,10 @@ struct TopKLayout {
 // Leaves the best k of one row, in order, at the start of `best`.
 template <class T>
 void Select(const Loops& loops, Dtype dtype, const TopKLayout& layout, bool largest,
-            BlockReader& reader, int64_t row, Candidate<T>* best) {
+            BlockReader& reader, int64_t row, Candidate<T>* best, Pacer& pacer) {
   const auto above = [](T a, T b) { return a > b || (std::isnan(a) && !std::isnan(b)); };
   const auto before = [&](const Candidate<T>& a, const Candidate<T>& b) {
+    pacer.Add(1);
     if (above(a.value, b.value)) return largest;
     return above(b.value, a.value) ? !largest : a.index < b.index;
   };
@@ -50,6 +51,7 @@ void Select(const Loops& loops, Dtype dtype, const TopKLayout& layout, bool larg
   for (int64_t start = 0; start < layout.axis.size; start += kBlock) {
     const int64_t count = std::min(kBlock, layout.axis.size - start);
     const T* x = reinterpret_cast<const T*>(reader.Read(row * layout.axis.size + start, count));
+    pacer.Add(count);
     for (int64_t i = 0; i < count; ++i) {
       if (held == layout.capacity) {
         std::nth_element(best, best + k - 1, best + held, before);
@@ -78,11 +80,13 @@ void TopKOf(const Loops& loops, const KernelCall& call, RunContext& context) {
   layout.tiling.Run(context, [&](int64_t begin, int64_t end, Lane lane) {
     BlockReader reader(loops, source, kBlock, lane.scratch);
     auto* best = reinterpret_cast<Candidate<T>*>(call.scratch + lane.index * layout.lane_bytes);
+    Pacer pacer(context);
     for (int64_t row = begin; row < end; ++row) {
-      Select(loops, ComputeDtype(x.dtype()), layout, largest, reader, row, best);
+      Select(loops, ComputeDtype(x.dtype()), layout, largest, reader, row, best, pacer);
       const int64_t from = source.walk.Offset(row * axis.size);
       int64_t to = row / axis.inner * layout.k * axis.inner + row % axis.inner;
       for (int64_t rank = 0; rank < layout.k; ++rank, to += axis.inner) {
+        pacer.Add(1);
         indices[to] = best[rank].index;
         std::memcpy(call.outputs[0].data + to * width,
                     x.data + (from + best[rank].index * axis.inner) * width, width);

@@ -97,6 +97,21 @@ TEST_F(EngineTest, ALoneSmallRequestIsAnsweredBeforeSubmitReturns) {
   EXPECT_EQ(Submit(One("neg", 3, 999))->group_size(), 1);
 }
 
+TEST_F(EngineTest, EndlessWorkOnEveryThreadPausesForMoreUrgentWorkAndCanBeCancelledThere) {
+  Start({.threads = 2});
+  std::vector<JobPtr> endless;
+  for (const int priority : {0, 0, 1, 2, 3, 4}) {
+    endless.push_back(Submit(One("endless", 0, kLarge, priority)));
+    entered_.acquire();
+  }
+  EXPECT_EQ(Submit(One("neg", 3, kLarge, 100))->value(), -3);
+  for (const JobPtr& job : endless) {
+    EXPECT_FALSE(job->answered());
+    engine_->Cancel(*job->job);
+    EXPECT_TRUE(Fails(job->outcome(), StatusCode::kCancelled));
+  }
+}
+
 TEST_F(EngineTest, AGroupFillsWhileTheCallerHasMoreReady) {
   Start({.batching = {.min_size = 1, .window = 1min}});
   const JobPtr first = Submit(One("neg", 1), Submitter::kPolling);
