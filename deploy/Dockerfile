@@ -67,7 +67,8 @@ RUN pip install --no-cache-dir --no-deps --only-binary :all: --target /wheels ${
 FROM runtime AS cuda
 COPY --from=cuda-libraries /cuda /opt/cuda
 # `cuda` in place of `auto`, so that a container without its card fails instead of being slow.
-ENV LD_LIBRARY_PATH=/opt/cuda/lib \
+# GKE mounts the driver in /usr/local/nvidia.
+ENV LD_LIBRARY_PATH=/opt/cuda/lib:/usr/local/nvidia/lib64 \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     OPMUX_DEVICES=cuda
 

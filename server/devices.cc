@@ -20,13 +20,18 @@ using absl::StrCat;
 using host::Log;
 using host::Severity;
 
-// Asking OpenCL loads every driver, and with PoCL all of LLVM, so `auto` looks for a card first.
-absl::StatusOr<gpu::Drivers> OpenOpenClGpus(bool nvidia) {
-  for (const char* node : {"/dev/dri", "/dev/kfd", "/dev/dxg", "/dev/nvidiactl"}) {
-    std::error_code ignored;
-    if (std::filesystem::exists(node, ignored)) return gpu::OpenOpenCl({false, nvidia});
+bool HasNode(const char* path) {
+  std::error_code ignored;
+  return std::filesystem::exists(path, ignored);
+}
+
+// Asking OpenCL loads every driver, and with PoCL all of LLVM, so `auto` looks for a card first. It
+// leaves NVIDIA's cards to CUDA, even where that cannot use them.
+absl::StatusOr<gpu::Drivers> OpenOpenClGpus() {
+  if (HasNode("/dev/dri") || HasNode("/dev/kfd") || HasNode("/dev/dxg")) {
+    return gpu::OpenOpenCl({.cpus = false, .nvidia = false});
   }
-  return absl::NotFoundError("/dev has no GPU");
+  return absl::NotFoundError("/dev has no GPU for it");
 }
 
 // A device keeps its number whether or not those before it can be used.
@@ -76,8 +81,8 @@ absl::StatusOr<Hardware> Hardware::Start(const DeviceOptions& options, int threa
     const bool named = std::ranges::count(kinds, Name(backend)) > 0;
     if (!named && std::ranges::count(kinds, "auto") == 0) continue;
     const auto open = [&] {
-      if (backend == Backend::kCuda) return gpu::OpenCuda();
-      return named ? gpu::OpenOpenCl() : OpenOpenClGpus(/*nvidia=*/hardware.gpus.empty());
+      if (backend == Backend::kCuda) return gpu::OpenCuda(/*exclusive_too=*/named);
+      return named ? gpu::OpenOpenCl() : OpenOpenClGpus();
     };
     const absl::Status status = AddGpus(backend, open(), options.gpu_memory_budget, hardware);
     if (status.ok()) {
@@ -85,7 +90,9 @@ absl::StatusOr<Hardware> Hardware::Start(const DeviceOptions& options, int threa
     } else if (named) {
       return WithContext(status, StrCat("--devices: ", Quote(Name(backend)), " is absent"));
     } else {
-      Log(Severity::kInfo, StrCat(Name(backend), " is not used: ", status.message()));
+      const bool missed = backend == Backend::kCuda && HasNode("/dev/nvidiactl");
+      Log(missed ? Severity::kWarning : Severity::kInfo,
+          StrCat(Name(backend), " is not used: ", status.message()));
     }
   }
   return hardware;

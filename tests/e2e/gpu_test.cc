@@ -15,7 +15,7 @@ TEST(NoGpu, AutoLogsWhyAndServesButANamedKindStopsTheStart) {
   const TempDir no_drivers;
   const Arguments hidden = {"CUDA_VISIBLE_DEVICES=",
                             "OCL_ICD_VENDORS=" + no_drivers.path().string()};
-  const Daemon daemon({}, hidden);
+  const Daemon daemon({"--devices=auto"}, hidden);
   for (const std::string kind : {"cuda", "opencl"}) {
     EXPECT_THAT(daemon.Output(), HasSubstr(kind + " is not used: "));
     Process named({Built("opmuxd"), "--listen=", "--metrics=", "--devices=cpu," + kind}, hidden);
@@ -27,6 +27,29 @@ TEST(NoGpu, AutoLogsWhyAndServesButANamedKindStopsTheStart) {
   request.set_device("gpu");
   EXPECT_TRUE(
       Fails(Floats(daemon.client().Execute(request)), absl::StatusCode::kFailedPrecondition));
+}
+
+TEST(StandInCuda, ACardIsLeftAloneUntilWorkComesAndAutoTakesNoExclusiveOne) {
+  const TempDir folder;
+  for (const char* name : {"libcuda.so.1", "libnvrtc.so.13", "libcublas.so.13"}) {
+    std::filesystem::create_symlink(Built("stand_in_cuda.so"), folder.path() / name);
+  }
+  const Arguments environment = {"LD_LIBRARY_PATH=" + folder.path().string()};
+  const Daemon automatic({"--devices=auto"}, environment);
+  EXPECT_THAT(automatic.Output(), HasSubstr("cuda:1 is not used: its compute mode"));
+  const Daemon named({"--devices=cuda"}, environment);
+  v1::ExecuteBatchRequest request = OneOp("neg", {MakeScalar(1.0F)});
+  for (const Daemon* daemon : {&automatic, &named}) {
+    EXPECT_THAT(Floats(daemon->client().Execute(request)).value(), ElementsAre(-1));
+    EXPECT_THAT(daemon->Output(), testing::Not(HasSubstr("a context")));
+  }
+  request.set_device("cuda:1");
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    EXPECT_THAT(std::string(Floats(named.client().Execute(request)).status().message()),
+                HasSubstr("another process may have the card"));
+  }
+  EXPECT_THAT(named.Output(), HasSubstr("a context on card 1"));
+  EXPECT_THAT(named.Output(), testing::Not(HasSubstr("a context on card 0")));
 }
 
 class WithGpu : public testing::Test {

@@ -21,7 +21,8 @@ std::vector<char*> Pointers(const Arguments& strings) {
 }
 
 Arguments DaemonArguments(const Arguments& flags) {
-  Arguments argv = {Built("opmuxd"), "--listen=127.0.0.1:0", "--metrics=127.0.0.1:0"};
+  Arguments argv = {Built("opmuxd"), "--listen=127.0.0.1:0", "--metrics=127.0.0.1:0",
+                    "--devices=cpu"};
   const char* door = std::getenv("OPMUX_TEST_DOOR");
   if (door != nullptr && std::string_view(door) == "grpc") argv.emplace_back("--local_calls=false");
   argv.insert(argv.end(), flags.begin(), flags.end());

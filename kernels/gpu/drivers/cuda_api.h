@@ -42,6 +42,7 @@
   X(cuEventDestroy_v2, int, (void*))
 
 #define OPMUX_NVRTC_FUNCTIONS(X)                                                     \
+  X(nvrtcVersion, int, (int*, int*))                                                 \
   X(nvrtcGetErrorString, const char*, (int))                                         \
   X(nvrtcGetNumSupportedArchs, int, (int*))                                          \
   X(nvrtcGetSupportedArchs, int, (int*))                                             \
@@ -68,6 +69,8 @@
 
 // X(our name, value, NVIDIA's name)
 #define OPMUX_CUDA_CONSTANTS(X)                                                                 \
+  X(kComputeMode, 20, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE)                                         \
+  X(kSharedMode, 0, CU_COMPUTEMODE_DEFAULT)                                                     \
   X(kOutOfMemory, 2, CUDA_ERROR_OUT_OF_MEMORY)                                                  \
   X(kMajorVersion, 75, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)                            \
   X(kMinorVersion, 76, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)                            \

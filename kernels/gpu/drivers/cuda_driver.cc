@@ -1,6 +1,7 @@
 #include "kernels/gpu/drivers/cuda_driver.h"
 
 #include <algorithm>
+#include <mutex>
 
 #include "absl/cleanup/cleanup.h"
 #include "kernels/core/shared_library.h"
@@ -215,35 +216,79 @@ class CudaQueue final : public Queue {
 
 class CudaDriver final : public Driver {
  public:
-  static absl::StatusOr<std::unique_ptr<Driver>> Open(int ordinal) {
+  static absl::StatusOr<std::unique_ptr<Driver>> Open(int ordinal, bool exclusive_too) {
     int device = 0;
     std::array<char, 256> name = {};
     size_t bytes = 0;
     int major = 0;
     int minor = 0;
-    void* context = nullptr;
+    int mode = 0;
     OPMUX_RETURN_IF_ERROR(OPMUX_CU(cuDeviceGet, &device, ordinal));
     OPMUX_RETURN_IF_ERROR(OPMUX_CU(cuDeviceGetName, name.data(), name.size() - 1, device));
     OPMUX_RETURN_IF_ERROR(OPMUX_CU(cuDeviceTotalMem_v2, &bytes, device));
     OPMUX_RETURN_IF_ERROR(OPMUX_CU(cuDeviceGetAttribute, &major, kMajorVersion, device));
     OPMUX_RETURN_IF_ERROR(OPMUX_CU(cuDeviceGetAttribute, &minor, kMinorVersion, device));
-    OPMUX_RETURN_IF_ERROR(OPMUX_CU(cuDevicePrimaryCtxRetain, &context, device));
+    OPMUX_RETURN_IF_ERROR(OPMUX_CU(cuDeviceGetAttribute, &mode, kComputeMode, device));
+    if (mode != kSharedMode && !exclusive_too) {
+      return absl::FailedPreconditionError(
+          "its compute mode lets only one process use it; --devices=cuda takes it even so");
+    }
     auto driver = std::make_unique<CudaDriver>();
-    driver->context_ = std::make_shared<Context>(device, context);
+    driver->device_ = device;
     driver->capability_ = 10 * major + minor;
     const auto memory = static_cast<int64_t>(bytes);
     driver->info_ = {Backend::kCuda, absl::StrCat(name.data(), ", sm_", driver->capability_),
                      memory, /*has_blas=*/true};
-    OPMUX_ASSIGN_OR_RETURN(driver->origin_, driver->Allocate(1));
-    // A toolkit that does not suit the card or the driver shows now, not at the first request.
-    OPMUX_RETURN_IF_ERROR(driver->Compile(R"(extern "C" __global__ void run() {})").status());
+    // A toolkit that does not suit the card shows now, not at the first request.
+    OPMUX_RETURN_IF_ERROR(
+        CompileCuda(R"(extern "C" __global__ void run() {})", driver->capability_).status());
     return driver;
   }
 
   const Info& info() const override { return info_; }
 
-  // There is one address space, so every address can count from the same base.
   absl::StatusOr<Memory> Allocate(int64_t bytes) override {
+    OPMUX_RETURN_IF_ERROR(Activate());
+    return AllocateInContext(bytes);
+  }
+
+  absl::StatusOr<Function> Compile(const std::string& source) override {
+    OPMUX_ASSIGN_OR_RETURN(const std::string image, CompileCuda(source, capability_));
+    OPMUX_RETURN_IF_ERROR(Activate());
+    OPMUX_RETURN_IF_ERROR(context_->Enter());
+    void* handle = nullptr;
+    OPMUX_RETURN_IF_ERROR(OPMUX_CU(cuModuleLoadData, &handle, image.c_str()));
+    const std::shared_ptr<void> module = context_->Own(handle, api.cuModuleUnload);
+    OPMUX_RETURN_IF_ERROR(OPMUX_CU(cuModuleGetFunction, &handle, module.get(), "run"));
+    return Function(module, handle);
+  }
+
+  absl::StatusOr<std::unique_ptr<Queue>> MakeQueue(int64_t staging_bytes) override {
+    OPMUX_RETURN_IF_ERROR(Activate());
+    return CudaQueue::Make(context_, staging_bytes);
+  }
+
+ private:
+  // A context takes some of the card's memory, and in EXCLUSIVE_PROCESS mode the whole card. So
+  // there is none until work comes. If another process has the card, later work tries again.
+  absl::Status Activate() {
+    const std::lock_guard lock(activating_);
+    if (origin_ != nullptr) return absl::OkStatus();
+    if (context_ == nullptr) {
+      void* handle = nullptr;
+      if (const absl::Status status = OPMUX_CU(cuDevicePrimaryCtxRetain, &handle, device_);
+          !status.ok()) {
+        return absl::ResourceExhaustedError(
+            absl::StrCat(status.message(), "; another process may have the card to itself"));
+      }
+      context_ = std::make_shared<Context>(device_, handle);
+    }
+    OPMUX_ASSIGN_OR_RETURN(origin_, AllocateInContext(1));
+    return absl::OkStatus();
+  }
+
+  // There is one address space, so every address can count from the same base.
+  absl::StatusOr<Memory> AllocateInContext(int64_t bytes) {
     OPMUX_RETURN_IF_ERROR(context_->Enter());
     uint64_t pointer = 0;
     OPMUX_RETURN_IF_ERROR(OPMUX_CU(cuMemAlloc_v2, &pointer, bytes));
@@ -257,24 +302,12 @@ class CudaDriver final : public Driver {
         });
   }
 
-  absl::StatusOr<Function> Compile(const std::string& source) override {
-    OPMUX_ASSIGN_OR_RETURN(const std::string image, CompileCuda(source, capability_));
-    OPMUX_RETURN_IF_ERROR(context_->Enter());
-    void* handle = nullptr;
-    OPMUX_RETURN_IF_ERROR(OPMUX_CU(cuModuleLoadData, &handle, image.c_str()));
-    const std::shared_ptr<void> module = context_->Own(handle, api.cuModuleUnload);
-    OPMUX_RETURN_IF_ERROR(OPMUX_CU(cuModuleGetFunction, &handle, module.get(), "run"));
-    return Function(module, handle);
-  }
-
-  absl::StatusOr<std::unique_ptr<Queue>> MakeQueue(int64_t staging_bytes) override {
-    return CudaQueue::Make(context_, staging_bytes);
-  }
-
- private:
-  std::shared_ptr<Context> context_;
+  int device_ = 0;
   int capability_ = 0;
   Info info_;
+
+  std::mutex activating_;  // Guards the rest until both are set. They do not change after that.
+  std::shared_ptr<Context> context_;
   Memory origin_;
 };
 
@@ -312,10 +345,13 @@ absl::StatusOr<std::string> CompileCuda(const std::string& source, int capabilit
   const absl::Cleanup destroy = [&program] { api.nvrtcDestroyProgram(&program); };
   const std::string target =
       absl::StrCat("--gpu-architecture=", exact ? "sm_" : "compute_", nearest);
-  const std::array options = {target.c_str(),    "--fmad=false",     "--ftz=false",
-                              "--prec-div=true", "--prec-sqrt=true", "--disable-warnings"};
+  std::vector<const char*> options = {target.c_str(),    "--fmad=false",     "--ftz=false",
+                                      "--prec-div=true", "--prec-sqrt=true", "--disable-warnings"};
+  std::pair<int, int> version;
+  OPMUX_RETURN_IF_ERROR(OPMUX_NVRTC(nvrtcVersion, &version.first, &version.second));
+  if (version >= std::pair(12, 9)) options.push_back("--no-cache");  // It would write to the disk.
   const absl::Status compiled =
-      OPMUX_NVRTC(nvrtcCompileProgram, program, options.size(), options.data());
+      OPMUX_NVRTC(nvrtcCompileProgram, program, static_cast<int>(options.size()), options.data());
   if (!compiled.ok()) {
     OPMUX_ASSIGN_OR_RETURN(const std::string log,
                            Fetch(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog));
@@ -325,7 +361,7 @@ absl::StatusOr<std::string> CompileCuda(const std::string& source, int capabilit
                : Fetch(program, api.nvrtcGetPTXSize, api.nvrtcGetPTX);
 }
 
-absl::StatusOr<Drivers> OpenCuda() {
+absl::StatusOr<Drivers> OpenCuda(bool exclusive_too) {
   OPMUX_RETURN_IF_ERROR(LoadDriver());
   OPMUX_RETURN_IF_ERROR(OPMUX_CU(cuInit, 0));
   OPMUX_RETURN_IF_ERROR(LoadNvrtc());
@@ -333,7 +369,9 @@ absl::StatusOr<Drivers> OpenCuda() {
   int count = 0;
   OPMUX_RETURN_IF_ERROR(OPMUX_CU(cuDeviceGetCount, &count));
   Drivers drivers;
-  for (int ordinal = 0; ordinal < count; ++ordinal) drivers.push_back(CudaDriver::Open(ordinal));
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    drivers.push_back(CudaDriver::Open(ordinal, exclusive_too));
+  }
   return drivers;
 }
 

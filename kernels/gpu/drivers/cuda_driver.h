@@ -6,7 +6,8 @@
 namespace opmux::gpu {
 
 // In CUDA's order. Fails if one of the three libraries is missing, or the driver does not start.
-absl::StatusOr<Drivers> OpenCuda();
+// Without `exclusive_too`, a card that only one process may use is left to others.
+absl::StatusOr<Drivers> OpenCuda(bool exclusive_too = true);
 
 // Machine code for a compute capability such as 90, or PTX if NVRTC is older than that card. Needs
 // NVRTC alone, and is NOT_FOUND without it.

@@ -6,8 +6,8 @@
 namespace opmux::gpu {
 
 struct OpenClFilter {
-  bool cpus = true;    // PoCL's device is one.
-  bool nvidia = true;  // False when CUDA already serves those cards.
+  bool cpus = true;  // PoCL's device is one.
+  bool nvidia = true;
 };
 
 // GPUs come first. Fails if there is no loader or no platform.
