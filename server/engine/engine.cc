@@ -86,7 +86,7 @@ void Engine::Advance(const JobHandle& job, Submitter submitter) {
   using enum Intake::Progress;
   const absl::StatusOr<Intake::Progress> progress =
       Guarded([&] { return intake_.Advance(*job, submitter == Submitter::kWorker); });
-  if (!progress.ok()) return Answer(*job, progress.status());
+  if (!progress.ok()) return Answer(*job, job->memory.Settle(progress.status()));
   if (*progress == kDone) return Answer(*job, Outcome());
   if (*progress == kNeedsWorker) job->priority = ClampPriority(job->flags().priority);
   Tasks run_here;

@@ -49,7 +49,12 @@ class Engine final : private Workers::Handler {
   // packed constants and idle buffers.
   void ClearCaches();
 
+  // Gives idle buffers, and what the allocator holds without need, back to the system.
+  void ReleaseIdleMemory() { pool_.Clear(); }
+
   metrics::Gauges ReadGauges() const;
+
+  int64_t memory_budget() const { return budget_.limit(); }
 
   metrics::Clients& clients() { return clients_; }
   Regions& regions() { return regions_; }

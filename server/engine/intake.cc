@@ -139,7 +139,7 @@ absl::StatusOr<Intake::Progress> Intake::Admit(Job& job, PreparedRequest& reques
   Admitted& admitted = job.admitted;
   admitted.planned = call->planned();
   OPMUX_ASSIGN_OR_RETURN(admitted.bindings, call->Bind(request, parts_.regions, admitted.regions));
-  CountPlanHit(admitted.planned->plan);
+  NotePlanHit(admitted.planned->plan);
   return Reserve(job);
 }
 
@@ -183,11 +183,12 @@ bool Intake::ReusePlan(Job& job, const BatchRequest& request) {
   }
   if (planned == nullptr || !planned->IsCurrent(*parts_.registry.snapshot())) return false;
   if (job.stream != nullptr && !job.stream->Fits(planned->plan)) return false;
-  CountPlanHit(planned->plan);
+  NotePlanHit(planned->plan);
   return true;
 }
 
-void Intake::CountPlanHit(const Plan& plan) {
+void Intake::NotePlanHit(const Plan& plan) {
+  parts_.catalog.Refresh(plan.resolved);
   parts_.counters[Event::kPlanHit].Add();
   parts_.counters[Event::kCacheHit].Add(plan.steps.size());
 }

@@ -56,7 +56,7 @@ class Intake {
   absl::StatusOr<Progress> Admit(Job& job, LoadRequest& request, bool on_worker);
   bool ReusePlan(Job& job, const BatchRequest& request);
   absl::StatusOr<bool> MakePlan(Job& job, BatchRequest& request, bool on_worker);
-  void CountPlanHit(const Plan& plan);
+  void NotePlanHit(const Plan& plan);
   absl::StatusOr<Progress> Reserve(Job& job);
 
   absl::Status Charge(Job& job, int64_t bytes);

@@ -11,9 +11,8 @@ int64_t BufferPool::SizeFor(int64_t bytes) {
 }
 
 Buffer BufferPool::AllocateExactly(int64_t size) {
-  if (size < kSmallestPooled) return device_.Allocate(size);
   Buffer buffer;
-  {
+  if (size >= kSmallestPooled) {
     const std::lock_guard lock(shelf_->mutex);
     // The last of its size, which is the likeliest to be in cache.
     auto found = shelf_->idle.upper_bound(size);
@@ -22,17 +21,15 @@ Buffer BufferPool::AllocateExactly(int64_t size) {
       shelf_->bytes -= size;
     }
   }
-  if (buffer == nullptr) buffer = device_.Allocate(size);
-  if (buffer == nullptr) return nullptr;
+  if (buffer == nullptr) {
+    DropExcess();
+    buffer = device_.Allocate(size);
+  }
+  if (buffer == nullptr || size < kSmallestPooled) return buffer;
   std::byte* data = buffer.get();
   return {data, [shelf = shelf_, size, buffer = std::move(buffer)](std::byte*) mutable {
             shelf->Put(size, std::move(buffer));
           }};
-}
-
-void BufferPool::SetRoom(int64_t bytes) {
-  shelf_->room = bytes;
-  if (shelf_->bytes > bytes) shelf_->Shrink(bytes);
 }
 
 void BufferPool::Clear() {
@@ -47,7 +44,7 @@ void BufferPool::Shelf::Put(int64_t size, Buffer buffer) {
     idle.emplace(size, std::move(buffer));
     bytes += size;
   }
-  if (bytes > room) Shrink(room);
+  DropExcess();
 }
 
 void BufferPool::Shelf::Shrink(int64_t limit) {

@@ -27,8 +27,10 @@ class BufferPool {
   // For a size that will come again as it is, as a model's weights do with each update.
   Buffer AllocateExactly(int64_t size);
 
-  // Idle buffers are dropped, now and later, to stay within `bytes`.
-  void SetRoom(int64_t bytes);
+  // Sets the most that idle buffers may take. Freeing is slow, so this frees nothing, and may be
+  // called under a lock. The excess goes before the next allocation, or with DropExcess.
+  void SetRoom(int64_t bytes) { shelf_->room = bytes; }
+  void DropExcess() { shelf_->DropExcess(); }
 
   // Drops all idle buffers, and has the device give memory back to the system.
   void Clear();
@@ -39,6 +41,9 @@ class BufferPool {
   struct Shelf {
     void Put(int64_t size, Buffer buffer);
     void Shrink(int64_t limit);
+    void DropExcess() {
+      if (bytes > room) Shrink(room);
+    }
 
     std::atomic<int64_t> room = 0;
     std::atomic<int64_t> bytes = 0;  // Written under `mutex`.

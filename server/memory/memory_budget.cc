@@ -3,9 +3,16 @@
 #include <algorithm>
 #include <cmath>
 
+#include "absl/strings/numbers.h"
 #include "kernels/core/status.h"
 
 namespace opmux {
+namespace {
+
+// On a refusal of lasting memory: the bytes that would have been left for all requests.
+constexpr absl::string_view kRoomForRequests = "opmux/room-for-requests";
+
+}  // namespace
 
 MemoryBudget::MemoryBudget(int64_t limit, BufferPool& pool, Hooks hooks)
     : limit_(limit), pool_(pool), hooks_(std::move(hooks)) {
@@ -17,16 +24,32 @@ int64_t MemoryBudget::used() const {
   return used_;
 }
 
+int64_t& Reservation::HoldersBytes() const {
+  return client_ != nullptr ? client_->lasting_bytes : budget_.registered_;
+}
+
+// Lasting memory may take three quarters of the budget. So that one holder's leak stops nobody
+// else, those who hold the lesser part may go on to seven eighths, and batches' definitions a bit
+// further.
+std::optional<Reservation::Refusal> Reservation::CheckLasting(int64_t more) const {
+  const auto limit = static_cast<double>(budget_.limit_);
+  const auto total = static_cast<double>(budget_.lasting_ + more);
+  const auto own = static_cast<double>(more + (term_ == kLasting ? HoldersBytes() : 0));
+  const double share = own > total / 2 ? 0.75 : term_ == kLasting ? 0.875 : 0.9375;
+  if (total <= share * limit) return std::nullopt;
+  return Refusal{absl::ResourceExhaustedError(
+                     absl::StrCat("kept tensors and composites would take ", FormatBytes(total),
+                                  ", but may have three quarters of the memory budget of ",
+                                  FormatBytes(limit), "; release some, or raise --memory_budget")),
+                 own <= 0.75 * limit};
+}
+
 std::optional<Reservation::Refusal> Reservation::Check(int64_t more, double need) const {
   const auto limit = static_cast<double>(budget_.limit_);
   const auto lasting = static_cast<double>(budget_.lasting_);
-  if (const double total = lasting + static_cast<double>(more);
-      term_ == kLasting && total > 0.75 * limit) {
-    return Refusal{absl::ResourceExhaustedError(absl::StrCat(
-                       "kept tensors and composites would take ", FormatBytes(total),
-                       ", but may have three quarters of the memory budget of ", FormatBytes(limit),
-                       "; release some, or raise --memory_budget")),
-                   static_cast<double>(more) <= 0.75 * limit};
+  const bool lasts = term_ == kLasting || term_ == kDefinition;
+  if (lasts) {
+    if (std::optional<Refusal> refusal = CheckLasting(more)) return refusal;
   }
   if (const double total = static_cast<double>(bytes_ + more) + need;
       term_ == kRequest && total > limit - lasting) {
@@ -41,8 +64,23 @@ std::optional<Reservation::Refusal> Reservation::Check(int64_t more, double need
   const int64_t lacking =
       std::max(budget_.used_, budget_.waiting_ + largest) + more - budget_.limit_;
   if (lacking <= 0) return std::nullopt;
-  return Refusal{RefusedForNow("other batches fill the memory budget of " + FormatBytes(limit)),
-                 term_ != kEvictable && lacking <= budget_.evictable_};
+  absl::Status status =
+      RefusedForNow("other batches fill the memory budget of " + FormatBytes(limit));
+  if (lasts) {
+    status.SetPayload(kRoomForRequests,
+                      absl::Cord(absl::StrCat(budget_.limit_ - budget_.lasting_ - more)));
+  }
+  return Refusal{std::move(status), term_ != kEvictable && lacking <= budget_.evictable_};
+}
+
+absl::Status Reservation::Settle(const absl::Status& refusal) const {
+  int64_t room = 0;
+  const auto text = refusal.GetPayload(kRoomForRequests);
+  if (!text || !absl::SimpleAtoi(std::string(*text), &room) || bytes_ <= room) return refusal;
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "the request takes ", FormatBytes(static_cast<double>(bytes_)),
+      " itself, which does not fit beside what it would leave in the memory budget of ",
+      FormatBytes(static_cast<double>(budget_.limit_)), "; raise --memory_budget"));
 }
 
 absl::Status Reservation::Admit(int64_t more, double need, std::unique_lock<std::mutex>& lock) {
@@ -57,7 +95,8 @@ absl::Status Reservation::Admit(int64_t more, double need, std::unique_lock<std:
 void Reservation::Change(int64_t bytes) {
   bytes_ += bytes;
   if (!claimed_) budget_.waiting_ += bytes;
-  if (term_ == kLasting) budget_.lasting_ += bytes;
+  if (term_ == kLasting || term_ == kDefinition) budget_.lasting_ += bytes;
+  if (term_ == kLasting) HoldersBytes() += bytes;
   if (term_ == kEvictable) budget_.evictable_ += bytes;
   if (client_ != nullptr) client_->held_bytes += bytes;
   budget_.used_ += bytes;
@@ -68,6 +107,8 @@ absl::Status Reservation::Hold(int64_t bytes) {
   std::unique_lock lock(budget_.mutex_);
   OPMUX_RETURN_IF_ERROR(Admit(bytes, 0, lock));
   Change(bytes);
+  lock.unlock();
+  budget_.pool_.DropExcess();
   return absl::OkStatus();
 }
 

@@ -42,7 +42,8 @@ class MemoryBudget {
 
   mutable std::mutex mutex_;  // Guards the rest.
   int64_t used_ = 0;
-  int64_t lasting_ = 0;  // The part held by kept tensors and composites.
+  int64_t lasting_ = 0;     // The part held by kept tensors and composites.
+  int64_t registered_ = 0;  // The part of that held by registered ops.
   int64_t evictable_ = 0;
   int64_t waiting_ = 0;  // The part held by requests that have not claimed.
   absl::btree_map<int64_t, int> needs_ = {{0, 1}};  // How many waiting requests need each amount.
@@ -51,11 +52,12 @@ class MemoryBudget {
 // A share of the budget, given back on destruction. One thread at a time uses it.
 class Reservation {
  public:
-  // The last two outlive requests. They only Hold, and no request waits for their memory.
+  // All but the first outlive requests. They only Hold, and no request waits for their memory.
   enum Term : uint8_t {
     kRequest,
-    kLasting,    // Kept tensors and composites, which may have three quarters of the budget.
-    kEvictable,  // Packed constants and prepared calls, which make way for anything else.
+    kLasting,     // A client's kept tensors, or without a client a registered op.
+    kDefinition,  // A composite that came with a batch. It counts as lasting memory too.
+    kEvictable,   // Packed constants and prepared calls, which make way for anything else.
   };
 
   explicit Reservation(MemoryBudget& budget, Term term = kRequest,
@@ -69,6 +71,10 @@ class Reservation {
   // accepted now. Hold may be repeated, and comes before Need.
   absl::Status Hold(int64_t bytes);
   absl::Status Need(double bytes);
+
+  // For a request that was refused lasting memory. If only its own bytes were in the way, trying
+  // again cannot help, and this gives RESOURCE_EXHAUSTED. Any other status is returned as it is.
+  absl::Status Settle(const absl::Status& refusal) const;
 
   // Gives back part of what Hold took.
   void Drop(int64_t bytes);
@@ -96,6 +102,8 @@ class Reservation {
 
   // These need the budget's lock.
   std::optional<Refusal> Check(int64_t more, double need) const;
+  std::optional<Refusal> CheckLasting(int64_t more) const;
+  int64_t& HoldersBytes() const;
   void Change(int64_t bytes);
   void StopWaiting();
 

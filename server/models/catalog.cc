@@ -37,7 +37,8 @@ void Catalog::AddPinned(absl::Span<const NamedOp> ops, OpScope& scope) {
 }
 
 // Comparing and copying constants takes long, so neither is done under the lock.
-absl::StatusOr<SharedOp> Catalog::FindOrCompose(const Definition& definition, OpScope& scope) {
+absl::StatusOr<SharedOp> Catalog::FindOrCompose(const Definition& definition, OpScope& scope,
+                                                Reservation::Term term) {
   std::unique_lock lock(mutex_);
   const SharedOp known = Find(definition.name, definition.version);
   if (known == nullptr) OPMUX_RETURN_IF_ERROR(registrar_.CheckOpen(definition.name));
@@ -46,14 +47,14 @@ absl::StatusOr<SharedOp> Catalog::FindOrCompose(const Definition& definition, Op
     OPMUX_RETURN_IF_ERROR(CheckSame(*known, definition));
     return known;
   }
-  return ComposeAndCharge(definition, {}, scope);
+  return ComposeAndCharge(definition, {}, scope, term);
 }
 
 absl::StatusOr<SharedOp> Catalog::ComposeAndCharge(const Definition& definition,
-                                                   absl::Span<const Weight> weights,
-                                                   OpScope& scope) {
+                                                   absl::Span<const Weight> weights, OpScope& scope,
+                                                   Reservation::Term term) {
   AddPinned(definition.body, scope);
-  auto charge = std::make_shared<Reservation>(budget_, Reservation::kLasting);
+  auto charge = std::make_shared<Reservation>(budget_, term);
   const absl::Status held = charge->Hold(BytesOf(definition));
   absl::StatusOr<SharedOp> op =
       held.ok() ? Compose(definition, weights, scope, cpu_, std::move(charge)) : held;
@@ -62,14 +63,16 @@ absl::StatusOr<SharedOp> Catalog::ComposeAndCharge(const Definition& definition,
 
 absl::Status Catalog::Register(const Definition& definition) {
   OpScope scope = registry_.snapshot();
-  OPMUX_ASSIGN_OR_RETURN(const SharedOp op, FindOrCompose(definition, scope));
+  OPMUX_ASSIGN_OR_RETURN(const SharedOp op,
+                         FindOrCompose(definition, scope, Reservation::kLasting));
   return Register(op).status();
 }
 
 absl::StatusOr<Catalog::Published> Catalog::Register(const Definition& definition,
                                                      absl::Span<const Weight> weights) {
   OpScope scope = registry_.snapshot();
-  OPMUX_ASSIGN_OR_RETURN(const SharedOp op, ComposeAndCharge(definition, weights, scope));
+  OPMUX_ASSIGN_OR_RETURN(const SharedOp op,
+                         ComposeAndCharge(definition, weights, scope, Reservation::kLasting));
   return Register(op);
 }
 
@@ -171,7 +174,7 @@ absl::StatusOr<OpScope> Catalog::ScopeOf(const Batch& batch, bool& all_cached) {
     return Invalid("a batch may have ", DefinitionCache::kMaxEntries, " definitions");
   }
   for (const Definition& definition : batch.definitions) {
-    OPMUX_ASSIGN_OR_RETURN(SharedOp op, FindOrCompose(definition, scope));
+    OPMUX_ASSIGN_OR_RETURN(SharedOp op, FindOrCompose(definition, scope, Reservation::kDefinition));
     if (cache_.CouldHold(definition)) {
       OPMUX_ASSIGN_OR_RETURN(op, Cache(definition, std::move(op)));
     } else {
@@ -190,9 +193,17 @@ absl::StatusOr<SharedOp> Catalog::Cache(const Definition& definition, SharedOp o
     return known;
   }
   const DefinitionCache::Removed removed = cache_.Add(definition, op);
+  ++cached_;
   lock.unlock();
   if (!removed.empty()) on_removal_(RemovedFrom::kCache);
   return op;
+}
+
+// Once after each newcomer to the cache is enough to stay ahead of all that are not in use.
+void Catalog::Refresh(const ResolvedOps& ops) {
+  if (!ops.has_extras() || !ops.NoteRefresh(cached_)) return;
+  const std::lock_guard lock(mutex_);
+  ops.ForEach([this](const OpDef& def) { cache_.Find(def.name, def.version); });
 }
 
 bool Catalog::EvictOldest() {

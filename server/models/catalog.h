@@ -7,6 +7,7 @@
 #include "server/models/definition_cache.h"
 #include "server/models/registrar.h"
 #include "server/models/rehearsal.h"
+#include "server/registry/resolved_ops.h"
 
 namespace opmux {
 
@@ -52,14 +53,19 @@ class Catalog {
   // `all_cached` is cleared.
   absl::StatusOr<OpScope> ScopeOf(const Batch& batch, bool& all_cached);
 
+  // Marks the cached definitions of a plan as recently used, when the plan is reused.
+  void Refresh(const ResolvedOps& ops);
+
   // Drops the least recently used cached definition. Returns false if there is none.
   bool EvictOldest();
   void ClearCache();
 
  private:
-  absl::StatusOr<SharedOp> FindOrCompose(const Definition& definition, OpScope& scope);
+  absl::StatusOr<SharedOp> FindOrCompose(const Definition& definition, OpScope& scope,
+                                         Reservation::Term term);
   absl::StatusOr<SharedOp> ComposeAndCharge(const Definition& definition,
-                                            absl::Span<const Weight> weights, OpScope& scope);
+                                            absl::Span<const Weight> weights, OpScope& scope,
+                                            Reservation::Term term);
   Published Announce(const OpDef& def, std::optional<Version> replaced) const;
   void AddPinned(absl::Span<const NamedOp> ops, OpScope& scope);
   absl::StatusOr<SharedOp> Cache(const Definition& definition, SharedOp op);
@@ -72,6 +78,8 @@ class Catalog {
   MemoryBudget& budget_;
   const ModelRehearsal rehearsal_;
   const std::function<void(RemovedFrom)> on_removal_;
+
+  std::atomic<uint64_t> cached_ = 0;  // How many definitions have entered the cache.
 
   std::mutex update_mutex_;  // Updates take turns, so that each builds on the one before.
 

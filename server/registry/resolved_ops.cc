@@ -12,13 +12,19 @@ void ResolvedOps::Add(absl::string_view name, absl::string_view version, const O
 }
 
 bool ResolvedOps::AreCurrent(const RegistrySnapshot& registry) const {
-  if (checked_->load(std::memory_order_relaxed) == registry.generation()) return true;
+  if (marks_->checked.load(std::memory_order_relaxed) == registry.generation()) return true;
   for (const auto& [request, entry] : entries_) {
     const RegisteredOp* now = registry.Resolve(request.first, request.second).value_or(nullptr);
     if (now != entry.registered && now != entry.op.get()) return false;
   }
-  checked_->store(registry.generation(), std::memory_order_relaxed);
+  marks_->checked.store(registry.generation(), std::memory_order_relaxed);
   return true;
+}
+
+void ResolvedOps::ForEach(absl::FunctionRef<void(const OpDef&)> visit) const {
+  for (const auto& [request, entry] : entries_) {
+    if (entry.op != nullptr) visit(*entry.op->def);
+  }
 }
 
 }  // namespace opmux

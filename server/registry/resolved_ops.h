@@ -5,6 +5,7 @@
 
 #include <atomic>
 
+#include "absl/functional/function_ref.h"
 #include "server/registry/op_scope.h"
 
 namespace opmux {
@@ -13,8 +14,7 @@ class ResolvedOps {
  public:
   ResolvedOps() = default;
   explicit ResolvedOps(const OpScope& scope)
-      : checked_(std::make_unique<std::atomic<uint64_t>>(scope.registry().generation())),
-        has_extras_(scope.has_extras()) {}
+      : marks_(new Marks{scope.registry().generation()}), has_extras_(scope.has_extras()) {}
 
   // The text outlives this.
   void Add(absl::string_view name, absl::string_view version, const OpScope& scope);
@@ -25,14 +25,25 @@ class ResolvedOps {
   // Whether the scope had composites that were not the registry's.
   bool has_extras() const { return has_extras_; }
 
+  void ForEach(absl::FunctionRef<void(const OpDef&)> visit) const;
+
+  // Returns false if the last call had the same count.
+  bool NoteRefresh(uint64_t count) const {
+    return marks_->refreshed != count && marks_->refreshed.exchange(count) != count;
+  }
+
  private:
+  struct Marks {
+    std::atomic<uint64_t> checked;  // A generation of the registry for which the ops are current.
+    std::atomic<uint64_t> refreshed = 0;
+  };
   struct Entry {
     std::shared_ptr<const RegisteredOp> op;  // Null if the name did not resolve.
     const RegisteredOp* registered;          // What the registry alone gave, or null.
   };
 
   absl::flat_hash_map<std::pair<absl::string_view, absl::string_view>, Entry> entries_;
-  std::unique_ptr<std::atomic<uint64_t>> checked_;  // A generation for which they are current.
+  std::unique_ptr<Marks> marks_;
   bool has_extras_ = false;
 };
 

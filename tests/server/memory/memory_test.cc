@@ -68,6 +68,26 @@ TEST_F(MemoryTest, WhatIsEvictableGoesOnlyIfThatMakesEnoughRoom) {
   ASSERT_FALSE(cached.has_value());
 }
 
+TEST_F(MemoryTest, AClaimLeavesTheFreeingOfIdleBuffersToTheNextAllocation) {
+  pool_.Allocate(4 * kMiB);
+  Reservation request(budget_);
+  ASSERT_TRUE(IsOk(request.Need(8 * kMiB)));
+  ASSERT_TRUE(request.TryClaim());
+  EXPECT_EQ(pool_.idle_bytes(), 4 * kMiB);
+  const Buffer buffer = pool_.Allocate(8 * kMiB);
+  EXPECT_EQ(pool_.idle_bytes(), 0);
+}
+
+TEST_F(MemoryTest, ARequestThatIsInItsOwnWayIsRefusedForGood) {
+  Reservation own(budget_);
+  Reservation other(budget_);
+  Reservation kept(budget_, Reservation::kLasting);
+  ASSERT_TRUE(IsOk(own.Hold(4 * kMiB)));
+  ASSERT_TRUE(IsOk(other.Hold(3 * kMiB)));
+  EXPECT_TRUE(Fails(own.Settle(kept.Hold(5 * kMiB)), StatusCode::kUnavailable));
+  EXPECT_TRUE(Fails(own.Settle(kept.Hold(7 * kMiB)), StatusCode::kResourceExhausted));
+}
+
 TEST_F(MemoryTest, BuffersAreAlignedReusedAndYieldToRequests) {
   for (const int64_t bytes : {1L, 40000L, 3 * kMiB}) {
     EXPECT_EQ(reinterpret_cast<uintptr_t>(pool_.Allocate(bytes).get()) % 64, 0);
