@@ -31,6 +31,7 @@ function(message_library name)
   target_link_libraries(${name} PUBLIC protobuf::libprotobuf)
 endfunction()
 message_library(opmux_onnx_proto opmux/onnx/v1/onnx.proto)
+message_library(opmux_reflection_proto grpc/reflection/v1alpha/reflection.proto)
 message_library(opmux_inference_proto inference/grpc_service.proto inference/model_config.proto)
 
 opmux_library(opmux_text_file SOURCES text_file.cc PUBLIC absl::statusor absl::strings)

@@ -9,7 +9,7 @@ opmux_library(opmux_metrics
   SOURCES metrics/clients.cc metrics/counters.cc metrics/exporter.cc metrics/recommendations.cc
           metrics/stats.cc
   PUBLIC opmux_core
-  PRIVATE prometheus-cpp::pull)
+  PRIVATE prometheus-cpp::core)
 target_compile_definitions(opmux_metrics PUBLIC OPMUX_VERSION="${PROJECT_VERSION}")
 
 opmux_library(opmux_registry
@@ -42,7 +42,8 @@ opmux_library(opmux_execute
 
 opmux_library(opmux_schedule
   SOURCES schedule/batcher.cc schedule/device_queue.cc schedule/displacement.cc
-          schedule/fair_queue.cc schedule/scheduler.cc schedule/stack_cost.cc schedule/workers.cc
+          schedule/fair_queue.cc schedule/running_tasks.cc schedule/scheduler.cc
+          schedule/stack_cost.cc schedule/workers.cc
   PUBLIC opmux_plan)
 
 opmux_library(opmux_stack
@@ -90,8 +91,8 @@ opmux_library(opmux_inference
 target_include_directories(opmux_inference SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
 
 opmux_library(opmux_http
-  SOURCES http/connection.cc http/door.cc http/loop.cc http/request_reader.cc http/route.cc
-          http/transport.cc
+  SOURCES http/connection.cc http/door.cc http/loop.cc http/metrics_door.cc
+          http/request_reader.cc http/route.cc http/transport.cc
   PUBLIC opmux_host opmux_inference
   PRIVATE OpenSSL::SSL)
 target_include_directories(opmux_http SYSTEM PRIVATE ${BOOST_INCLUDE_DIR})
@@ -102,11 +103,11 @@ opmux_library(opmux_local
   PUBLIC opmux_host opmux_service)
 
 opmux_library(opmux_rpc
-  SOURCES rpc/bytes.cc rpc/call.cc rpc/caller.cc rpc/credentials.cc rpc/health.cc rpc/quick_call.cc
-          rpc/server.cc rpc/dispatch/execute_call.cc rpc/dispatch/service.cc
-          rpc/dispatch/stream_call.cc rpc/inference/service.cc
+  SOURCES rpc/bytes.cc rpc/call.cc rpc/caller.cc rpc/credentials.cc rpc/health.cc rpc/inflow.cc
+          rpc/methods.cc rpc/probe_server.cc rpc/quick_call.cc rpc/reflection.cc rpc/server.cc
+          rpc/dispatch/service.cc rpc/dispatch/stream_call.cc rpc/inference/service.cc
   PUBLIC opmux_host opmux_inference
-  PRIVATE absl::synchronization gRPC::grpc++_reflection)
+  PRIVATE absl::synchronization opmux_reflection_proto)
 
 add_executable(opmuxd devices.cc flags.cc main.cc)
 target_link_libraries(opmuxd

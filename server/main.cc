@@ -14,6 +14,7 @@
 #include "server/host/limits.h"
 #include "server/host/logging.h"
 #include "server/http/door.h"
+#include "server/http/metrics_door.h"
 #include "server/metrics/exporter.h"
 #include "server/rpc/server.h"
 #include "server/wire/definition_file.h"
@@ -68,18 +69,16 @@ absl::Status AddOwnOps(const Flags& flags, Registry& registry, Engine& engine,
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::unique_ptr<metrics::Exporter>> StartExporter(const Flags& flags,
-                                                                 service::Daemon& daemon) {
+absl::StatusOr<std::unique_ptr<http::MetricsDoor>> ServeMetrics(const Flags& flags,
+                                                                service::Daemon& daemon) {
   if (!flags.metrics) return nullptr;
-  // The exporter would hide why it cannot bind.
-  if (const absl::Status free = flags.metrics->Listen().status(); !free.ok()) {
-    return WithContext(free, "--metrics");
-  }
-  return metrics::Exporter::Start(flags.metrics->ToNumericString(), daemon.counters, [&] {
+  auto door = http::MetricsDoor::Open(*flags.metrics, [&daemon] {
     metrics::Gauges gauges = daemon.engine.ReadGauges();
     gauges.connections = daemon.connections.open();
-    return gauges;
+    return metrics::Export(daemon.counters, gauges);
   });
+  if (!door.ok()) return WithContext(door.status(), "--metrics");
+  return door;
 }
 
 struct Doors {
@@ -167,16 +166,13 @@ absl::Status Serve(int argc, char** argv) {
   service::Daemon daemon = {flags.service, std::move(token), registry, engine, counters};
   const inference::Service protocol(daemon, repository, flags.engine.batching);
   OPMUX_ASSIGN_OR_RETURN(const Doors doors, OpenDoors(flags, protocol));
-  OPMUX_ASSIGN_OR_RETURN(const auto exporter, StartExporter(flags, daemon));
+  OPMUX_ASSIGN_OR_RETURN(const auto metrics_door, ServeMetrics(flags, daemon));
 
   Log(Severity::kInfo,
       absl::StrCat("opmuxd " OPMUX_VERSION ": ", registry.snapshot()->List().size(),
                    " ops; cpu: ", hardware.cpu->description(), "; memory budget: ",
                    FormatBytes(static_cast<double>(flags.engine.memory_budget))));
-  if (exporter != nullptr) {
-    Log(Severity::kInfo,
-        absl::StrCat("metrics on http://", flags.metrics->ToString(exporter->port()), "/metrics"));
-  }
+  if (metrics_door != nullptr) Log(Severity::kInfo, "metrics on " + metrics_door->url());
   LogDoors(flags, doors);
 
   WaitForStop(stop_signals, flags.exit_with_parent);

@@ -35,7 +35,7 @@ opmux_test(server_tests
           server/graph/passes_test.cc server/host/host_test.cc server/memory/memory_test.cc
           server/metrics/stats_test.cc server/plan/arena_test.cc server/plan/plan_test.cc
           server/registry/registry_test.cc server/schedule/policy_test.cc
-          server/schedule/stacks_test.cc
+          server/schedule/running_tasks_test.cc server/schedule/stacks_test.cc
   LIBRARIES opmux_host opmux_test_fixtures)
 
 opmux_test(gpu_tests
@@ -49,16 +49,16 @@ endif()
 
 opmux_test(client_tests
   SOURCES client/builder_test.cc client/formats_test.cc client/load_test.cc
-          client/message_file_test.cc
+          client/message_file_test.cc client/plain_text_test.cc
   LIBRARIES opmux_cli)
 
 opmux_library(opmux_test_process SOURCES support/process.cc PUBLIC opmux_client)
 add_dependencies(opmux_test_process opmux opmuxd)
 
 opmux_library(opmux_fuzz_targets
-  SOURCES fuzz/local_target.cc fuzz/npy_target.cc fuzz/onnx_target.cc fuzz/request_mutator.cc
-          fuzz/request_target.cc
-  PRIVATE opmux_cli opmux_local opmux_onnx_proto opmux_test_support)
+  SOURCES fuzz/inference_target.cc fuzz/local_target.cc fuzz/npy_target.cc fuzz/onnx_target.cc
+          fuzz/request_mutator.cc fuzz/request_target.cc
+  PRIVATE opmux_cli opmux_http opmux_local opmux_onnx_proto opmux_test_support)
 target_compile_options(opmux_fuzz_targets PRIVATE -O1)
 
 opmux_test(e2e_tests
@@ -66,19 +66,23 @@ opmux_test(e2e_tests
           e2e/library_test.cc e2e/lifecycle_test.cc e2e/load_test.cc e2e/local_test.cc
           e2e/manual_test.cc e2e/observe_test.cc e2e/op_reference_test.cc e2e/own_ops_test.cc
           e2e/plain_ops_test.cc e2e/prepared_test.cc e2e/shared_test.cc e2e/stream_test.cc
-          fuzz/fuzz_test.cc server/wire/wire_test.cc
+          fuzz/fuzz_test.cc server/rpc/inflow_test.cc server/wire/wire_test.cc
   LIBRARIES opmux_cli opmux_fuzz_targets opmux_rpc opmux_test_process opmux_test_support)
 target_compile_definitions(e2e_tests PRIVATE OPMUX_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
   OPMUX_BINARY_DIR="${PROJECT_BINARY_DIR}" OPMUX_CMAKE="${CMAKE_COMMAND}"
   OPMUX_GENERATOR="${CMAKE_GENERATOR}" OPMUX_CXX="${CMAKE_CXX_COMPILER}"
   OPMUX_SANITIZE="${OPMUX_SANITIZE}")
 # The same again, with daemons that take calls only over gRPC.
-gtest_discover_tests(e2e_tests TEST_PREFIX "grpc/" TEST_FILTER "-Fuzz.*:Docs.*:Manual.*:Local*:Wire*"
+gtest_discover_tests(e2e_tests TEST_PREFIX "grpc/" TEST_FILTER "-Fuzz.*:Docs.*:Inflow*:Manual.*:Local*:Wire*"
                      NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
                      PROPERTIES TIMEOUT 1200 ENVIRONMENT OPMUX_TEST_DOOR=grpc)
 add_executable(holding_client e2e/holding_client.cc)
 target_link_libraries(holding_client PRIVATE opmux_client)
-add_dependencies(e2e_tests example_batch example_plugin holding_client)
+add_library(stand_in_cuda MODULE e2e/stand_in_cuda.cc e2e/stand_in_cuda_defaults.cc)
+target_include_directories(stand_in_cuda PRIVATE ${PROJECT_SOURCE_DIR})
+set_target_properties(stand_in_cuda PROPERTIES PREFIX "" UNITY_BUILD OFF
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+add_dependencies(e2e_tests example_batch example_plugin holding_client stand_in_cuda)
 
 # Tools, which ./dev builds when it needs them.
 add_executable(sweep EXCLUDE_FROM_ALL kernels/ops/sweep.cc)

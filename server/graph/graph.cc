@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "proto/plain_text.h"
+
 namespace opmux {
 
 int Graph::AddValue(Value value) {
@@ -53,7 +55,7 @@ int Graph::OpIndex(Site site) const {
 
 void Graph::WarnIfDeprecated(const OpDef& def) {
   if (def.deprecation.empty() || !deprecated.insert(&def).second) return;
-  warnings.push_back(absl::StrCat(def.Id(), " is deprecated: ", def.deprecation));
+  warnings.push_back(absl::StrCat(def.Id(), " is deprecated: ", PlainText(def.deprecation)));
 }
 
 void Graph::KeepNodes(absl::Span<const int> order) {

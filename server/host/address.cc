@@ -172,10 +172,6 @@ std::string Address::ToString(int port) const {
   return is_unix() ? absl::StrCat("unix:", path_) : absl::StrCat(host_, ":", port);
 }
 
-std::string Address::ToNumericString() const {
-  return Numeric(*std::ranges::min_element(resolved_, {}, &sockaddr_storage::ss_family), port_);
-}
-
 bool NobodyListensAt(const std::string& path) { return Probe(UnixAddress(path)) == ECONNREFUSED; }
 
 }  // namespace opmux::host

@@ -35,9 +35,6 @@ class Address {
   std::string ToString() const { return ToString(port_); }
   std::string ToString(int port) const;
 
-  // With the host as a number, IPv4 if it has one.
-  std::string ToNumericString() const;
-
  private:
   std::string path_;
   std::string host_;

@@ -6,9 +6,9 @@
 
 #include <array>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "kernels/core/status.h"
+#include "proto/plain_text.h"
 
 namespace opmux::host {
 namespace {
@@ -38,22 +38,21 @@ struct Writer {
 };
 Writer* writer = nullptr;  // Never destroyed, since that would wait for the log's reader.
 
-// Each byte beyond ASCII stands for its Latin-1 character, since it need not be UTF-8.
+// A byte that is not part of a visible character is escaped by itself, since it need not be UTF-8.
 std::string JsonString(absl::string_view text) {
   std::string quoted = "\"";
-  for (const char c : text) {
-    if (c == '"' || c == '\\') quoted += '\\';
-    if (absl::ascii_isprint(c)) {
-      quoted += c;
-    } else {
-      absl::StrAppendFormat(&quoted, "\\u%04x", static_cast<unsigned char>(c));
-    }
+  while (!text.empty()) {
+    const size_t length = VisibleLength(text);
+    if (text[0] == '"' || text[0] == '\\') quoted += '\\';
+    absl::StrAppend(&quoted, text.substr(0, length));
+    if (length == 0) absl::StrAppendFormat(&quoted, "\\u%04x", static_cast<unsigned char>(text[0]));
+    text.remove_prefix(std::max<size_t>(length, 1));
   }
   return quoted + '"';
 }
 
 std::string Render(absl::string_view message, std::initializer_list<LogField> fields) {
-  std::string line = json ? "\"message\":" + JsonString(message) : std::string(message);
+  std::string line = json ? "\"message\":" + JsonString(message) : PlainText(message);
   for (const auto& [name, value] : fields) {
     const auto* text = std::get_if<absl::string_view>(&value);
     if (text != nullptr ? text->empty() : std::get<double>(value) == 0) continue;

@@ -48,11 +48,13 @@ class Connection::Call final : public inference::InferCall {
   std::shared_ptr<Connection> connection_;
 };
 
-Connection::Connection(Home& home, host::Descriptor socket, asio::ssl::context* tls)
+Connection::Connection(Home& home, host::Descriptor socket, asio::ssl::context* tls,
+                       bool only_probes)
     : home_(home),
       daemon_(home.shared.protocol.daemon()),
       transport_(home.io, std::move(socket), tls),
-      pause_(home.io) {
+      pause_(home.io),
+      only_probes_(only_probes) {
   home_.connections.insert(this);
 }
 
@@ -128,7 +130,7 @@ void Connection::Parse() {
 absl::Status Connection::Admit() {
   route_ = Route::Of(reader_.verb(), reader_.target());
   wants_body_ = reader_.verb() != "HEAD";
-  last_ = !reader_.keep_alive();
+  last_ = only_probes_ || !reader_.keep_alive();
   for (const auto& [name, served] :
        {std::pair("Content-Encoding", "identity"), std::pair("Transfer-Encoding", "chunked")}) {
     const absl::string_view coding = reader_.Field(name).value_or(served);
@@ -137,6 +139,7 @@ absl::Status Connection::Admit() {
   }
   if (route_.kind == Route::Kind::kLive || route_.kind == Route::Kind::kReady)
     return absl::OkStatus();
+  if (only_probes_) return service::ConnectionCap::Refusal();
   OPMUX_RETURN_IF_ERROR(daemon_.token.CheckAuthorization(reader_.Field("Authorization")));
   const absl::string_view name = reader_.Field("opmux-client").value_or(transport_.peer());
   if (client_ == nullptr || name != client_name_) {
@@ -245,6 +248,7 @@ void Connection::Write(State afterwards) {
 
 void Connection::Tick(Time now, bool crowded) {
   using enum State;
+  if (only_probes_ && now - opened_ > std::chrono::seconds(2)) return Close();
   const Duration waited = now - since_;
   const bool outstayed =
       room_ != nullptr && daemon_.arrivals.Outstayed(now, room_taken_, since_, reader_.received());

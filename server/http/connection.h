@@ -30,7 +30,8 @@ struct Home {
 
 class Connection final : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(Home& home, host::Descriptor socket, asio::ssl::context* tls);
+  // With `only_probes` it is beyond --max_connections, and may ask once for the daemon's health.
+  Connection(Home& home, host::Descriptor socket, asio::ssl::context* tls, bool only_probes);
   ~Connection();
 
   void Start();
@@ -77,6 +78,7 @@ class Connection final : public std::enable_shared_from_this<Connection> {
   Transport transport_;
   RequestReader reader_;
   asio::steady_timer pause_;
+  const bool only_probes_;
   const Time opened_ = Clock::now();
   State state_ = State::kNew;
   bool reading_ = false;

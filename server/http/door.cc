@@ -28,15 +28,15 @@ class BeastDoor final : public Door {
       const char* scheme = address.is_unix() ? "" : context != nullptr ? "https://" : "http://";
       urls_.push_back(scheme + address.ToString(listening->port));
       if (address.is_unix()) paths_.push_back(address.path());
-      const auto take = [this, context](host::Descriptor socket) {
-        loops_[accepted_++ % loops_.size()].Add(std::move(socket), context);
+      const auto take = [this, context](host::Descriptor socket, bool only_probes) {
+        loops_[accepted_++ % loops_.size()].Add(std::move(socket), context, only_probes);
       };
       for (host::Descriptor& socket : listening->sockets) {
         listeners.push_back({std::move(socket), take});
       }
     }
     for (int i = 0; i < daemon.options.network_threads; ++i) loops_.emplace_back(shared_);
-    acceptor_.emplace(std::move(listeners), daemon.connections);
+    acceptor_.emplace(std::move(listeners), &daemon.connections);
     return absl::OkStatus();
   }
 

@@ -17,9 +17,9 @@ Loop::~Loop() {
   thread_.join();
 }
 
-void Loop::Add(host::Descriptor socket, asio::ssl::context* tls) {
-  asio::post(home_.io, [this, socket = std::move(socket), tls]() mutable {
-    std::make_shared<Connection>(home_, std::move(socket), tls)->Start();
+void Loop::Add(host::Descriptor socket, asio::ssl::context* tls, bool only_probes) {
+  asio::post(home_.io, [this, socket = std::move(socket), tls, only_probes]() mutable {
+    std::make_shared<Connection>(home_, std::move(socket), tls, only_probes)->Start();
     if (!ticking_) TickLater();
   });
 }

@@ -16,7 +16,7 @@ class Loop {
   ~Loop();
 
   // From any thread. `tls` may be null.
-  void Add(host::Descriptor socket, asio::ssl::context* tls);
+  void Add(host::Descriptor socket, asio::ssl::context* tls, bool only_probes);
 
  private:
   void Serve();

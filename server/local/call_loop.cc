@@ -106,14 +106,18 @@ bool CallLoop::ReadInbox() {
 
 void CallLoop::Tick(Time now) {
   next_tick_ = now + std::chrono::milliseconds(kTickMilliseconds);
-  // Once a newcomer has been refused, each client keeps only one of its idle connections here.
+  // Once a newcomer has been refused, each client keeps only one of its idle connections here, and
+  // none that has been idle for long.
   const auto refused = shared_.daemon.connections.refused();
   const bool crowded = std::exchange(refused_, refused) != refused;
   absl::flat_hash_set<const metrics::Client*> idle;
   std::vector<Connection*> unwanted;
   for (const auto& [key, connection] : connections_) {
-    const metrics::Client* client = connection->IdleClient();
-    const bool spare = crowded && client != nullptr && !idle.insert(client).second;
+    const Duration idle_for = connection->IdleFor(now);
+    const metrics::Client* caller = connection->caller();
+    const bool spare = crowded && idle_for > Duration() &&
+                       (idle_for > 2 * shared_.daemon.options.keepalive ||
+                        (caller != nullptr && !idle.insert(caller).second));
     if (spare || connection->Stalled(now)) unwanted.push_back(key);
   }
   for (Connection* connection : unwanted) Close(connection);

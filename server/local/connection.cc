@@ -133,7 +133,8 @@ void Connection::Take(const framing::RequestHeader& header, absl::Cord body, boo
     // A HealthCheckResponse of grpc.health.v1, with NOT_SERVING or SERVING.
     return Reply(header.id, absl::Cord(shared_.draining ? "\x08\x02" : "\x08\x01"));
   }
-  idle_looks_ = 0;
+  has_called_ = true;
+  idle_since_ = Time::max();
   const metrics::Method method = *ServiceMethod(header.method);
   if (const auto index = static_cast<size_t>(method); index < kEnvelopes.size()) {
     return Submit(header, kEnvelopes[index], std::move(body), more);
@@ -231,11 +232,11 @@ bool Connection::Stalled(Time now) {
   return reader_.Stalled(now, patience) || outbox_.Stalled(now, patience);
 }
 
-const metrics::Client* Connection::IdleClient() {
-  if (idle_looks_ < 0 || std::exchange(idle_looks_, 1) == 0) return nullptr;
+Duration Connection::IdleFor(Time now) {
   const std::lock_guard lock(mutex_);
   const bool idle = stream_ == nullptr && calls_.empty() && outbox_.empty() && !reader_.in_frame();
-  return idle ? client_.get() : nullptr;
+  idle_since_ = idle ? std::min(idle_since_, now) : Time::max();
+  return idle ? now - idle_since_ : Duration();
 }
 
 void Connection::Close() {

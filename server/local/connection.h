@@ -66,8 +66,11 @@ class Connection final : public std::enable_shared_from_this<Connection>,
   // frozen while it holds a stream.
   bool Stalled(Time now);
 
-  // Its client, if this is a connection for calls that has had none since the last time of asking.
-  const metrics::Client* IdleClient();
+  // How long it has been without a call, to within a tick; 0 while it has one, or a stream.
+  Duration IdleFor(Time now);
+
+  // Null unless it has made a call. One that has not may be watching for the daemon's end.
+  const metrics::Client* caller() const { return has_called_ ? client_.get() : nullptr; }
 
   // Cancels its calls, and drops their replies.
   void Close();
@@ -100,7 +103,8 @@ class Connection final : public std::enable_shared_from_this<Connection>,
   FrameReader reader_{*this, shared_.daemon.arrivals};
   std::unique_ptr<StreamState> stream_;  // From its first request that belongs to a stream.
   bool stream_ended_ = false;
-  int idle_looks_ = -1;  // Since its last call. One that only watches the daemon has had none.
+  bool has_called_ = false;
+  Time idle_since_ = Time::max();  // From the first look that found it idle.
   Time seen_running_ = Clock::now();
 
   std::mutex mutex_;  // Guards the rest.

@@ -69,7 +69,9 @@ void Door::Welcome(Descriptor socket, const Greeting& greeting) {
     return Say(socket.get(), "error this daemon does not listen at that address");
   }
   if (!daemon.connections.Admit(socket.get())) {
-    return Say(socket.get(), "busy the daemon is at --max_connections");
+    // `opmux health` takes this answer to mean that the daemon is serving.
+    if (!shared_.draining) Say(socket.get(), "busy the daemon is at --max_connections");
+    return;
   }
   Visitor visitor = {.token =
                          daemon.token.Check(token.empty() ? std::nullopt : std::optional(token))};

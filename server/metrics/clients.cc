@@ -3,17 +3,38 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "proto/plain_text.h"
 
 namespace opmux::metrics {
+namespace {
+
+constexpr size_t kLongestName = 256;
+
+// gRPC's headers take only ASCII, so the libraries write other bytes as in a URL.
+std::string ShownName(absl::string_view name) {
+  std::string bytes;
+  while (!name.empty() && bytes.size() < kLongestName) {
+    const bool encoded = name.size() >= 3 && name[0] == '%' && absl::ascii_isxdigit(name[1]) &&
+                         absl::ascii_isxdigit(name[2]);
+    bytes += encoded ? absl::HexStringToBytes(name.substr(1, 2))[0] : name[0];
+    name.remove_prefix(encoded ? 3 : 1);
+  }
+  return PlainText(bytes) + (name.empty() ? "" : "...");
+}
+
+}  // namespace
 
 std::shared_ptr<Client> Clients::Named(absl::string_view name) {
-  name = name.substr(0, 64);
+  std::string shortened;
+  absl::string_view key = name;
+  if (name.size() > kLongestName) {
+    key = shortened = absl::StrCat(name.substr(0, kLongestName), absl::HashOf(name));
+  }
   const std::lock_guard lock(mutex_);
-  if (const auto found = clients_.find(name); found != clients_.end()) return found->second;
+  if (const auto found = clients_.find(key); found != clients_.end()) return found->second;
   if (clients_.size() >= limit_) ForgetIdle();
-  std::string shown(name);
-  std::ranges::replace_if(shown, std::not_fn(absl::ascii_isprint), '?');
-  return clients_[name] = std::shared_ptr<Client>(new Client{std::move(shown)});
+  return clients_[key] = std::shared_ptr<Client>(new Client{ShownName(name)});
 }
 
 void Clients::ForgetIdle() {

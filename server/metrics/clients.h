@@ -14,6 +14,7 @@ struct Client {
   Counter nanoseconds;
   std::atomic<int64_t> held_bytes = 0;  // Of the memory budget.
   std::atomic<int64_t> unanswered = 0;
+  int64_t lasting_bytes = 0;  // Its kept tensors. Guarded by the memory budget's lock.
 };
 
 class Clients {
@@ -21,7 +22,7 @@ class Clients {
   // Beyond this many, the idle ones that have used the least are forgotten.
   static constexpr size_t kRemembered = 1024;
 
-  // The name is cut to 64 printable characters.
+  // Each name is a client of its own. It is shown with "%C3%A9" as "é", and cut to 256 bytes.
   std::shared_ptr<Client> Named(absl::string_view name);
 
   // Those that took the most time since the last reset, and those that hold the most memory.

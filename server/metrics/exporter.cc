@@ -1,8 +1,7 @@
 #include "server/metrics/exporter.h"
 
-#include <prometheus/collectable.h>
-#include <prometheus/exposer.h>
 #include <prometheus/metric_family.h>
+#include <prometheus/text_serializer.h>
 
 #include <cmath>
 #include <deque>
@@ -175,52 +174,15 @@ void AddGauges(const Gauges& gauges, Scrape& scrape) {
             &Gauges::Device::memory_budget_bytes);
 }
 
-class Collector final : public prometheus::Collectable {
- public:
-  Collector(const Counters& counters, std::function<Gauges()> gauges)
-      : counters_(counters), gauges_(std::move(gauges)) {}
-
-  std::vector<prometheus::MetricFamily> Collect() const override {
-    Scrape scrape;
-    AddRequests(counters_, scrape);
-    AddOps(counters_, scrape);
-    AddModels(counters_, scrape);
-    AddGauges(gauges_(), scrape);
-    return scrape.Take();
-  }
-
- private:
-  const Counters& counters_;
-  std::function<Gauges()> gauges_;
-};
-
-class HttpExporter final : public Exporter {
- public:
-  HttpExporter(const std::string& address, std::shared_ptr<Collector> collector)
-      : collector_(std::move(collector)),
-        // A short timeout, so that a scraper that stalls cannot hold a thread for long.
-        exposer_({"listening_ports", address, "num_threads", "4", "request_timeout_ms", "2000"}) {
-    exposer_.RegisterCollectable(collector_);
-  }
-
-  int port() const override { return exposer_.GetListeningPorts().front(); }
-
- private:
-  std::shared_ptr<Collector> collector_;  // The exposer holds it only weakly.
-  prometheus::Exposer exposer_;
-};
-
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Exporter>> Exporter::Start(const std::string& address,
-                                                          const Counters& counters,
-                                                          std::function<Gauges()> gauges) {
-  try {
-    return std::make_unique<HttpExporter>(address,
-                                          std::make_shared<Collector>(counters, std::move(gauges)));
-  } catch (const std::exception& error) {
-    return absl::UnavailableError(absl::StrCat("cannot serve on ", address, ": ", error.what()));
-  }
+std::string Export(const Counters& counters, const Gauges& gauges) {
+  Scrape scrape;
+  AddRequests(counters, scrape);
+  AddOps(counters, scrape);
+  AddModels(counters, scrape);
+  AddGauges(gauges, scrape);
+  return prometheus::TextSerializer().Serialize(scrape.Take());
 }
 
 }  // namespace opmux::metrics

@@ -6,34 +6,35 @@
 namespace opmux::rpc {
 
 grpc::Status ToGrpc(const absl::Status& status) {
+  if (status.ok()) return grpc::Status::OK;
   return {static_cast<grpc::StatusCode>(status.raw_code()), std::string(status.message()),
           wire::EncodeDetails(status)};
 }
+
+absl::Status NoRequest() { return absl::InvalidArgumentError("the call ended without a request"); }
 
 void Call::Offer(std::shared_ptr<Call> call) {
   Call& offered = *call;
   offered.self_ = std::move(call);
   offered.context_.AsyncNotifyWhenDone(&offered.done_);
-  offered.Request(&offered.started_);
+  offered.requester_(&offered.context_, &offered.wire_, offered.queue_.events.get(),
+                     &offered.started_);
 }
 
 void Call::Deliver(void* tag, bool ok) {
   const auto [call, kind] = *static_cast<Tag*>(tag);
   switch (kind) {
     case Kind::kStarted:
-      if (ok) {
-        ++call->queue_.unsent;
-        return call->OnStart();
-      }
+      if (ok) return call->OnStart();
       call->last_events_ = 1;  // The server is shutting down, and no other tag will come.
       break;
     case Kind::kRead:
-      call->OnRead(ok);
+      call->EndRead(ok);
       break;
     case Kind::kWritten:
       return call->OnWritten(ok);
     case Kind::kFinished:
-      --call->queue_.unsent;
+      if (call->owes_reply_) --call->queue_.unsent;
       break;
     case Kind::kDone:
       if (call->context_.IsCancelled()) call->OnCancelled();
@@ -42,13 +43,35 @@ void Call::Deliver(void* tag, bool ok) {
   if (--call->last_events_ == 0) std::exchange(call->self_, nullptr).reset();
 }
 
-void UnaryCall::Request(void* tag) {
-  requester_(&context_, &request_, &writer_, queue_.events.get(), queue_.events.get(), tag);
+void Call::Read(std::optional<Inflow::Size> size) {
+  ++last_events_;
+  if (size) watched_ = queue_.inflow.Begin(*this, *size);
+  wire_.Read(&request_, &read_);
 }
 
-void UnaryCall::Finish(const absl::StatusOr<absl::Cord>& reply) {
-  if (reply.ok()) return writer_.Finish(ToBuffer(*reply), grpc::Status::OK, finish_tag());
-  writer_.FinishWithError(ToGrpc(reply.status()), finish_tag());
+void Call::EndRead(bool ok) {
+  if (watched_) queue_.inflow.End(*std::exchange(watched_, std::nullopt));
+  if (refused_) return request_.Clear();
+  OnRead(ok ? std::optional(TakeBytes(request_)) : std::nullopt);
+}
+
+void Call::Refuse(const absl::Status& why) {
+  watched_.reset();
+  refused_ = true;
+  OnRefused(why);
+}
+
+void Call::OweReply() {
+  owes_reply_ = true;
+  ++queue_.unsent;
+}
+
+void Call::Write(const absl::Cord& reply) { wire_.Write(ToBuffer(reply), &written_); }
+
+void Call::Finish(const absl::Status& status) { wire_.Finish(ToGrpc(status), &finished_); }
+
+void Call::Finish(const absl::Cord& last_reply, const absl::Status& status) {
+  wire_.WriteAndFinish(ToBuffer(last_reply), {}, ToGrpc(status), &finished_);
 }
 
 }  // namespace opmux::rpc

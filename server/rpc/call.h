@@ -4,31 +4,43 @@
 
 #include <grpcpp/completion_queue.h>
 #include <grpcpp/server_context.h>
-#include <grpcpp/support/async_unary_call.h>
+#include <grpcpp/support/async_stream.h>
 #include <grpcpp/support/byte_buffer.h>
 
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
+#include "server/rpc/inflow.h"
 
 namespace opmux::rpc {
 
 struct Queue {
-  std::unique_ptr<grpc::ServerCompletionQueue> events;
+  Queue(std::unique_ptr<grpc::ServerCompletionQueue> own_events, Inflow own_inflow)
+      : events(std::move(own_events)), inflow(std::move(own_inflow)) {}
+
+  const std::unique_ptr<grpc::ServerCompletionQueue> events;
   std::atomic<int> calls = 0;   // Call objects that exist, with a client or waiting for one.
-  std::atomic<int> unsent = 0;  // Calls that have a client, and have not sent their last byte.
+  std::atomic<int> unsent = 0;  // Calls that owe a reply, and have not sent their last byte.
 
   // For the queue's thread only.
+  Inflow inflow;
   bool polling = false;       // The engine wants to know whether more calls are ready.
   uint32_t lone_batches = 0;  // How many batches in a row arrived while no other call was open.
 };
 
+using Wire = grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>;
+
+// Asks gRPC for the next call of one method.
+using Requester =
+    std::function<void(grpc::ServerContext*, Wire*, grpc::ServerCompletionQueue*, void* tag)>;
+
 grpc::Status ToGrpc(const absl::Status& status);
 
-class Call {
+class Call : private Inflow::Reader {
  public:
   // What the queue's thread does with each tag.
   static void Deliver(void* tag, bool ok);
@@ -39,28 +51,41 @@ class Call {
   virtual ~Call() = default;
 
  protected:
-  explicit Call(Queue& queue) : queue_(queue), counted_(&queue.calls) { ++queue.calls; }
+  // The requester outlives it.
+  Call(Queue& queue, const Requester& requester)
+      : queue_(queue), requester_(requester), counted_(&queue.calls) {
+    ++queue.calls;
+  }
 
-  // Asks gRPC for a call of this kind.
-  virtual void Request(void* tag) = 0;
-
-  // A client has called. Offers a successor, and leads to exactly one use of finish_tag.
+  // A client has called. Offers a successor, and leads to exactly one Finish.
   virtual void OnStart() = 0;
 
-  virtual void OnRead(bool /*ok*/) {}
+  // Not called after OnRefused. Without a request, the client has sent its last or has gone.
+  virtual void OnRead(std::optional<absl::Cord> request) = 0;
+
+  // The inflow has given up the request that was being read. It leads to Finish.
+  virtual void OnRefused(const absl::Status& why) { Finish(why); }
+
   virtual void OnWritten(bool /*ok*/) {}
   virtual void OnCancelled() {}
 
-  // On the queue's thread. A read may end after the call has finished.
-  void* read_tag() {
-    ++last_events_;
-    return &read_;
+  // These are for the queue's thread. With a size, the inflow watches the read. A read may end
+  // after the call has finished.
+  void Read(std::optional<Inflow::Size> size);
+  void OweReply();  // From now on a drain waits for the call to finish.
+
+  // These are for any thread.
+  void Write(const absl::Cord& reply);
+  void Finish(const absl::Status& status);
+  void Finish(const absl::Cord& last_reply, const absl::Status& status);
+  void FinishUnary(const absl::StatusOr<absl::Cord>& reply) {
+    reply.ok() ? Finish(*reply, absl::OkStatus()) : Finish(reply.status());
   }
-  void* write_tag() { return &written_; }
-  void* finish_tag() { return &finished_; }
+
   const std::shared_ptr<Call>& self() const { return self_; }
 
   Queue& queue_;
+  const Requester& requester_;
 
  private:
   enum class Kind : uint8_t { kStarted, kRead, kWritten, kFinished, kDone };
@@ -72,6 +97,9 @@ class Call {
     void operator()(std::atomic<int>* count) const { --*count; }
   };
 
+  void Refuse(const absl::Status& why) final;
+  void EndRead(bool ok);
+
   // Before the context, so that the count falls only when that is gone.
   std::unique_ptr<std::atomic<int>, Uncount> counted_;
   Tag started_ = {this, Kind::kStarted};
@@ -80,34 +108,20 @@ class Call {
   Tag finished_ = {this, Kind::kFinished};
   Tag done_ = {this, Kind::kDone};
   int last_events_ = 2;  // kFinished, kDone and any kRead, which come in any order.
+  bool owes_reply_ = false;
+  bool refused_ = false;
+  std::optional<Inflow::Handle> watched_;
   std::shared_ptr<Call> self_;
 
  protected:
   grpc::ServerContext context_;
+
+ private:
+  Wire wire_{&context_};
   grpc::ByteBuffer request_;
 };
 
-class UnaryCall : public Call {
- public:
-  using Writer = grpc::ServerAsyncResponseWriter<grpc::ByteBuffer>;
-
-  // A generated service's RequestMethod, bound to the service.
-  using Requester =
-      std::function<void(grpc::ServerContext*, grpc::ByteBuffer*, Writer*, grpc::CompletionQueue*,
-                         grpc::ServerCompletionQueue*, void*)>;
-
- protected:
-  UnaryCall(Queue& queue, const Requester& requester) : Call(queue), requester_(requester) {}
-
-  // On any thread.
-  void Finish(const absl::StatusOr<absl::Cord>& reply);
-
-  const Requester& requester_;
-
- private:
-  void Request(void* tag) final;
-
-  Writer writer_{&context_};
-};
+// For a unary call whose read gave no request.
+absl::Status NoRequest();
 
 }  // namespace opmux::rpc

@@ -1,7 +1,6 @@
 #include "server/rpc/caller.h"
 
 #include "absl/strings/strip.h"
-#include "server/rpc/bytes.h"
 
 namespace opmux::rpc {
 namespace {
@@ -34,7 +33,7 @@ absl::StatusOr<std::shared_ptr<metrics::Client>> Admit(service::Daemon& daemon,
               : daemon.engine.clients().Named(context.peer());
 }
 
-void StartEngineCall(service::EngineCall& call, Caller caller, grpc::ByteBuffer& request,
+void StartEngineCall(service::EngineCall& call, Caller caller, absl::Cord request,
                      const grpc::ServerContext& context, Queue& queue) {
   if (const auto deadline = context.deadline(); deadline != decltype(deadline)::max()) {
     const Time now = Clock::now();
@@ -44,7 +43,7 @@ void StartEngineCall(service::EngineCall& call, Caller caller, grpc::ByteBuffer&
   queue.lone_batches = queue.polling || queue.unsent > 1 ? 0 : queue.lone_batches + 1;
   // Looking for further calls takes a system call, which a lone client need seldom pay for.
   queue.polling = queue.lone_batches < 16 || queue.lone_batches % 8 == 0;
-  call.Start(std::move(caller), TakeBytes(request),
+  call.Start(std::move(caller), std::move(request),
              queue.polling ? Submitter::kPolling : Submitter::kWaiting);
 }
 

@@ -2,7 +2,6 @@
 
 #include <google/protobuf/stubs/logging.h>
 #include <grpc/support/log.h>
-#include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/resource_quota.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
@@ -16,10 +15,14 @@
 #include "absl/synchronization/mutex.h"
 #include "kernels/core/status.h"
 #include "server/host/logging.h"
+#include "server/host/process.h"
 #include "server/rpc/credentials.h"
 #include "server/rpc/dispatch/service.h"
+#include "server/rpc/entrance.h"
 #include "server/rpc/health.h"
 #include "server/rpc/inference/service.h"
+#include "server/rpc/probe_server.h"
+#include "server/rpc/reflection.h"
 #include "server/service/acceptor.h"
 
 namespace opmux::rpc {
@@ -40,7 +43,8 @@ void RedirectLibraryLogs() {
 
 int Milliseconds(Duration time) { return static_cast<int>(time / std::chrono::milliseconds(1)); }
 
-void Configure(grpc::ServerBuilder& builder, const service::Options& options) {
+void Configure(grpc::ServerBuilder& builder, const service::Options& options,
+               const Inflow::Limits& limits) {
   builder.SetMaxReceiveMessageSize(static_cast<int>(options.max_message));
   builder.SetMaxSendMessageSize(-1);  // Exchange checks, with a better message.
   // A peer that never finishes its handshake takes up one of the connections.
@@ -49,9 +53,10 @@ void Configure(grpc::ServerBuilder& builder, const service::Options& options) {
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS,
                                Milliseconds(*options.max_connection_age));
   }
-  // Reflection needs no token, and takes a thread for each call.
-  builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(16));
-  // gRPC buffers every call that a connection opens, before the memory budget sees it.
+  // The last resort, for what the inflow does not watch. Beyond it gRPC cancels calls at random. It
+  // counts the requests that wait within the budget too.
+  builder.SetResourceQuota(
+      grpc::ResourceQuota().Resize(limits.budget + limits.slack() + limits.max_message));
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 256);
   // It also inflates a compressed message before it checks the size.
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
@@ -60,9 +65,17 @@ void Configure(grpc::ServerBuilder& builder, const service::Options& options) {
   const int keepalive = Milliseconds(options.keepalive);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, keepalive);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, keepalive);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
   builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
+}
+
+gpr_timespec EndOfWait(const Queue& queue) {
+  if (queue.polling) return gpr_inf_past(GPR_CLOCK_MONOTONIC);
+  if (queue.inflow.idle()) return gpr_inf_future(GPR_CLOCK_MONOTONIC);
+  return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
+                      gpr_time_from_millis(Milliseconds(Inflow::kInterval), GPR_TIMESPAN));
 }
 
 // While the batcher gathers, the thread looks for events without blocking: finding none is what
@@ -72,43 +85,43 @@ void ServeQueue(Queue& queue, Engine& engine) {
   while (true) {
     void* tag = nullptr;
     bool ok = false;
-    const gpr_timespec until =
-        queue.polling ? gpr_inf_past(GPR_CLOCK_MONOTONIC) : gpr_inf_future(GPR_CLOCK_MONOTONIC);
-    const grpc::CompletionQueue::NextStatus status = queue.events->AsyncNext(&tag, &ok, until);
+    const auto status = queue.events->AsyncNext(&tag, &ok, EndOfWait(queue));
     if (status == grpc::CompletionQueue::SHUTDOWN) return;
     const bool more_ready = status == grpc::CompletionQueue::GOT_EVENT;
     if (more_ready) Call::Deliver(tag, ok);
     if (queue.polling) queue.polling = engine.Poll(more_ready);
+    if (!queue.inflow.idle()) queue.inflow.Look(Clock::now());
   }
 }
 
 class GrpcServer final : public Server {
  public:
   explicit GrpcServer(const inference::Service& protocol)
-      : daemon_(protocol.daemon()), inference_(protocol) {}
+      : daemon_(protocol.daemon()), inference_(methods_, protocol) {}
 
   absl::Status Start(absl::Span<const host::Address> addresses) {
     RedirectLibraryLogs();
     // Debian's Abseil has this debugging aid on, and each of gRPC's locks pays for it.
     absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
-    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
-    Configure(builder, daemon_.options);
+    const Inflow::Limits limits = {daemon_.engine.memory_budget(), daemon_.options.max_message};
+    Configure(builder, daemon_.options, limits);
     OPMUX_RETURN_IF_ERROR(AddListeners(addresses, builder));
-    builder.RegisterService(&dispatch_->methods());
-    builder.RegisterService(&inference_);
-    builder.RegisterService(&health_->methods());
+    builder.RegisterService(&methods_);
     for (int i = 0; i < daemon_.options.network_threads; ++i) {
-      queues_.emplace_back().events = builder.AddCompletionQueue();
+      queues_.emplace_back(builder.AddCompletionQueue(),
+                           Inflow(limits, host::PrivateResidentBytes,
+                                  [this] { daemon_.engine.ReleaseIdleMemory(); }));
     }
     server_ = builder.BuildAndStart();
-    if (server_ == nullptr) {
+    if (server_ == nullptr || !probes_.Start()) {
       return absl::InternalError("gRPC did not start; --log_level=debug shows why");
     }
     for (Queue& queue : queues_) {
-      dispatch_->Serve(queue);
+      dispatch_.Serve(queue);
       inference_.Serve(queue);
-      health_->Serve(queue);
+      health_.Serve(queue);
+      reflection_.Serve(queue);
       threads_.emplace_back(ServeQueue, std::ref(queue), std::ref(daemon_.engine));
     }
     return absl::OkStatus();
@@ -131,12 +144,12 @@ class GrpcServer final : public Server {
 
   const host::Reach& reach() const override { return reach_; }
 
-  void Serve() override { acceptor_.emplace(std::move(listeners_), daemon_.connections); }
+  void Serve() override { acceptor_.emplace(std::move(listeners_), &daemon_.connections); }
 
   void StopServing() override {
-    health_->StopServing();
+    health_.StopServing();
     inference_.StopServing();
-    dispatch_->EndStreams();
+    dispatch_.EndStreams();
   }
 
   bool quiet() const override {
@@ -158,16 +171,13 @@ class GrpcServer final : public Server {
       addresses_.push_back(address.ToString(listening.port));
       if (address.is_unix()) paths_.push_back(address.path());
       reach_.Add(address, listening, /*tls=*/!daemon_.options.tls.cert.empty());
-      doors_.push_back(builder.experimental().AddExternalConnectionAcceptor(
-          grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
-          address.is_unix() ? grpc::InsecureServerCredentials() : tls));
+      const auto credentials = address.is_unix() ? grpc::InsecureServerCredentials() : tls;
+      const Entrance* for_calls = &entrances_.emplace_back(builder, credentials);
+      const Entrance* for_probes = &entrances_.emplace_back(probes_.builder(), credentials);
       for (host::Descriptor& socket : listening.sockets) {
-        const auto take = [door = doors_.back().get(),
-                           from = socket.get()](host::Descriptor given) {
-          grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters handed;
-          handed.listener_fd = from;
-          handed.fd = given.Release();
-          door->HandleNewConnection(&handed);
+        const auto take = [=, this, from = socket.get()](host::Descriptor given, bool only_probes) {
+          if (only_probes) probes_.Wake();
+          (only_probes ? for_probes : for_calls)->Take(from, std::move(given));
         };
         listeners_.push_back({std::move(socket), take});
       }
@@ -175,13 +185,26 @@ class GrpcServer final : public Server {
     return absl::OkStatus();
   }
 
+  absl::StatusOr<absl::Cord> AnswerProbe(absl::string_view path) {
+    const auto is = [path](absl::string_view service, absl::string_view method) {
+      return path == absl::StrCat("/", service, "/", method);
+    };
+    if (is(Health::kName, "Check")) return health_.Report();
+    if (is(InferenceService::kName, "ServerLive")) return InferenceService::Live();
+    if (is(InferenceService::kName, "ServerReady")) return inference_.Ready();
+    return service::ConnectionCap::Refusal();
+  }
+
   service::Daemon& daemon_;
-  const std::unique_ptr<DispatchService> dispatch_ = DispatchService::Make(daemon_);
+  Methods methods_;
+  DispatchService dispatch_{methods_, daemon_};
   InferenceService inference_;
-  const std::unique_ptr<Health> health_ = Health::Make();
+  Health health_{methods_};
+  const Reflection reflection_{methods_};
   std::deque<Queue> queues_;
   std::unique_ptr<grpc::Server> server_;
-  std::vector<std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor>> doors_;
+  ProbeServer probes_{std::bind_front(&GrpcServer::AnswerProbe, this)};
+  std::deque<Entrance> entrances_;
   std::vector<service::Acceptor::Listener> listeners_;  // Until the acceptor has them.
   std::optional<service::Acceptor> acceptor_;
   std::vector<std::thread> threads_;

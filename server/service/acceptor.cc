@@ -8,7 +8,7 @@
 
 namespace opmux::service {
 
-Acceptor::Acceptor(std::vector<Listener> listeners, ConnectionCap& cap)
+Acceptor::Acceptor(std::vector<Listener> listeners, ConnectionCap* cap)
     : listeners_(std::move(listeners)), cap_(cap), thread_([this] { Serve(); }) {}
 
 Acceptor::~Acceptor() {
@@ -37,11 +37,12 @@ bool Acceptor::Accept(const Listener& listener) {
   host::Descriptor connection(
       accept4(listener.socket.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
   if (connection.get() < 0) return errno == EAGAIN || errno == ECONNABORTED;
-  if (!cap_.Admit(connection.get())) return true;
+  const bool only_probes = cap_ != nullptr && !cap_->Admit(connection.get());
+  if (only_probes && !cap_->AdmitProbe(connection.get())) return true;
   const int on = 1;
   setsockopt(connection.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);  // Unix sockets lack it.
   setsockopt(connection.get(), SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
-  listener.take(std::move(connection));
+  listener.take(std::move(connection), only_probes);
   return true;
 }
 

@@ -16,11 +16,13 @@ class Acceptor {
  public:
   struct Listener {
     host::Descriptor socket;
-    std::function<void(host::Descriptor)> take;
+
+    // With `only_probes` the connection is beyond the cap, and the door soon closes it.
+    std::function<void(host::Descriptor, bool only_probes)> take;
   };
 
-  // The door and the cap outlive it.
-  Acceptor(std::vector<Listener> listeners, ConnectionCap& cap);
+  // The door and the cap outlive it. Without a cap, the door gets every connection.
+  Acceptor(std::vector<Listener> listeners, ConnectionCap* cap);
   ~Acceptor();
 
  private:
@@ -28,7 +30,7 @@ class Acceptor {
   bool Accept(const Listener& listener);
 
   const std::vector<Listener> listeners_;
-  ConnectionCap& cap_;
+  ConnectionCap* const cap_;
   const host::Descriptor stop_{eventfd(0, EFD_CLOEXEC)};
   std::thread thread_;
 };

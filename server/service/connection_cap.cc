@@ -2,6 +2,9 @@
 
 #include <sys/stat.h>
 
+#include "kernels/core/status.h"
+#include "server/host/logging.h"
+
 namespace opmux::service {
 namespace {
 
@@ -10,28 +13,45 @@ ino_t InodeOfSocket(int descriptor) {
   return fstat(descriptor, &file) == 0 && S_ISSOCK(file.st_mode) ? file.st_ino : 0;
 }
 
+void ForgetClosed(absl::flat_hash_map<int, ino_t>& inodes) {
+  absl::erase_if(inodes, [](const auto& each) { return InodeOfSocket(each.first) != each.second; });
+}
+
+bool AddWithin(int64_t most, int socket, absl::flat_hash_map<int, ino_t>& inodes) {
+  if (std::ssize(inodes) >= most) ForgetClosed(inodes);
+  if (std::ssize(inodes) >= most) return false;
+  inodes[socket] = InodeOfSocket(socket);
+  return true;
+}
+
 }  // namespace
 
 bool ConnectionCap::Admit(int socket) {
   const std::lock_guard lock(mutex_);
-  if (std::ssize(inodes_) >= most_) ForgetClosed();
-  if (std::ssize(inodes_) >= most_) {
-    refused_.Add();
-    return false;
+  if (AddWithin(most_, socket, calls_)) return true;
+  refused_.Add();
+  if (const Time now = Clock::now(); now >= next_warning_) {
+    next_warning_ = now + std::chrono::seconds(10);
+    host::Log(
+        host::Severity::kWarning, "new clients are refused, at --max_connections",
+        {{"connections", static_cast<double>(most_)}, {"refused", static_cast<double>(refused())}});
   }
-  inodes_[socket] = InodeOfSocket(socket);
-  return true;
+  return false;
+}
+
+bool ConnectionCap::AdmitProbe(int socket) {
+  const std::lock_guard lock(mutex_);
+  return AddWithin(std::clamp<int64_t>(most_ / 8, 32, 512), socket, probes_);
+}
+
+absl::Status ConnectionCap::Refusal() {
+  return RefusedForNow("the daemon is at --max_connections");
 }
 
 int64_t ConnectionCap::open() {
   const std::lock_guard lock(mutex_);
-  ForgetClosed();
-  return std::ssize(inodes_);
-}
-
-void ConnectionCap::ForgetClosed() {
-  absl::erase_if(inodes_,
-                 [](const auto& each) { return InodeOfSocket(each.first) != each.second; });
+  ForgetClosed(calls_);
+  return std::ssize(calls_);
 }
 
 }  // namespace opmux::service

@@ -9,11 +9,11 @@ namespace opmux::service {
 using metrics::Method;
 using wire::Envelope;
 
-metrics::Method Exchange::method() const {
+Method MethodOf(Envelope envelope) {
   constexpr std::array kByEnvelope = {Method::kExecuteBatch, Method::kExecuteStream,
                                       Method::kExecutePrepared, Method::kRegisterOp,
                                       Method::kLoadModel};
-  return kByEnvelope[static_cast<size_t>(envelope_)];
+  return kByEnvelope[static_cast<size_t>(envelope)];
 }
 
 Engine::JobHandle Exchange::Submit(Caller caller, absl::Cord request, Submitter submitter) {
@@ -60,9 +60,9 @@ void Exchange::Send(const absl::Status& status) {
     reply = wire::EncodeUnknownHandle();
   }
   if (absl::IsAborted(status)) {  // The failure that caused it has been logged.
-    daemon_.counters.CountRequest(method(), status.code());
+    daemon_.counters.CountRequest(MethodOf(envelope_), status.code());
   } else {
-    const Duration time = Record(method(), reply.status(), first_failure_);
+    const Duration time = Record(MethodOf(envelope_), reply.status(), first_failure_);
     if (envelope_ != Envelope::kRegister && envelope_ != Envelope::kLoad)
       daemon_.counters.request_seconds.Observe(ToSeconds(time));
   }

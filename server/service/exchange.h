@@ -6,11 +6,11 @@
 
 namespace opmux::service {
 
+metrics::Method MethodOf(wire::Envelope envelope);
+
 class Exchange : public EngineCall {
  protected:
   Exchange(Daemon& daemon, wire::Envelope envelope) : EngineCall(daemon), envelope_(envelope) {}
-
-  metrics::Method method() const;
 
   const wire::Envelope envelope_;
 

@@ -55,6 +55,17 @@ TEST(Fuzz, LocalFrames) {
   EXPECT_GT(replies, 3000);
 }
 
+TEST(Fuzz, InferenceCalls) {
+  const google::protobuf::LogSilencer silencer;
+  Draw draw(1);
+  for (int i = 0; i < 3000; ++i) {
+    const std::string request = SoundInference(draw);
+    ASSERT_EQ(TryInference(request), 1) << request;
+    TryInference(WithAByteChanged(request, draw));
+    TryInference(request.substr(0, draw() % request.size()));
+  }
+}
+
 TEST(Fuzz, NpyFiles) {
   Draw draw(1);
   for (int i = 0; i < 20000; ++i) {

@@ -43,9 +43,9 @@ class FuzzedCall final : public Responder {
   std::string encoded_;
 };
 
-class FuzzedDaemon {
+class FuzzedEngine {
  public:
-  FuzzedDaemon() {
+  FuzzedEngine() {
     region_id_ = engine_.regions().Add(std::make_shared<Region>(
         Region{.data = memory_.data(), .size = memory_.size(), .writable = true, .file = 1}));
   }
@@ -133,7 +133,7 @@ class FuzzedDaemon {
 }  // namespace
 
 int TryRequest(const std::string& bytes) {
-  static auto* const daemon = new FuzzedDaemon;
+  static auto* const daemon = new FuzzedEngine;
   return daemon->Run(bytes);
 }
 

@@ -27,6 +27,12 @@ int TryLocal(const std::string& bytes);
 // Adds a frame, which is most often sound.
 std::string MutateLocal(const std::string& bytes, Draw& draw);
 
+// Sends the bytes on a new HTTP connection, or after a first byte of 1 as a ModelInferRequest.
+// Gives 1 if the answer is no error.
+int TryInference(const std::string& bytes);
+
+std::string SoundInference(Draw& draw);
+
 // Whether the bytes were read.
 bool TryNpy(const std::string& bytes);
 

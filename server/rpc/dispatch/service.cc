@@ -1,80 +1,36 @@
 #include "server/rpc/dispatch/service.h"
 
-#include "opmux/v1/opmux.grpc.pb.h"
-#include "server/rpc/dispatch/execute_call.h"
-#include "server/rpc/dispatch/stream_call.h"
-#include "server/rpc/quick_call.h"
-
 namespace opmux::rpc {
-namespace {
 
-using metrics::Method;
-using G = v1::DispatchService;
-using RawService = G::WithRawMethod_ExecuteBatch<
-    G::WithRawMethod_ExecutePrepared<G::WithRawMethod_ExecuteStream<G::WithRawMethod_RegisterOp<
-        G::WithRawMethod_LoadModel<G::WithRawMethod_UnregisterOp<G::WithRawMethod_ListOps<
-            G::WithRawMethod_GetStats<G::WithRawMethod_ResetStats<G::Service>>>>>>>>>;
-
-class QueueService final : public DispatchService, RawService {
- public:
-  explicit QueueService(service::Daemon& daemon) : daemon_(daemon) {
-    Add(Method::kUnregisterOp, &RawService::RequestUnregisterOp);
-    Add(Method::kListOps, &RawService::RequestListOps);
-    Add(Method::kGetStats, &RawService::RequestGetStats);
-    Add(Method::kResetStats, &RawService::RequestResetStats);
+DispatchService::DispatchService(Methods& methods, service::Daemon& daemon) {
+  using enum wire::Envelope;
+  using enum metrics::Method;
+  const auto declare = [&](metrics::Method method) -> const Requester& {
+    return methods.Declare("opmux.v1.DispatchService",
+                           metrics::kMethodNames[static_cast<size_t>(method)]);
+  };
+  for (const wire::Envelope envelope : {kBatch, kPrepared, kRegister}) {
+    const metrics::Method method = service::MethodOf(envelope);
+    unary_.emplace_back(declare(method), method, daemon, envelope);
   }
-
-  grpc::Service& methods() override { return *this; }
-
-  void Serve(Queue& queue) override {
-    for (int i = 0; i < kWaitingCalls; ++i) {
-      ServeUnary(queue, daemon_, execute_, wire::Envelope::kBatch);
-      ServeUnary(queue, daemon_, execute_prepared_, wire::Envelope::kPrepared);
-    }
-    ServeUnary(queue, daemon_, register_, wire::Envelope::kRegister);
-    streams_.Serve(queue);
-    loads_.Serve(queue);
-    for (const QuickMethod& method : quick_) method.Serve(queue);
+  for (const wire::Envelope envelope : {kStream, kLoad}) {
+    streams_.emplace_back(daemon, envelope, declare(service::MethodOf(envelope)));
   }
-
-  void EndStreams() override {
-    streams_.EndAll();
-    loads_.EndAll();
+  for (const metrics::Method method : {kUnregisterOp, kListOps, kGetStats, kResetStats}) {
+    quick_.push_back(
+        QuickMethod::ForCallers(declare(method), daemon, method,
+                                std::bind_front(&service::Daemon::Answer, &daemon, method)));
   }
+}
 
- private:
-  template <class Request>
-  UnaryCall::Requester Bound(Request request) {
-    return std::bind_front(request, static_cast<RawService*>(this));
-  }
+void DispatchService::Serve(Queue& queue) {
+  for (const auto& method : unary_) method.Serve(queue);
+  for (StreamMethod& method : streams_) method.Serve(queue);
+  for (const QuickMethod& method : quick_) method.Serve(queue);
+}
 
-  template <class Request>
-  void Add(Method method, Request request) {
-    const auto answer = [this, method](const grpc::ServerContext& context,
-                                       const absl::Cord& bytes) -> absl::StatusOr<absl::Cord> {
-      OPMUX_ASSIGN_OR_RETURN(const auto caller, Admit(daemon_, context, method));
-      return daemon_.Answer(method, *caller, bytes);
-    };
-    quick_.push_back({Bound(request), answer});
-  }
-
-  service::Daemon& daemon_;
-  const UnaryCall::Requester execute_ = Bound(&RawService::RequestExecuteBatch);
-  const UnaryCall::Requester execute_prepared_ = Bound(&RawService::RequestExecutePrepared);
-  const UnaryCall::Requester register_ = Bound(&RawService::RequestRegisterOp);
-  StreamMethod streams_{
-      daemon_, wire::Envelope::kStream,
-      std::bind_front(&RawService::RequestExecuteStream, static_cast<RawService*>(this))};
-  StreamMethod loads_{
-      daemon_, wire::Envelope::kLoad,
-      std::bind_front(&RawService::RequestLoadModel, static_cast<RawService*>(this))};
-  std::vector<QuickMethod> quick_;
-};
-
-}  // namespace
-
-std::unique_ptr<DispatchService> DispatchService::Make(service::Daemon& daemon) {
-  return std::make_unique<QueueService>(daemon);
+void DispatchService::EndStreams() {
+  for (StreamMethod& method : streams_) method.EndAll();
 }
 
 }  // namespace opmux::rpc

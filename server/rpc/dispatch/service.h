@@ -1,29 +1,28 @@
 // opmux.v1.DispatchService. Requests reach it as bytes, so that it can check them before parsing.
 #pragma once
 
-#include <memory>
-
-#include "server/rpc/caller.h"
-
-namespace grpc {
-class Service;
-}
+#include "server/rpc/dispatch/stream_call.h"
+#include "server/rpc/engine_method.h"
+#include "server/rpc/methods.h"
+#include "server/rpc/quick_call.h"
 
 namespace opmux::rpc {
 
 class DispatchService {
  public:
-  // The daemon outlives the service.
-  static std::unique_ptr<DispatchService> Make(service::Daemon& daemon);
-
-  virtual ~DispatchService() = default;
-  virtual grpc::Service& methods() = 0;
+  // The methods and the daemon outlive the service.
+  DispatchService(Methods& methods, service::Daemon& daemon);
 
   // Waits for calls on `queue`.
-  virtual void Serve(Queue& queue) = 0;
+  void Serve(Queue& queue);
 
   // Streams end with UNAVAILABLE, once their running batches are answered.
-  virtual void EndStreams() = 0;
+  void EndStreams();
+
+ private:
+  std::deque<EngineMethod<service::Exchange, service::Daemon&, wire::Envelope>> unary_;
+  std::deque<StreamMethod> streams_;
+  std::deque<QuickMethod> quick_;
 };
 
 }  // namespace opmux::rpc

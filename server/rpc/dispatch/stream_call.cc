@@ -1,6 +1,5 @@
 #include "server/rpc/dispatch/stream_call.h"
 
-#include "server/rpc/bytes.h"
 #include "server/wire/encode.h"
 
 namespace opmux::rpc {
@@ -8,9 +7,10 @@ namespace opmux::rpc {
 // It is in one state at a time: reading, running a batch, writing its reply, or finished.
 class StreamMethod::StreamCall final : public Call {
  public:
-  StreamCall(Queue& queue, StreamMethod& method) : Call(queue), method_(method) {}
+  StreamCall(Queue& queue, StreamMethod& method)
+      : Call(queue, method.requester_), method_(method) {}
 
-  void SayGoodbye() { End({grpc::UNAVAILABLE, "the daemon is shutting down"}); }
+  void SayGoodbye() { End(absl::UnavailableError("the daemon is shutting down")); }
 
  private:
   class StreamExchange final : public service::Exchange {
@@ -21,49 +21,44 @@ class StreamMethod::StreamCall final : public Call {
    private:
     // A batch that fails as a whole leaves the stream open.
     void Reply(const absl::StatusOr<absl::Cord>& reply) override {
-      call_->wire_.Write(ToBuffer(reply.ok() ? *reply : wire::EncodeStreamError(reply.status())),
-                         call_->write_tag());
+      call_->Write(reply.ok() ? *reply : wire::EncodeStreamError(reply.status()));
     }
 
     const std::shared_ptr<StreamCall> call_;
   };
 
-  void Request(void* tag) override {
-    method_.requester_(&context_, &wire_, queue_.events.get(), queue_.events.get(), tag);
-  }
-
   void OnStart() override {
     method_.Serve(queue_);
-    const bool loads = method_.envelope_ == wire::Envelope::kLoad;
-    auto caller = Admit(method_.daemon_, context_,
-                        loads ? metrics::Method::kLoadModel : metrics::Method::kExecuteStream);
-    if (!caller.ok()) return End(ToGrpc(caller.status()));
+    OweReply();
+    auto caller = Admit(method_.daemon_, context_, service::MethodOf(method_.envelope_));
+    if (!caller.ok()) return End(caller.status());
     caller_ = *std::move(caller);
     state_ = method_.daemon_.engine.OpenStream();
-    Read();
+    ReadNext();
   }
 
-  void Read() {
+  // The inflow cannot tell a stream that is idle from one that is receiving, so it watches neither.
+  void ReadNext() {
     const std::lock_guard lock(method_.mutex_);
     if (method_.ending_) return SayGoodbye();
     method_.reading_.insert(this);
-    wire_.Read(&request_, read_tag());
+    Read(std::nullopt);
   }
 
-  void OnRead(bool ok) override {
+  void OnRead(std::optional<absl::Cord> request) override {
     {
       const std::lock_guard lock(method_.mutex_);
       if (method_.reading_.erase(this) == 0) return;
     }
-    if (!ok || cancelled_) return End(grpc::Status::OK);
+    if (!request || cancelled_) return End(absl::OkStatus());
     exchange_ = std::make_shared<StreamExchange>(std::static_pointer_cast<StreamCall>(self()));
     StartEngineCall(*exchange_, {.responder = exchange_, .client = caller_, .stream = state_.get()},
-                    request_, context_, queue_);
+                    *std::move(request), context_, queue_);
   }
 
   void OnWritten(bool ok) override {
     exchange_.reset();
-    ok && !cancelled_ ? Read() : End(grpc::Status::CANCELLED);
+    ok && !cancelled_ ? ReadNext() : End(absl::CancelledError());
   }
 
   void OnCancelled() override {
@@ -72,13 +67,12 @@ class StreamMethod::StreamCall final : public Call {
   }
 
   // The tensors go first: a client that sees the end may count on their memory being free.
-  void End(const grpc::Status& status) {
+  void End(const absl::Status& status) {
     state_.reset();
-    wire_.Finish(status, finish_tag());
+    Finish(status);
   }
 
   StreamMethod& method_;
-  Wire wire_{&context_};
   std::shared_ptr<metrics::Client> caller_;
   std::unique_ptr<StreamState> state_;
   std::shared_ptr<StreamExchange> exchange_;  // From its request until its reply has been written.

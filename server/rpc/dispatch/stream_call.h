@@ -2,8 +2,6 @@
 // written, so gRPC's flow control holds back a client that does not read.
 #pragma once
 
-#include <grpcpp/support/async_stream.h>
-
 #include <mutex>
 
 #include "absl/container/flat_hash_set.h"
@@ -15,12 +13,8 @@ namespace opmux::rpc {
 // It outlives its calls. Thread-safe.
 class StreamMethod {
  public:
-  using Wire = grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>;
-  using Requester = std::function<void(grpc::ServerContext*, Wire*, grpc::CompletionQueue*,
-                                       grpc::ServerCompletionQueue*, void*)>;
-
-  StreamMethod(service::Daemon& daemon, wire::Envelope envelope, Requester requester)
-      : daemon_(daemon), envelope_(envelope), requester_(std::move(requester)) {}
+  StreamMethod(service::Daemon& daemon, wire::Envelope envelope, const Requester& requester)
+      : daemon_(daemon), envelope_(envelope), requester_(requester) {}
 
   // Waits for calls on `queue`.
   void Serve(Queue& queue);
@@ -33,7 +27,7 @@ class StreamMethod {
 
   service::Daemon& daemon_;
   const wire::Envelope envelope_;
-  const Requester requester_;
+  const Requester& requester_;
 
   std::mutex mutex_;  // Guards the rest.
   bool ending_ = false;

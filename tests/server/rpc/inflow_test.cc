@@ -1,0 +1,76 @@
+#include "server/rpc/inflow.h"
+
+#include <gtest/gtest.h>
+
+#include <array>
+
+namespace opmux::test {
+namespace {
+
+using rpc::Inflow;
+
+class InflowTest : public testing::Test {
+ protected:
+  static constexpr int64_t kBudget = 256;
+  static constexpr int64_t kCeiling = kBudget + 96;
+
+  struct Reader final : Inflow::Reader {
+    void Refuse(const absl::Status& why) override { status = why; }
+    absl::Status status;
+  };
+
+  void Look(int times, int64_t resident_mib) {
+    resident_mib_ = resident_mib;
+    for (int i = 0; i < times; ++i) inflow_.Look(now_ += Inflow::kInterval);
+  }
+
+  int64_t resident_mib_ = 0;
+  int64_t idle_mib_ = 0;
+  Time now_ = Time() + std::chrono::hours(1);
+  std::array<Reader, 3> readers_;
+  Inflow inflow_{{.budget = kBudget << 20, .max_message = 256 << 20},
+                 [this] { return resident_mib_ << 20; },
+                 [this] { resident_mib_ -= std::exchange(idle_mib_, 0); }};
+};
+
+TEST_F(InflowTest, OnlyTheOldestGoesOnAboveTheCeiling) {
+  for (Reader& reader : readers_) inflow_.Begin(reader, Inflow::Size::kAny);
+  Look(10, 20);
+  idle_mib_ = 100;
+  Look(1, kCeiling + 100);
+  EXPECT_TRUE(readers_[2].status.ok());
+  Look(1, kCeiling + 1);
+  EXPECT_TRUE(readers_[0].status.ok());
+  EXPECT_TRUE(absl::IsUnavailable(readers_[1].status) && absl::IsUnavailable(readers_[2].status));
+  Look(1, kCeiling + 256);
+  EXPECT_TRUE(absl::IsResourceExhausted(readers_[0].status));
+  EXPECT_TRUE(inflow_.idle());
+}
+
+TEST_F(InflowTest, ARequestThatComesAtOnceIsNeverRefused) {
+  inflow_.Begin(readers_[0], Inflow::Size::kAny);
+  Look(10, 20);
+  const Inflow::Handle quick = inflow_.Begin(readers_[1], Inflow::Size::kAny);
+  Look(2, kCeiling + 50);
+  inflow_.End(quick);
+  Look(10, kCeiling + 50);
+  EXPECT_TRUE(readers_[1].status.ok());
+}
+
+TEST_F(InflowTest, MemoryThatWasThereBeforeIsNotHeldAgainstRequests) {
+  for (Reader& reader : readers_) inflow_.Begin(reader, Inflow::Size::kAny);
+  Look(10, 2000);
+  Look(10, 2090);
+  EXPECT_TRUE(readers_[2].status.ok());
+}
+
+TEST_F(InflowTest, AMethodWithSmallRequestsMayNotGrowMemory) {
+  inflow_.Begin(readers_[0], Inflow::Size::kSmall);
+  Look(1000, 20);
+  EXPECT_TRUE(readers_[0].status.ok());
+  Look(1, 40);
+  EXPECT_TRUE(absl::IsUnavailable(readers_[0].status));
+}
+
+}  // namespace
+}  // namespace opmux::test
