@@ -3,7 +3,7 @@ add_library(opmux_client STATIC
   cpp/async_calls.cc cpp/builder.cc cpp/channel.cc cpp/client.cc cpp/endpoint.cc cpp/forks.cc
   cpp/grpc_channel.cc cpp/link.cc cpp/local_address.cc cpp/local_channel.cc cpp/local_queue.cc
   cpp/model_loader.cc cpp/prepared_state.cc cpp/request.cc cpp/settings.cc cpp/shared_memory.cc
-  cpp/stream.cc)
+  cpp/stream.cc cpp/watchdog.cc)
 add_library(opmux::client ALIAS opmux_client)
 # So that it can be linked into a shared library, such as a Python extension.
 set_target_properties(opmux_client PROPERTIES POSITION_INDEPENDENT_CODE ON)

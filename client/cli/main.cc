@@ -10,6 +10,7 @@
 #include "client/cli/bench_command.h"
 #include "client/cli/run_command.h"
 #include "proto/message_file.h"
+#include "proto/plain_text.h"
 
 namespace opmux::cli {
 namespace {
@@ -69,7 +70,7 @@ class CommandLine {
                                   .out = {std::cout, isatty(STDOUT_FILENO) == 1},
                                   .notes = {std::cerr, isatty(STDERR_FILENO) == 1}});
     if (!std::cout.flush()) status.Update(absl::UnknownError("cannot write to standard output"));
-    if (!status.ok()) std::cerr << "opmux: " << status.message() << "\n";
+    if (!status.ok()) std::cerr << "opmux: " << PlainText(status.message()) << "\n";
     return status.ok() ? 0 : 1;
   }
 

@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "opmux/request.h"
+#include "proto/plain_text.h"
 
 namespace opmux::cli {
 namespace {
@@ -28,7 +29,9 @@ std::string FormatType(const v1::InputType& type) {
   if (!type.has_rank()) return text;
   if (type.dims().empty() && type.rank() > 0) return absl::StrCat(text, " of rank ", type.rank());
   const auto describe = [](std::string* out, const v1::InputType::Dim& dim) {
-    *out += dim.has_size() ? absl::StrCat(dim.size()) : dim.name().empty() ? "?" : dim.name();
+    *out += dim.has_size()       ? absl::StrCat(dim.size())
+            : dim.name().empty() ? "?"
+                                 : PlainText(dim.name());
   };
   return absl::StrCat(text, "[", absl::StrJoin(type.dims(), ",", describe), "]");
 }
@@ -78,8 +81,9 @@ void AppendOpUse(const v1::GetStatsResponse& stats, std::string& out) {
 std::string FormatSignature(const v1::OpInfo& op) {
   std::vector<std::string> parts;
   for (const v1::OpInfo::Arg& arg : op.inputs()) {
-    parts.push_back(arg.optional() ? absl::StrCat("[", arg.name(), "]")
-                                   : absl::StrCat(arg.name(), arg.variadic() ? "..." : ""));
+    const std::string name = PlainText(arg.name());
+    parts.push_back(arg.optional() ? absl::StrCat("[", name, "]")
+                                   : absl::StrCat(name, arg.variadic() ? "..." : ""));
   }
   for (const v1::OpInfo::Attr& attr : op.attrs()) {
     parts.push_back(absl::StrCat(
@@ -93,7 +97,7 @@ std::string FormatOpList(const v1::ListOpsResponse& list) {
   std::string out;
   for (const v1::OpInfo& op : list.ops()) {
     absl::StrAppendFormat(&out, "%-14s %-7s %-11s %s%s\n", op.name(), op.version(), op.category(),
-                          op.deprecation().empty() ? "" : "Deprecated. ", op.doc());
+                          op.deprecation().empty() ? "" : "Deprecated. ", PlainText(op.doc()));
   }
   return out;
 }
@@ -101,23 +105,25 @@ std::string FormatOpList(const v1::ListOpsResponse& list) {
 std::string FormatOpDetails(const v1::ListOpsResponse& list) {
   std::string out;
   for (const v1::OpInfo& op : list.ops()) {
-    const auto name = [](std::string* to, const auto& arg) { *to += arg.name(); };
+    const auto name = [](std::string* to, const auto& arg) { *to += PlainText(arg.name()); };
     absl::StrAppend(&out, FormatSignature(op), " -> ", absl::StrJoin(op.outputs(), ", ", name),
-                    op.doc().empty() ? "" : "\n  ", op.doc(), "\n  version ", op.version(), ", ",
-                    op.category(), ", ", op.complexity(), op.broadcasts() ? ", broadcasts" : "",
-                    op.commutative() ? ", commutative" : "",
+                    op.doc().empty() ? "" : "\n  ", PlainText(op.doc()), "\n  version ",
+                    op.version(), ", ", op.category(), ", ", op.complexity(),
+                    op.broadcasts() ? ", broadcasts" : "", op.commutative() ? ", commutative" : "",
                     op.associative() ? ", associative" : "", "\n");
     for (const bool inputs : {true, false}) {
       for (const v1::OpInfo::Arg& arg : inputs ? op.inputs() : op.outputs()) {
         if (!arg.has_type()) continue;
-        absl::StrAppend(&out, inputs ? "  input " : "  output ", arg.name(), ": ",
+        absl::StrAppend(&out, inputs ? "  input " : "  output ", PlainText(arg.name()), ": ",
                         FormatType(arg.type()), "\n");
       }
     }
     if (op.weight_bytes() > 0)
       absl::StrAppendFormat(&out, "  weights: %.1f MiB (%d bytes)\n",
                             Ratio(op.weight_bytes(), 1 << 20), op.weight_bytes());
-    if (!op.deprecation().empty()) absl::StrAppend(&out, "  deprecated: ", op.deprecation(), "\n");
+    if (!op.deprecation().empty()) {
+      absl::StrAppend(&out, "  deprecated: ", PlainText(op.deprecation()), "\n");
+    }
     for (const v1::OpInfo::Attr& attr : op.attrs()) {
       absl::StrAppend(&out, "  ", attr.name(), " (", attr.type(), "): ", attr.doc(), "\n");
     }
@@ -171,7 +177,7 @@ std::string FormatSteps(const v1::ExecuteBatchResponse& response) {
                           step.run_seconds() * 1e6);
   }
   if (const v1::Stack& stack = response.stack(); !stack.obstacle().empty()) {
-    absl::StrAppend(&out, "not stacked: ", stack.obstacle(), "\n");
+    absl::StrAppend(&out, "not stacked: ", PlainText(stack.obstacle()), "\n");
   } else if (response.has_stack()) {
     absl::StrAppendFormat(&out, "row axes [%s]; in this run: calls %d, rows %d\n",
                           absl::StrJoin(stack.row_axes(), ", "), stack.calls(), stack.rows());

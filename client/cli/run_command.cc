@@ -6,6 +6,7 @@
 #include "client/cli/literal.h"
 #include "client/cli/npy.h"
 #include "client/cli/report.h"
+#include "proto/plain_text.h"
 
 namespace opmux::cli {
 namespace {
@@ -20,7 +21,7 @@ absl::Status CheckFileCount(const std::vector<std::string>& files,
 
 // "name = [[1, 2],\n        [3, 4]]".
 std::string Labelled(const std::string& name, const std::string& text) {
-  const std::string label = name + " = ";
+  const std::string label = PlainText(name) + " = ";
   return label + absl::StrReplaceAll(text, {{"\n", "\n" + std::string(label.size(), ' ')}});
 }
 
@@ -50,7 +51,7 @@ absl::Status Run(const CommandContext& context, const WorkArguments& work,
     std::string text;
     if (!result.has_tensor()) {
       first_failure.Update(TensorOf(result).status());
-      if (!work.file.empty()) text = "failed: " + result.error().message();
+      if (!work.file.empty()) text = "failed: " + PlainText(result.error().message());
     } else if (shared) {
       text = "in shared memory";
     } else if (!files.empty()) {

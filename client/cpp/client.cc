@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/cpp/async_calls.h"
 #include "client/cpp/endpoint.h"
+#include "client/cpp/link.h"
 #include "client/cpp/model_loader.h"
 #include "grpc/health/v1/health.pb.h"
 
@@ -203,6 +204,7 @@ absl::Status Client::CheckHealth(const CallOptions& options) const {
   const absl::StatusOr<health::HealthCheckResponse> response =
       connection_->Call<health::HealthCheckResponse>(Method::kHealth, health::HealthCheckRequest(),
                                                      options);
+  if (internal::IsBusy(response.status())) return absl::OkStatus();
   if (!response.ok()) return response.status();
   if (response->status() == health::HealthCheckResponse::SERVING) return absl::OkStatus();
   return absl::UnavailableError(absl::StrCat(

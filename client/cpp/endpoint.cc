@@ -8,6 +8,8 @@
 namespace opmux::internal {
 namespace {
 
+constexpr size_t kLongestName = 512;
+
 absl::Status ReadToken(const std::string& path, std::string& token) {
   std::string text;
   if (absl::Status read = ReadInto(text, path); !read.ok() || path.empty()) return read;
@@ -30,14 +32,17 @@ Deadline DeadlineOf(const CallOptions& options) {
 }
 
 Endpoint::Endpoint(const ClientSettings& settings) : settings_(settings) {
-  settings_.name = Printable(settings.name);
+  settings_.name = EncodeName(settings.name);
   fault_ = ReadToken(settings.token_file, token_);
+  if (settings.name.size() > kLongestName) {
+    fault_ = absl::InvalidArgumentError("a client's name may have 512 bytes");
+  }
   const char* variable = std::getenv("OPMUX_MEMORY_SOCKET");
   std::optional<std::string> named = settings.memory_socket;
   if (!named && variable != nullptr) named = variable;
   if (settings.balance || named == "") return;
   LocalTarget target = {.address = settings.address,
-                        .name = settings_.name == ProcessName() ? "" : settings_.name,
+                        .name = settings.name == ProcessName() ? "" : settings_.name,
                         .token = token_,
                         .tls = UsesTls(settings)};
   // The environment's socket is that of the environment's address. With another address, it could

@@ -38,6 +38,11 @@ grpc::ChannelArguments ArgumentsFor(const ClientSettings& settings) {
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 2000);
+  // A frozen daemon answers neither a ping nor a new connection, while a busy one does both.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 4000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 10'000);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 10'000);  // It is the time to connect.
   if (settings.balance) {
     arguments.SetServiceConfigJSON(kBalancing);
     arguments.SetInt(GRPC_ARG_PER_RPC_RETRY_BUFFER_SIZE, INT32_MAX);
@@ -218,7 +223,7 @@ absl::Status GrpcChannel::Translate(const grpc::Status& status) const {
     const std::string& why = status.error_message();
     absl::string_view hint;
     if (absl::StrContains(why, "Socket closed")) {
-      hint = "; it may have stopped, want TLS or another certificate, or be at --max_connections";
+      hint = "; it may have stopped, or want TLS or another certificate";
     } else if (absl::StrContains(why, "empty address list") && !settings_.client_key.empty()) {
       hint = "; the client key must be that of its certificate, and have no password";
     }

@@ -11,11 +11,13 @@
 #include "absl/strings/strip.h"
 #include "client/cpp/local_address.h"
 #include "client/cpp/process_name.h"
+#include "client/cpp/watchdog.h"
 
 namespace opmux::internal {
 namespace {
 
 constexpr absl::string_view kNeedsGrpcType = "opmux/needs-grpc";
+constexpr absl::string_view kBusyType = "opmux/busy";
 
 absl::Status OnlyGrpc() {
   absl::Status status = absl::UnavailableError("the daemon takes no local calls");
@@ -34,6 +36,12 @@ int MillisecondsUntil(std::chrono::system_clock::time_point deadline) {
 
 bool NeedsGrpc(const absl::Status& status) {
   return !status.ok() && status.GetPayload(kNeedsGrpcType).has_value();
+}
+
+bool IsBusy(const absl::Status& status) { return status.GetPayload(kBusyType).has_value(); }
+
+absl::Status Frozen(const LocalTarget& target, bool nothing_ran) {
+  return Unreachable(target.address, "it does not answer, and may be frozen", nothing_ran);
 }
 
 Frame::Frame(Method method, uint32_t id, Bytes bytes, Deadline deadline)
@@ -69,7 +77,7 @@ absl::StatusOr<std::unique_ptr<Link>> Link::Open(std::shared_ptr<const LocalTarg
   // A default socket's path is made of the address, and so is its proof.
   const absl::StatusOr<std::string> places = to.named ? PlacesOf(to.address) : "";
   if (!places.ok()) return Unreachable(to.address, places.status().message(), /*nothing_ran=*/true);
-  const std::string name = (to.name.empty() ? ProcessName() : to.name).substr(0, 256);
+  const std::string name = to.name.empty() ? EncodeName(ProcessName()) : to.name;
   const std::string greeting =
       absl::StrCat(framing::kGreeting, "\t", name, "\t", to.token, *places, "\n");
   send(link->socket(), greeting.data(), greeting.size(), MSG_NOSIGNAL);  // Welcome sees a failure.
@@ -79,11 +87,15 @@ absl::StatusOr<std::unique_ptr<Link>> Link::Open(std::shared_ptr<const LocalTarg
 absl::Status Link::Welcome(Deadline deadline) {
   while (end_ == 0 || (buffer_[end_ - 1] != '\n' && end_ < framing::kLongestGreeting)) {
     const absl::Status status = ReadMore(kUsualBytes, deadline);
-    if (absl::IsUnavailable(status)) return Unreachable(target_->address, "it has stopped", true);
+    if (absl::IsUnavailable(status)) return MakeStatus(status.raw_code(), status.message(), true);
     if (!status.ok()) return status;
   }
   absl::string_view line(buffer_.get(), std::exchange(end_, 0) - 1);
-  if (absl::ConsumePrefix(&line, "busy ")) return Unreachable(target_->address, line, true);
+  if (absl::ConsumePrefix(&line, "busy ")) {
+    absl::Status status = Unreachable(target_->address, line, /*nothing_ran=*/true);
+    status.SetPayload(kBusyType, {});
+    return status;
+  }
   return line == "ok" ? absl::OkStatus() : OnlyGrpc();
 }
 
@@ -157,9 +169,18 @@ absl::Status Link::ReadMore(size_t wanted, Deadline deadline) {
 
 absl::Status Link::Wait(int16_t event, Deadline deadline) const {
   pollfd wanted = {socket(), event};
-  while (wanted.fd >= 0 && poll(&wanted, 1, deadline ? MillisecondsUntil(*deadline) : -1) <= 0) {
+  Watchdog watchdog;
+  auto look = std::chrono::steady_clock::now() + Watchdog::kInterval;
+  const auto interval = static_cast<int>(Watchdog::kInterval.count());
+  while (wanted.fd >= 0 &&
+         poll(&wanted, 1, deadline ? std::min(MillisecondsUntil(*deadline), interval) : interval) <=
+             0) {
     if (deadline && std::chrono::system_clock::now() >= *deadline) {
       return absl::DeadlineExceededError("Deadline Exceeded");
+    }
+    if (const auto now = std::chrono::steady_clock::now(); now >= look) {  // Else it was a signal.
+      if (watchdog.SeemsFrozen(target_->path)) return Frozen(*target_, /*nothing_ran=*/false);
+      look = now + Watchdog::kInterval;
     }
   }
   return absl::OkStatus();

@@ -22,6 +22,11 @@ struct LocalTarget {
 // Whether that failure to connect means that the daemon is there, but only gRPC reaches it.
 bool NeedsGrpc(const absl::Status& status);
 
+// Whether it means that the daemon is serving, but is at --max_connections.
+bool IsBusy(const absl::Status& status);
+
+absl::Status Frozen(const LocalTarget& target, bool nothing_ran);
+
 struct Frame {
   Frame(Method method, uint32_t id, Bytes bytes, Deadline deadline);
 

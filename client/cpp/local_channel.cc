@@ -18,7 +18,7 @@ class LocalDuplex final : public Duplex {
   bool Write(const MessageLite& request) override {
     Frame frame(method_, 0, Bytes::Of(request), deadline_);
     const absl::Status status = link_->Send(frame, deadline_);
-    if (!status.ok() && !absl::IsUnavailable(status)) FinishWriting();
+    if (!status.ok() && !NothingRan(status)) FinishWriting();
     return status.ok();
   }
 

@@ -24,7 +24,7 @@ bool LocalQueue::Start(AsyncCall& call) {
   if (sooner) next_expiry_ = *call.deadline;
   waiting_.emplace(next_id_++, std::move(call));
   Send();
-  if (sooner || link_ == nullptr || !unsent_.empty()) eventfd_write(bell_, 1);
+  if (sooner || !next_look_ || link_ == nullptr || !unsent_.empty()) eventfd_write(bell_, 1);
   return true;
 }
 
@@ -42,6 +42,7 @@ void LocalQueue::Serve() {
     if (link_ != nullptr) Receive(ended);
     if (link_ == nullptr && !waiting_.empty() && !closed_) Connect(lock, ended);
     Expire(ended);
+    Watch(ended);
     Send();
     open = !closed_;
     if (closed_) {
@@ -55,14 +56,15 @@ void LocalQueue::Serve() {
 }
 
 void LocalQueue::Wait(std::unique_lock<std::mutex>& lock) {
-  constexpr std::chrono::milliseconds kLongest = std::chrono::hours(1);
+  const std::chrono::milliseconds longest =
+      next_look_ ? Watchdog::kInterval : std::chrono::hours(1);
   const auto events = static_cast<int16_t>(POLLIN | (unsent_.empty() ? 0 : POLLOUT));
   std::array<pollfd, 2> wanted = {
       {{bell_, POLLIN}, {link_ != nullptr ? link_->socket() : -1, events}}};
   const auto left =
       std::chrono::ceil<std::chrono::milliseconds>(next_expiry_ - std::chrono::system_clock::now());
   lock.unlock();
-  poll(wanted.data(), wanted.size(), static_cast<int>(std::clamp(left, {}, kLongest).count()));
+  poll(wanted.data(), wanted.size(), static_cast<int>(std::clamp(left, {}, longest).count()));
   eventfd_t rings = 0;
   if (wanted[0].revents != 0) eventfd_read(bell_, &rings);
   lock.lock();
@@ -89,6 +91,8 @@ void LocalQueue::Receive(Ended& ended) {
     if (absl::IsDeadlineExceeded(reply.status())) return link_->Trim();
     if (!reply.ok()) return Disconnect(reply.status(), ended);
     --unanswered_;
+    watchdog_.Reset();
+    next_look_ = std::chrono::steady_clock::now() + Watchdog::kInterval;
     if (auto call = sent_.extract(reply->header.id)) {
       absl::Status status = reply->Parse(*call.mapped().reply);
       ended.emplace_back(std::move(call.mapped()), std::move(status));
@@ -125,6 +129,21 @@ void LocalQueue::Expire(Ended& ended) {
       each = calls->erase(each);
     }
   }
+}
+
+void LocalQueue::Watch(Ended& ended) {
+  const auto now = std::chrono::steady_clock::now();
+  if (next_look_ && now < *next_look_) return;
+  const bool calling = !waiting_.empty() || !sent_.empty();
+  const bool frozen = next_look_ && calling && watchdog_.SeemsFrozen(target_->path);
+  if (frozen) {
+    Disconnect(Frozen(*target_, /*nothing_ran=*/false), ended);
+    EndAll(waiting_, Frozen(*target_, /*nothing_ran=*/true), ended);
+  }
+  next_look_ = now + Watchdog::kInterval;
+  if (calling && !frozen) return;
+  watchdog_.Reset();
+  next_look_.reset();
 }
 
 void LocalQueue::Disconnect(const absl::Status& why, Ended& ended) {

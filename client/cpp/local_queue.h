@@ -5,6 +5,7 @@
 #include <map>
 
 #include "client/cpp/link.h"
+#include "client/cpp/watchdog.h"
 
 namespace opmux::internal {
 
@@ -30,6 +31,7 @@ class LocalQueue final : public CallQueue {
   void Receive(Ended& ended);
   void Send();
   void Expire(Ended& ended);
+  void Watch(Ended& ended);
   void Disconnect(const absl::Status& why, Ended& ended);
   static void EndAll(Calls& calls, const absl::Status& why, Ended& ended);
 
@@ -45,6 +47,8 @@ class LocalQueue final : public CallQueue {
   size_t unanswered_ = 0;  // By the daemon, which also answers those that have expired here.
   uint32_t next_id_ = 0;
   Time next_expiry_ = Time::max();
+  Watchdog watchdog_;
+  std::optional<std::chrono::steady_clock::time_point> next_look_;  // While calls are under way.
   bool closed_ = false;
 };
 

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <string>
@@ -12,9 +11,17 @@
 
 namespace opmux::internal {
 
-inline std::string Printable(std::string name) {
-  std::replace_if(name.begin(), name.end(), std::not_fn(absl::ascii_isprint), '?');
-  return name;
+// A name as it travels. gRPC's headers take only ASCII, so other bytes are written as in a URL.
+inline std::string EncodeName(absl::string_view name) {
+  std::string encoded;
+  for (const char c : name) {
+    if (absl::ascii_isprint(c) && c != '%') {
+      encoded += c;
+    } else {
+      absl::StrAppend(&encoded, "%", absl::Hex(static_cast<unsigned char>(c), absl::kZeroPad2));
+    }
+  }
+  return encoded;
 }
 
 // What a client is called by default: "program[pid]@host".
@@ -22,7 +29,7 @@ inline std::string ProcessName() {
   std::array<char, 256> host = {};
   gethostname(host.data(), host.size() - 1);
   const absl::string_view program = program_invocation_short_name;
-  return Printable(absl::StrCat(program.substr(0, 24), "[", getpid(), "]@", host.data()));
+  return absl::StrCat(program.substr(0, 64), "[", getpid(), "]@", host.data());
 }
 
 }  // namespace opmux::internal

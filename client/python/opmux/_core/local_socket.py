@@ -16,6 +16,8 @@ _CREDENTIALS = struct.Struct("iII")
 class LocalSocket(socket.socket):
     """A forked child closes its copy, or the daemon would not notice its parent's death."""
 
+    path: str  # Where it was connected to, as this process sees that.
+
     __del__ = socket.socket.__base__.close  # type: ignore[union-attr]
 
     def after_fork(self) -> None:
@@ -90,6 +92,7 @@ def connect(path: str, timeout: float | None) -> LocalSocket:
     with forks.OPENING:
         connection = LocalSocket(socket.AF_UNIX)
         forks.track(connection)
+    connection.path = path
     connection.settimeout(timeout)
     connection.connect(path)
     if os.path.dirname(path) == _default_folder():

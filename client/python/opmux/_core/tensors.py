@@ -1,7 +1,6 @@
 """Users' arrays, of whichever library, as NumPy views; and the way back."""
 
 import sys
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -150,27 +149,3 @@ def mark_changed(tensors: list[Any]) -> None:
     except (RuntimeError, TypeError):  # Before PyTorch 2.5 it takes one at a time.
         for tensor in tensors:
             increment(tensor)
-
-
-def _span(array: Array) -> tuple[int, int]:
-    start = end = address_of(array)
-    if array.flags.c_contiguous:
-        return start, end + array.nbytes
-    for size, stride in zip(array.shape, array.strides, strict=True):
-        start += min((size - 1) * stride, 0)
-        end += max((size - 1) * stride, 0)
-    return start, end + array.itemsize
-
-
-def overlap(written: Iterable[Array], read: Iterable[Array] = ()) -> bool:
-    """Whether a written array shares an element with any other array."""
-    tagged = [(each, True) for each in written] + [(each, False) for each in read]
-    spans = [(*_span(array), writes, array) for array, writes in tagged if array.size]
-    open_ones: list[tuple[int, bool, Array]] = []
-    for start, end, writes, array in sorted(spans, key=lambda span: span[0]):
-        open_ones = [each for each in open_ones if each[0] > start]
-        for _, other_writes, other in open_ones:
-            if (writes or other_writes) and np.shares_memory(array, other):
-                return True
-        open_ones.append((end, writes, array))
-    return False

@@ -16,12 +16,14 @@ import numpy as np
 from opmux._core import forks
 from opmux._core.dtypes import STORAGE, Shape
 from opmux._core.tensors import Array, Memory, address_of
+from opmux._memory.gaps import Gaps
 from opmux._memory.region import Region
 
 _ALIGNMENT = 64
 _SMALLEST_REGION = 4 << 20
 _LARGEST_COMMON_REGION = 64 << 20
 _MOST_IDLE_BYTES = 512 << 20
+_IN_USE_SECONDS = 1  # A region that was used within this time is kept even beyond that.
 _START = operator.attrgetter("start")
 
 
@@ -43,31 +45,14 @@ class _Block(weakref.ref[Memory]):
 
 
 class _Space:
-    """A region's blocks and its free stretches, both in order. The first that fits is taken."""
+    """A region, its blocks in order, and its free stretches."""
 
     def __init__(self, size: int) -> None:
         self.region = Region(size)
-        self.free = [(0, size)]
         self.blocks: list[_Block] = []
-
-    def take(self, size: int, alignment: int) -> int | None:
-        for i, (first, end) in enumerate(self.free):
-            start = first + -first % alignment
-            if end - start >= size:
-                rest = (first, start), (start + size, end)
-                self.free[i : i + 1] = [each for each in rest if each[0] < each[1]]
-                return start
-        return None
-
-    def give_back(self, start: int, end: int) -> None:
-        first = last = bisect.bisect(self.free, (start, end))
-        if first > 0 and self.free[first - 1][1] == start:
-            first -= 1
-            start = self.free[first][0]
-        if last < len(self.free) and self.free[last][0] == end:
-            end = self.free[last][1]
-            last += 1
-        self.free[first:last] = [(start, end)]
+        self.gaps = Gaps()
+        self.gaps.give_back(0, size)
+        self.emptied = 0.0  # When its last block was found dropped.
 
 
 class Arena:
@@ -79,7 +64,7 @@ class Arena:
         # Ctrl-C, or run while its own thread holds the lock.
         self._freed: collections.deque[_Block] = collections.deque()
         self._lock = threading.RLock()  # Guards the rest.
-        self._spaces: list[_Space] = []  # The oldest first.
+        self._spaces: list[_Space] = []  # The smallest first.
         self._index: tuple[list[int], list[_Space]] = [], []  # By address.
         self._sweeper: threading.Thread | None = None
 
@@ -122,20 +107,21 @@ class Arena:
     def trim(self) -> None:
         with self._lock:
             self._collect()
-            self._drop_idle(0)
+            self._drop_idle(0, math.inf)
 
     def _take(self, size: int, alignment: int) -> tuple[_Space, int]:
         for space in self._spaces:
-            if (start := space.take(size, alignment)) is not None:
+            if (start := space.gaps.take(size, alignment)) is not None:
                 return space, start
+        self._drop_idle(_MOST_IDLE_BYTES, math.inf)
         total = self._total()
         space = _Space(max(size, min(max(total, _SMALLEST_REGION), _LARGEST_COMMON_REGION)))
-        self._publish([*self._spaces, space])
+        self._publish(sorted([*self._spaces, space], key=lambda each: each.region.size))
         if self._total() > _MOST_IDLE_BYTES and self._sweeper is None:
             sweeper = threading.Thread(target=self._sweep, name="opmux-memory", daemon=True)
             sweeper.start()
             self._sweeper = sweeper
-        return space, space.take(size, alignment) or 0
+        return space, space.gaps.take(size, alignment) or 0
 
     def _total(self) -> int:
         return sum(space.region.size for space in self._spaces)
@@ -146,12 +132,13 @@ class Arena:
             time.sleep(0.1)
             with self._lock:
                 self._collect()
+                self._drop_idle(_MOST_IDLE_BYTES, time.monotonic() - _IN_USE_SECONDS)
                 if self._total() <= _MOST_IDLE_BYTES:
                     self._sweeper = None
                     return
 
     def _collect(self) -> None:
-        emptied = False
+        spoilt = False  # Whether a region is empty, but has stretches that cannot be used again.
         while self._freed:
             block = self._freed[0]
             space = block.space
@@ -159,20 +146,24 @@ class Arena:
             if space and at >= 0 and space.blocks[at] is block:
                 del space.blocks[at]
                 if block.forks == self.forks:
-                    space.give_back(block.start, block.end)
-                emptied |= not space.blocks
+                    space.gaps.give_back(block.start, block.end)
+                if not space.blocks:
+                    space.emptied = time.monotonic()
+                    spoilt |= not space.gaps.covers(space.region.size)
             self._freed.popleft()
-        if emptied:
-            self._drop_idle(_MOST_IDLE_BYTES)
+        if spoilt:
+            self._drop_idle(self._total(), math.inf)
 
-    def _drop_idle(self, allowance: int) -> None:
+    def _drop_idle(self, allowance: int, before: float) -> None:
+        """The most recently used stay within the allowance, and so do all used since `before`."""
         dropped = []
-        for space in self._spaces:
-            if not space.blocks:
-                if space.free != [(0, space.region.size)] or space.region.size > allowance:
-                    dropped.append(space)
-                else:
-                    allowance -= space.region.size
+        idle = [space for space in self._spaces if not space.blocks]
+        for space in sorted(idle, key=lambda space: -space.emptied):
+            wanted = space.region.size <= allowance or space.emptied >= before
+            if wanted and space.gaps.covers(space.region.size):
+                allowance -= space.region.size
+            else:
+                dropped.append(space)
         if dropped:
             self._publish([space for space in self._spaces if space not in dropped])
         for space in dropped:
@@ -199,7 +190,7 @@ class Arena:
     def after_fork_in_child(self) -> None:
         self._sweeper = None
         for space in self._spaces:
-            space.free = []  # It is the parent's.
+            space.gaps = Gaps()  # It is the parent's.
             space.region.forget_attachments()
         self.trim()
 

@@ -11,8 +11,9 @@ import numpy as np
 from opmux._core import tree
 from opmux._core.arguments import Arguments, call_on_copies, is_fixed
 from opmux._core.dtypes import Type
+from opmux._core.overlap import overlap
 from opmux._core.reach import Reach, stores_result
-from opmux._core.tensors import Tensor, overlap
+from opmux._core.tensors import Tensor
 from opmux._graph.call import Call, Given, Output, TracedCall
 from opmux._graph.definition import Definition
 from opmux._graph.number import Number

@@ -9,6 +9,7 @@ import numpy as np
 
 from opmux import errors
 from opmux._core.dtypes import BY_CODE, STORAGE, Type
+from opmux._core.overlap import overlap
 from opmux._core.tensors import (
     Array,
     Kept,
@@ -17,7 +18,6 @@ from opmux._core.tensors import (
     address_of,
     export,
     mark_changed,
-    overlap,
 )
 from opmux._graph.call import Call
 from opmux._graph.trace import Callee

@@ -21,6 +21,12 @@ _OPTIONS = [
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
+    # A frozen daemon answers neither a ping nor a new connection, while a busy one does both.
+    ("grpc.keepalive_time_ms", 4000),
+    ("grpc.keepalive_timeout_ms", 10_000),
+    ("grpc.http2.ping_timeout_ms", 10_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.min_reconnect_backoff_ms", 10_000),  # It is the time to connect.
 ]
 _BALANCING = (
     "grpc.service_config",
@@ -56,8 +62,7 @@ def _translate(error: Any, settings: Settings) -> errors.Error:
         nothing_ran = "failed to connect" in message  # gRPC tells that only in words.
         message = f"cannot reach opmuxd at {settings.address}: {message}"
         if "Socket closed" in message:
-            message += "; it may have stopped, want TLS or another certificate, or be at "
-            message += "--max_connections"
+            message += "; it may have stopped, or want TLS or another certificate"
         elif settings.client_key and re.search("handshaker|empty address list", message):
             message += "; the client key must be that of its certificate, and have no password"
     return errors.from_status(code, message, nothing_ran)

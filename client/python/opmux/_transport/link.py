@@ -11,6 +11,7 @@ from opmux import errors
 from opmux._core import local_socket
 from opmux._core.local_socket import LocalSocket
 from opmux._transport.settings import Settings
+from opmux._transport.watchdog import INTERVAL, Watchdog
 
 _NAMES = """ExecuteBatch ExecutePrepared ExecuteStream RegisterOp LoadModel UnregisterOp ListOps
     GetStats ResetStats Health Cancel"""
@@ -21,7 +22,7 @@ _MOST_PLACES = 16
 CHUNK = 64 << 10
 
 NO_SIGNAL = int(socket.MSG_NOSIGNAL)
-NO_WAIT = int(socket.MSG_DONTWAIT)
+AT_ONCE = NO_SIGNAL | int(socket.MSG_DONTWAIT)
 
 
 class NoLocalCalls(Exception):
@@ -92,11 +93,12 @@ def _places(settings: Settings, path: str) -> list[str]:
 
 def dial(settings: Settings, path: str, timeout: float | None) -> LocalSocket:
     """A connection that has been greeted, and that blocks."""
-    words = ["opmux/1", settings.caller()[:256], settings.token()]
-    timeout = None if deadline_of(timeout) is None else max(timeout or 0, 0.001)
+    words = ["opmux/1", settings.caller(), settings.token()]
+    deadline = deadline_of(timeout)
+    timeout = None if deadline is None else max(timeout or 0, 0.001)
     for last in (False, True):
         try:
-            link = local_socket.connect(path, timeout)
+            link = local_socket.connect(path, INTERVAL)
             break
         except BlockingIOError:
             raise unavailable(settings, "too many clients are connecting", True) from None
@@ -107,9 +109,10 @@ def dial(settings: Settings, path: str, timeout: float | None) -> LocalSocket:
     greeting = "\t".join(words + _places(settings, path)) + "\n"
     try:
         link.sendall(greeting.encode(), NO_SIGNAL)
+        wait(link, select.POLLIN, deadline)
         word, _, why = link.read_line().partition(" ")
-    except TimeoutError:
-        raise timed_out() from None
+    except errors.Error:
+        raise
     except OSError as error:
         word, why = "", str(error)
     if word in ("", "busy"):
@@ -120,12 +123,14 @@ def dial(settings: Settings, path: str, timeout: float | None) -> LocalSocket:
     return link
 
 
-def _wait(link: LocalSocket, event: int, deadline: float) -> None:
-    poll = select.poll()
+def wait(link: LocalSocket, event: int, deadline: float | None) -> None:
+    """Until the link is ready. It raises Frozen if the daemon stops answering meanwhile."""
+    poll, watchdog, end = select.poll(), Watchdog(link.path), deadline or math.inf
     poll.register(link, event)
-    while not poll.poll(min(max(deadline - time.monotonic(), 0), 3600) * 1e3):
-        if time.monotonic() >= deadline:
+    while not poll.poll(min(max(end - time.monotonic(), 0), INTERVAL) * 1e3):
+        if time.monotonic() >= end:
             raise timed_out()
+        watchdog.look()
 
 
 def send(link: LocalSocket, first: bytes, body: bytes, deadline: float | None) -> None:
@@ -133,17 +138,19 @@ def send(link: LocalSocket, first: bytes, body: bytes, deadline: float | None) -
         rest = memoryview(part)
         while rest:
             try:
-                rest = rest[link.send(rest, NO_SIGNAL | (NO_WAIT if deadline else 0)) :]
+                rest = rest[link.send(rest, AT_ONCE) :]
             except BlockingIOError:
-                _wait(link, select.POLLOUT, deadline or 0)
+                wait(link, select.POLLOUT, deadline)
 
 
 def _read(link: LocalSocket, start: bytes, size: int, deadline: float | None) -> bytes:
     parts, missing = [start], size - len(start)
     while missing > 0:
-        if deadline is not None:
-            _wait(link, select.POLLIN, deadline)
-        parts.append(link.recv(min(missing, 4 * CHUNK)))
+        try:
+            parts.append(link.recv(min(missing, 4 * CHUNK), AT_ONCE))
+        except BlockingIOError:
+            wait(link, select.POLLIN, deadline)
+            continue
         if not parts[-1]:
             raise EOFError("it closed the connection")
         missing -= len(parts[-1])

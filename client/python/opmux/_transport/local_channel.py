@@ -7,6 +7,7 @@ connection cancels the call, which is also all that Ctrl-C needs.
 import asyncio
 import contextlib
 import os
+import select
 import socket
 import threading
 import weakref
@@ -16,10 +17,11 @@ from typing import Any
 from opmux import errors
 from opmux._core.local_socket import LocalSocket
 from opmux._transport import link as links
-from opmux._transport.link import HEADER, NO_SIGNAL
+from opmux._transport.link import AT_ONCE, HEADER
 from opmux._transport.multiplexer import Multiplexer
 from opmux._transport.settings import Settings
 from opmux._transport.spinner import Spinner
+from opmux._transport.watchdog import INTERVAL, Frozen
 
 _MOST_IDLE = 16
 _Entry = tuple[LocalSocket, Spinner]
@@ -32,6 +34,8 @@ class _Replies:
     def __init__(self, settings: Settings, link: LocalSocket, timeout: float | None) -> None:
         self._settings, self._link = settings, link
         self._deadline = links.deadline_of(timeout)
+        self._poll = select.poll()
+        self._poll.register(link, select.POLLIN)
         self._unanswered: list[None] = []
         self._finished = self._cancelled = False
 
@@ -54,6 +58,10 @@ class _Replies:
 
     def __next__(self) -> bytes:
         try:
+            # While it is owed nothing, it has no reason to knock.
+            while not (self._unanswered or self._finished or self._deadline):
+                if self._poll.poll(1000 * INTERVAL):
+                    break
             reply = links.receive(self._link, self._deadline)
         except errors.Error as error:
             reply = error
@@ -93,7 +101,7 @@ class LocalChannel:
             reused = True
         except IndexError:
             link, reused = self._dial(timeout), False
-            _, spinner = entry = link, Spinner(link.fileno())
+            _, spinner = entry = link, Spinner(link)
         try:
             links.send(link, links.header(method, len(request), timeout), request, deadline)
             spinner.wait(block=deadline is None)
@@ -114,7 +122,8 @@ class LocalChannel:
             return self.call("ExecutePrepared", frame[HEADER.size :], None)
         before, after, size = form
         try:
-            link.sendall(frame, NO_SIGNAL)
+            if (count := link.send(frame, AT_ONCE)) < len(frame):
+                links.send(link, b"", frame[count:], None)
             rooms = head, _, tail = bytearray(before), room, bytearray(after)
             spinner.wait()
             count = os.readv(link.fileno(), rooms)
@@ -144,12 +153,14 @@ class LocalChannel:
             raise error
         # With either of those, the daemon had gone before it read the whole request.
         unread = isinstance(error, (BrokenPipeError, ConnectionResetError))
+        if isinstance(error, Frozen):
+            self._idle.clear()
         if not (unread and reused):
             raise links.unavailable(self._settings, error, unread) from None
         self._idle.clear()
 
     async def _connect(self) -> Multiplexer:
-        made = Multiplexer(self._settings, await asyncio.to_thread(self._dial, 20))
+        made = Multiplexer(self._settings, await asyncio.to_thread(self._dial, None))
         self._multiplexers.add(made)
         return made
 
@@ -178,6 +189,6 @@ class LocalChannel:
         return replies
 
     def watch(self) -> _Replies:
-        replies = _Replies(self._settings, self._dial(20), None)
+        replies = _Replies(self._settings, self._dial(None), None)
         replies.write("Health", iter([b""]), finish=False)
         return replies

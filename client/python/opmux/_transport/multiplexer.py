@@ -10,6 +10,7 @@ from opmux._core.local_socket import LocalSocket
 from opmux._transport import link as links
 from opmux._transport.link import HEADER
 from opmux._transport.settings import Settings
+from opmux._transport.watchdog import INTERVAL, Frozen, Watchdog
 
 _Reply = asyncio.Future[bytes | errors.Error]
 
@@ -31,6 +32,8 @@ class Multiplexer:
         self._unsent: collections.deque[tuple[int | None, memoryview]] = collections.deque()
         self._blocked = False
         self._received = bytearray()
+        self._watchdog: Watchdog | None = None  # While it waits and hears nothing.
+        self._watching = False
         link.setblocking(False)
         self._loop.add_reader(link.fileno(), self._read)
 
@@ -53,6 +56,9 @@ class Multiplexer:
             frame = links.header(method, len(request), timeout, number) + request
             self._waiting[number] = future
             self._send(number, frame)
+            if not self._watching:
+                self._watching = True
+                loop.call_later(INTERVAL, self._watch)
             reply: bytes | errors.Error = await future
         finally:
             self._room.release()
@@ -69,6 +75,18 @@ class Multiplexer:
         if self._link.fileno() >= 0:  # A forked child has closed it, and must leave the loop alone.
             with contextlib.suppress(RuntimeError):
                 self._loop.call_soon_threadsafe(self._close, "the client was closed")
+
+    def _watch(self) -> None:
+        self._watching = bool(self._waiting)
+        if not self._watching:
+            self._watchdog = None
+            return
+        self._loop.call_later(INTERVAL, self._watch)
+        self._watchdog = self._watchdog or Watchdog(self._link.path)
+        try:
+            self._watchdog.look()
+        except Frozen as error:
+            self._close(str(error))
 
     def _send(self, number: int | None, frame: bytes) -> None:
         self._unsent.append((number, memoryview(frame)))
@@ -104,7 +122,7 @@ class Multiplexer:
         if not more:
             self._close("it closed the connection")
             return
-        received = self._received
+        received, self._watchdog = self._received, None
         received += more
         while len(received) >= HEADER.size:
             size, number, code, flags = HEADER.unpack_from(received)

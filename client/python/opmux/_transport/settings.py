@@ -13,6 +13,8 @@ from opmux._core import local_socket
 from opmux._core.cached import cached
 from opmux.v1 import opmux_pb2 as pb
 
+_LONGEST_NAME = 512
+
 
 def _variable(name: str, default: str = "") -> Any:
     return dataclasses.field(default_factory=lambda: os.environ.get(name) or default)
@@ -63,10 +65,12 @@ class Settings:
         return path, "" if self.tls else local_socket.default_path(self.address)
 
     def caller(self) -> str:
-        program = Path(sys.argv[0] if sys.argv else "").name[:24] or "python"
-        return re.sub(
-            r"[^ -~]", "?", self.name or f"{program}[{os.getpid()}]@{os.uname().nodename}"
-        )
+        """As it travels. gRPC's headers take only ASCII, so other bytes are written as in a URL."""
+        program = Path(sys.argv[0] if sys.argv else "").name[:64] or "python"
+        name = os.fsencode(self.name or f"{program}[{os.getpid()}]@{os.uname().nodename}")
+        if len(name) > _LONGEST_NAME:
+            raise errors.InvalidArgument(f"a client's name may have {_LONGEST_NAME} bytes")
+        return re.sub(rb"[^ -$&-~]", lambda found: b"%%%02x" % ord(found[0]), name).decode()
 
     def token(self) -> str:
         if not self.token_file:

@@ -4,6 +4,11 @@ import os
 import select
 from time import perf_counter
 
+from opmux._core.local_socket import LocalSocket
+from opmux._transport import link as links
+from opmux._transport.watchdog import INTERVAL
+
+_INTERVAL_MILLISECONDS = 1000 * INTERVAL
 _LONGEST = 50e-6
 _MOST_SKIPS = 255
 
@@ -21,9 +26,9 @@ def _has_a_core_to_spare() -> bool:
 class Spinner:
     """For one socket. It does not poll while cores are short, or while polling finds nothing."""
 
-    def __init__(self, descriptor: int) -> None:
-        poller = select.poll()
-        poller.register(descriptor, select.POLLIN)
+    def __init__(self, link: LocalSocket) -> None:
+        self._link, poller = link, select.poll()
+        poller.register(link, select.POLLIN)
         self._ready = poller.poll
         self._until_look = 0  # A look at the machine's load costs as much as a call.
         self._skips = 0  # Waits that go straight to sleep.
@@ -35,8 +40,8 @@ class Spinner:
             self._skips -= 1
         elif self._spin():
             return
-        if block:
-            self._ready()
+        if block and not self._ready(_INTERVAL_MILLISECONDS):
+            links.wait(self._link, select.POLLIN, None)
 
     def _spin(self) -> bool:
         if not self._until_look:

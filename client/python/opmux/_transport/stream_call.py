@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from opmux import errors
-from opmux._core.tensors import Array, Kept, overlap
+from opmux._core.overlap import overlap
+from opmux._core.tensors import Array, Kept
 from opmux._transport import registry, wire
 from opmux._transport.batch import Flight
 from opmux._transport.connection import Connection
