@@ -127,7 +127,7 @@ def test_a_python_without_memfd_create(python):
     assert python(script) == "100000.0 True\n"
 
 
-@pytest.mark.parametrize("way", ["run", "prepared", "stream"])
+@pytest.mark.parametrize("way", ["run", "prepared", "stream", "submit"])
 def test_ctrl_c_always_arrives_and_the_next_call_works(python, way):
     script = """
         import faulthandler, random, signal, sys, time
@@ -137,10 +137,15 @@ def test_ctrl_c_always_arrives_and_the_next_call_works(python, way):
         mux, draw = opmux.connect(retry_for=2), random.Random(0)
         x, out = np.ones(10_000, np.float32), mux.empty(10_000)
         stream = mux.stream()
+        def wait_for(futures):
+            while not all(each.done() for each in futures):
+                time.sleep(1e-5)
+            return futures[-1].result()
         call = {
             "run": lambda: (mux.run("neg", x), mux.run("neg", x, out=out))[0],
             "prepared": mux.prepare("neg", x),
             "stream": lambda: stream.run("neg", stream.keep(x), out=out),
+            "submit": lambda: wait_for([mux.submit("neg", x) for _ in range(3)]),
         }[sys.argv[1]]
         def loop():
             end = time.monotonic() + 2

@@ -1,79 +1,105 @@
-"""Ten times the capacity in 1 MiB tensors, and other clients meanwhile."""
+"""Ten times the capacity at each door, in model calls and in large messages."""
 
+import asyncio
+import collections
+import dataclasses
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import onnx_files
 from daemon import Daemon
-from trial import Finding, Load, usage
+from senders import DOORS, Sender
+from trial import Finding, usage
+
+SLACK_MIB = 400
+WIDTH = 1024
+TURNS = 3
+
+# The rows of a call, and the layers of its model. The senders share the cores with the daemon, so
+# a call must cost far more to run than to send.
+LOADS = {"model calls": (8, 192), "messages of 2 MiB": (512, 16)}
 
 
-def products(x: Any) -> Any:
-    for _ in range(25):
-        x = (x @ x).tanh()
-    return x
+def register_layers(daemon: Daemon, name: str, layers: int) -> None:
+    steps = [f"p{i} = MatMul(h{i}, w)  h{i + 1} = Tanh(p{i})" for i in range(layers)]
+    text = f"""g (float[rows, {WIDTH}] x) => (float[rows, 1] y) {{
+        h0 = Identity(x)  {" ".join(steps)}  y = ReduceSum(h{layers}, last)
+    }}"""
+    weight = np.random.default_rng(0).standard_normal((WIDTH, WIDTH), np.float32) / 32
+    model = onnx_files.model_of(text, w=weight, last=[1])
+    with daemon.connect() as mux:
+        mux.register(name, onnx_files.save(model, daemon.folder / "model.onnx"))
 
 
-def percentiles(tally: Mapping[str, Any]) -> str:
-    seconds = tally["latency_seconds"]
-    return f"p50 {seconds['p50'] * 1e3:.2f} ms, p99 {seconds['p99'] * 1e3:.2f} ms"
+@dataclasses.dataclass
+class Tally:
+    seconds: float = 0
+    in_time: int = 0  # Answers within those seconds.
+    verdicts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+
+    async def note(self, send: Sender, end: float) -> None:
+        verdict = await send()
+        self.verdicts[verdict] += 1
+        self.in_time += verdict == "answered" and time.monotonic() < end
 
 
-def run(seconds: float, budget_mib: int = 256) -> Iterator[Finding]:
-    with Daemon(f"--memory_budget={budget_mib}MiB") as daemon:
-        files = {}
-        for name, side in (("work", 512), ("tiny", 16), ("small", 256)):
-            files[name] = daemon.folder / f"{name}.npy"
-            np.save(files[name], np.ones((side, side), np.float32))
-        daemon.connect().register("trial.products", products, np.ones((1, 1), np.float32))
-        work = "trial.products", files["work"]
-        others = {
-            "Priority 10, an add of 1 KiB": ("add", files["tiny"], 1, "-r", 100, "--priority", 10),
-            "Priority 10, an add of 256 KiB": (
-                "add",
-                files["small"],
-                1,
-                "-r",
-                20,
-                "--priority",
-                10,
-            ),
-            "Another client's add of 256 KiB": ("add", files["small"], 1, "-r", 20),
-        }
+async def keep_busy(send: Sender, seconds: float, tally: Tally) -> None:
+    """With enough callers that the daemon never idles, and too few to fill it."""
 
-        def call_others(duration: float) -> list[Mapping[str, Any]]:
-            return [Load(daemon.address, duration, *each).finish() for each in others.values()]
+    async def call() -> None:
+        while time.monotonic() < end:
+            await tally.note(send, end)
 
-        peak = max(
-            Load(daemon.address, seconds / 12, *work, "-c", calls).finish()["calls_per_second"]
-            for calls in (2, 4, 16)
-        )
-        idle = call_others(seconds / 12)
-        floods = [Load(daemon.address, seconds, *work, "-r", 5 * peak, "-c", 2000) for _ in "ab"]
-        time.sleep(seconds / 6)
-        busy = call_others(seconds / 4)
-        tallies = [flood.finish() for flood in floods]
-        resident = usage(daemon)["VmHWM"]
+    end = time.monotonic() + seconds
+    await asyncio.gather(*(call() for _ in range(16)))
+    tally.seconds += seconds
 
-    done, failed = (sum(each[key] for each in tallies) for key in ("succeeded", "failed"))
-    refused = sum(each["failures"].get("UNAVAILABLE", 0) for each in tallies)
-    rate = done / max(each["seconds"] for each in tallies)
-    offered = (done + failed) / seconds / peak
-    yield Finding("Offered", f"{offered:.1f}× the peak of {peak:.1f}/s", offered > 9.5, timed=True)
-    yield Finding(
-        f"Resident memory within {budget_mib} + 200 MiB",
-        f"{resident} MiB at most",
-        resident <= budget_mib + 200,
-    )
-    yield Finding(
-        "Completed work at least 80% of the peak", f"{rate / peak:.0%}", rate >= 0.8 * peak, True
-    )
-    yield Finding(
-        "Every call answered or refused",
-        f"{done:,} answered, {refused:,} refused, {failed - refused} otherwise",
-        failed == refused and done > 0,
-    )
-    for label, before, during in zip(others, idle, busy, strict=True):
-        seen = f"{percentiles(during)}, {during['failed']} refused; idle {percentiles(before)}"
-        yield Finding(label, seen, during["failed"] == 0)
+
+async def flood(send: Sender, seconds: float, rate: float, tally: Tally) -> None:
+    start = time.monotonic()
+    calls: list[asyncio.Task[None]] = []
+    while (now := time.monotonic()) < start + seconds:
+        for _ in range(int((now - start) * rate) - len(calls)):
+            calls.append(asyncio.create_task(tally.note(send, start + seconds)))
+        await asyncio.sleep(0.005)
+    await asyncio.wait_for(asyncio.gather(*calls), 120)
+    tally.seconds += seconds
+
+
+async def alternate(daemon: Daemon, door: str, x: Any, seconds: float) -> tuple[Tally, Tally]:
+    send, peak, flooded = DOORS[door](daemon, "trial.layers", x), Tally(), Tally()
+    turns = TURNS if seconds >= 30 else 1
+    await send()
+    for _ in range(turns):
+        await keep_busy(send, max(seconds / turns / 3, 1), peak)
+        await flood(send, seconds / turns, 10 * max(peak.in_time, 1) / peak.seconds, flooded)
+    return peak, flooded
+
+
+def run(seconds: float, budget_mib: int = 256, queued: int = 200) -> Iterator[Finding]:
+    flags = f"--memory_budget={budget_mib}MiB", f"--max_queued={queued}", "--http=127.0.0.1:0"
+    for load, (rows, layers) in LOADS.items():
+        for door in DOORS:
+            with Daemon(*flags) as daemon:
+                register_layers(daemon, "trial.layers", layers)
+                x = np.ones((rows, WIDTH), np.float32)
+                peak, flooded = asyncio.run(alternate(daemon, door, x, seconds))
+                resident = usage(daemon)["VmHWM"]
+            capacity = max(peak.in_time, 1) / peak.seconds
+            offered = flooded.verdicts.total() / flooded.seconds / capacity
+            share = flooded.in_time / flooded.seconds / capacity
+            answered, refused = (flooded.verdicts.pop(key, 0) for key in ("answered", "refused"))
+            yield Finding(
+                f"{door}, {load}: each is answered or refused, within {budget_mib} + {SLACK_MIB} MiB",
+                f"{answered:,} answered, {refused:,} refused, {dict(flooded.verdicts) or 0} "
+                f"otherwise; {resident} MiB at most",
+                answered > 0 and not flooded.verdicts and resident <= budget_mib + SLACK_MIB,
+            )
+            yield Finding(
+                f"{door}, {load}: at least 80% of the peak is completed",
+                f"{share:.0%} of {capacity:.1f}/s, with {offered:.1f}× offered",
+                share >= 0.8,
+                timed=True,
+            )

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from model_callers import say
 
 import opmux
 from opmux import ops
@@ -73,7 +74,7 @@ def main(seed: int, seconds: float) -> None:
         reference, traced = random_graph(draw)
         expected, got = reference(a, b), None
         way = draw.choice(["plain", "plain", "in place", "stream", "deadline", "cancel"])
-        # A client that was frozen has been dropped, and a call that it had under way has failed.
+        # A restart ends a stream, and a call that writes in place.
         with contextlib.suppress(
             TimeoutError, asyncio.TimeoutError, opmux.Cancelled, opmux.Unavailable
         ):
@@ -90,7 +91,7 @@ def main(seed: int, seconds: float) -> None:
                 wait = draw.uniform(0, 0.01)
                 got = loop.run_until_complete(cancelled_soon(awaited, traced, (a, b), wait))
         right = got is not None and got.dtype == np.int32 and np.array_equal(got, expected)
-        print("unanswered" if got is None else "right" if right else "WRONG", flush=True)
+        say("unanswered" if got is None else "right" if right else "wrong")
 
 
 if __name__ == "__main__":

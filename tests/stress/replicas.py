@@ -1,4 +1,4 @@
-"""Three replicas under load from both clients, of which one is killed and one drained."""
+"""Three replicas under load from both clients: one is killed, one frozen and one drained."""
 
 import concurrent.futures
 import contextlib
@@ -37,11 +37,13 @@ def run(seconds: float) -> Iterator[Finding]:
         pool = stack.enter_context(concurrent.futures.ThreadPoolExecutor(4))
         end = time.monotonic() + seconds
         callers = [pool.submit(call_until, end, mux, registered) for _ in range(4)]
-        time.sleep(seconds / 3)
+        time.sleep(seconds / 4)
         shares = [sum(use.executions for use in each.connect().stats().ops) for each in daemons]
-        daemons[0].stop(signal.SIGKILL)
-        time.sleep(seconds / 3)
-        status = daemons[1].stop(signal.SIGTERM)
+        daemons[0].restart(signal.SIGKILL)
+        time.sleep(seconds / 4)
+        daemons[1].process.send_signal(signal.SIGSTOP)
+        time.sleep(seconds / 8)
+        status = daemons[2].stop(signal.SIGTERM)
         tally = load.finish()
         lost = [str(error) for caller in callers if (error := caller.exception())]
         from_python = sum(caller.result() for caller in callers if not caller.exception())

@@ -2,12 +2,22 @@
 
 import argparse
 import sys
+from collections.abc import Callable, Iterator
 
+import bursts
 import overload
+import priority
 import replicas
 import soak
+from trial import Finding
 
-TRIALS = {"overload": (overload.run, 60), "replicas": (replicas.run, 30), "soak": (soak.run, 600)}
+TRIALS: dict[str, tuple[Callable[[float], Iterator[Finding]], float]] = {
+    "overload": (overload.run, 60),
+    "bursts": (bursts.run, 5),
+    "priority": (priority.run, 30),
+    "replicas": (replicas.run, 40),
+    "soak": (soak.run, 600),
+}
 
 
 def main() -> int:
@@ -23,9 +33,9 @@ def main() -> int:
         seconds = arguments.seconds or seconds
         print(f"\n### {name}, {seconds:g} s\n\n| What | Seen | Holds |\n|---|---|---|", flush=True)
         for finding in run(seconds):
-            verdict = {True: "yes", False: "**no**", None: ""}[finding.holds]
+            verdict = "yes" if finding.holds else "**no**"
             print(f"| {finding.what} | {finding.seen} | {verdict} |", flush=True)
-            failed |= finding.holds is False
+            failed |= not finding.holds
     return int(failed)
 
 

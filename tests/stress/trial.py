@@ -14,7 +14,7 @@ from daemon import BIN, Daemon, clean_environment
 class Finding:
     what: str
     seen: str
-    holds: bool | None = None  # None where there is only a figure to report.
+    holds: bool
     timed: bool = False  # It depends on the machine being quiet.
 
 

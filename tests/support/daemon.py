@@ -6,10 +6,13 @@ import signal
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import opmux
+
+T = TypeVar("T")
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("OPMUX_TEST_BIN", ROOT / "build" / "bin"))
@@ -23,12 +26,16 @@ def clean_environment() -> dict[str, str]:
 class Daemon:
     """On loopback, and at the same addresses after a restart. It dies with this process."""
 
-    def __init__(self, *flags: str) -> None:
+    def __init__(self, *flags: str, token: str = "") -> None:
         self._folder = tempfile.TemporaryDirectory()
         self.folder = Path(self._folder.name)
         self.socket = str(self.folder / "memory")
         self.address = "127.0.0.1:0"
-        self.flags = flags
+        self.flags, self._settings = flags, {"memory_socket": self.socket}
+        if token:
+            (file := self.folder / "token").write_text(token)
+            self.flags += (f"--token_file={file}",)
+            self._settings["token_file"] = str(file)
         self.start()
 
     def start(self) -> None:
@@ -58,12 +65,16 @@ class Daemon:
     def log(self) -> str:
         return (self.folder / "log").read_text()
 
+    def url(self, door: str) -> str:
+        """Of "HTTP" or "metrics"."""
+        return self.log().split(f"{door} on ")[1].split()[0]
+
     def resident_mib(self) -> float:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(status.split("VmRSS:")[1].split()[0]) / 1024
 
     def connect(self, **settings: Any) -> opmux.Client:
-        return opmux.connect(self.address, **{"memory_socket": self.socket, **settings})
+        return opmux.connect(self.address, **self._settings | settings)
 
     def environment(self) -> dict[str, str]:
         """For a client in another process."""
@@ -76,3 +87,12 @@ class Daemon:
     def __exit__(self, *_: object) -> None:
         self.stop()
         self._folder.cleanup()
+
+
+def eventually(condition: Callable[[], T], seconds: float = 30) -> T:
+    """Its first result that is true."""
+    end = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < end, "it did not come to hold"
+        time.sleep(0.01)
+    return result

@@ -3,7 +3,6 @@
 import contextlib
 import http.client
 import json
-import re
 import socket
 import urllib.request
 
@@ -58,7 +57,7 @@ def make_repository(folder):
 class Served(Daemon):
     def __init__(self, repository, *flags):
         super().__init__(f"--ops_dir={repository}", "--http=127.0.0.1:0", *flags)
-        self.http = re.search(r"HTTP on https?://(\S+)", self.log())[1]
+        self.http = self.url("HTTP").partition("://")[2]
 
     def ask(self, verb, path, body=None, headers=None, context=None):
         """The status and the JSON of one request."""
@@ -77,7 +76,7 @@ class Served(Daemon):
 
     def metrics(self):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(re.search(r"metrics on (\S+)", self.log())[1]) as reply:
+        with opener.open(self.url("metrics")) as reply:
             return reply.read().decode()
 
 

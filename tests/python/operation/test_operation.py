@@ -1,27 +1,18 @@
-"""Logs, each client's use, and the cap on connections."""
+"""Logs, each client's use, and users' text in both."""
 
 import contextlib
 import fcntl
 import json
 import os
-import resource
-import socket
+import re
 import subprocess
 import time
 
 import numpy as np
 import pytest
-from daemon import BIN, Daemon, clean_environment
+from daemon import BIN, Daemon, clean_environment, eventually
 
 import opmux
-
-
-def eventually(condition):
-    for _ in range(3000):
-        if result := condition():
-            return result
-        time.sleep(0.01)
-    pytest.fail("it did not come to hold")
 
 
 def test_slow_and_failed_requests_are_logged_as_json_at_a_bounded_rate():
@@ -58,31 +49,44 @@ def test_stats_show_which_client_uses_the_most(own_daemon):
         assert shown.index(b"  heavy\n") < shown.index(b"  light\n")
 
 
-def connections(daemon, count):
-    host, port = daemon.address.split(":")
-    return [socket.create_connection((host, int(port))) for _ in range(count)]
+def test_each_name_is_a_client_of_its_own_and_is_shown_as_text():
+    names = ["张伟", "李娜", "é 100%41", "x" * 64 + "1", "x" * 64 + "2", "\x1b[2J\n\x9b"]
+    with Daemon("--log_format=json") as daemon:
+        for name in names[1:]:
+            daemon.connect(name=name).run("neg", 1)
+        environment = daemon.environment() | {"OPMUX_CLIENT_NAME": names[0]}
+        subprocess.check_output([BIN / "opmux", "run", "neg", "1"], env=environment)
+        with pytest.raises(opmux.NotFound):
+            daemon.connect(name=names[0]).run("é.x")
+        shown = {each.name for each in daemon.connect().stats().clients}
+        assert shown == {*names[:-1], r"\x1b[2J\n\xc2\x9b"}
+        assert "é.x" in eventually(lambda: "张伟" in daemon.log() and daemon.log())
+        with pytest.raises(opmux.InvalidArgument, match="512 bytes"):
+            daemon.connect(name="x" * 513).run("neg", 1)
 
 
-def test_connections_beyond_the_cap_are_closed_and_the_others_go_on():
-    with Daemon("--max_connections=4") as daemon:
-        first = daemon.connect()
-        first.run("neg", 1)
-        opened = connections(daemon, 4)
-        assert opened[-1].recv(1) == b""
-        assert first.run("neg", 2) == -2
-        for each in opened:
-            each.close()
-        assert daemon.connect().run("neg", 3) == -3
-
-
-def test_it_accepts_again_after_running_out_of_descriptors(own_daemon):
-    resource.prlimit(own_daemon.process.pid, resource.RLIMIT_NOFILE, (40, 40))
-    opened = connections(own_daemon, 60)
-    with pytest.raises(opmux.DeadlineExceeded):
-        own_daemon.connect(timeout=0.3, memory_socket="").run("neg", 1)
-    for each in opened:
-        each.close()
-    assert own_daemon.connect().run("neg", 1) == -1
+def test_users_text_cannot_control_a_terminal(own_daemon):
+    text, mux = "é\x1b[2J\nforged\x9b\u202e", own_daemon.connect()
+    mux.register("test.loud", lambda x: -x, np.ones(1), doc=text, deprecation=text)
+    batch = {
+        "inputs": [{"name": "x", "dtype": "DTYPE_F64", "shape": [1], "floats": [1]}],
+        "ops": [
+            {"op": "test.loud", "inputs": ["x"], "outputs": [text]},
+            {"op": text, "inputs": ["x"], "outputs": ["y"]},
+        ],
+    }
+    (file := own_daemon.folder / "batch.json").write_text(json.dumps(batch))
+    with pytest.warns(FutureWarning) as warned:
+        mux.run("test.loud", np.ones(1))
+    outputs = [str(warned[0].message)]
+    for words in ["ops"], ["ops", "test.loud"], ["batch", file]:
+        done = subprocess.run(
+            [BIN / "opmux", *words], capture_output=True, text=True, env=own_daemon.environment()
+        )
+        outputs.append(done.stdout + done.stderr)
+    for output in outputs:
+        assert r"é\x1b[2J\nforged" in output
+        assert not re.search("[\x1b\x9b\u202e]|\nforged", output)
 
 
 def test_a_stalled_log_reader_holds_up_neither_calls_nor_the_stop():

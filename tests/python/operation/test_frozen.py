@@ -1,0 +1,73 @@
+"""A daemon that is frozen fails its calls, and one that is only slow does not."""
+
+import asyncio
+import concurrent.futures
+import functools
+import signal
+import subprocess
+import time
+
+import numpy as np
+from daemon import BIN, Daemon
+
+import opmux
+
+SMALL, LARGE = np.ones(3, np.float32), np.ones(1 << 20, np.float32)
+
+
+def command(daemon, *words):
+    done = subprocess.run(
+        [BIN / "opmux", *words], capture_output=True, text=True, env=daemon.environment()
+    )
+    if "cannot reach" in done.stderr or "UNAVAILABLE" in done.stdout:
+        raise opmux.Unavailable(done.stderr)
+    assert done.returncode == 0, done.stderr
+
+
+def awaited(daemon):
+    """One that keeps its event loop, and so its connection, from call to call."""
+    mux = opmux.aio.connect(daemon.address, memory_socket=daemon.socket)
+    loop = asyncio.new_event_loop()
+    return lambda: loop.run_until_complete(mux.run("neg", SMALL))
+
+
+def ways_to_call(daemon):
+    submitter, stream = daemon.connect(), daemon.connect().stream()
+    return {
+        "run": functools.partial(daemon.connect().run, "neg", SMALL),
+        "prepared": daemon.connect().prepare("neg", SMALL),
+        "submit": lambda: submitter.submit("neg", SMALL).result(),
+        "asyncio": awaited(daemon),
+        "stream": lambda: stream.run("neg", SMALL),
+        "a new client": lambda: daemon.connect().run("neg", SMALL),
+        "C++": functools.partial(command, daemon, "run", "neg", "1"),
+        "C++, asynchronously": functools.partial(
+            command, daemon, "bench", "neg", "1", "--duration=0.1", "--timeout=100", "--json"
+        ),
+    }
+
+
+def test_calls_of_a_frozen_daemon_are_unavailable_within_40_s_while_long_calls_go_on():
+    with (
+        concurrent.futures.ThreadPoolExecutor(32) as pool,
+        Daemon() as frozen,
+        Daemon("--batch_adaptive=false", "--batch_window=25s") as slow,
+    ):
+        mux = frozen.connect()
+        doomed = ways_to_call(frozen) | {
+            "large": functools.partial(frozen.connect().run, "neg", LARGE),
+            "large, inline": functools.partial(frozen.connect(memory_socket="").run, "neg", LARGE),
+            "out": functools.partial(mux.run, "neg", SMALL, out=mux.empty(3)),
+        }
+        for call in [*doomed.values()] * 3:
+            call()
+        held = {name: pool.submit(call) for name, call in ways_to_call(slow).items()}
+        frozen.process.send_signal(signal.SIGSTOP)
+        end = time.monotonic() + 40
+        failing = {name: pool.submit(call) for name, call in doomed.items()}
+        for name, future in failing.items():
+            concurrent.futures.wait([future], max(end - time.monotonic(), 0))
+            assert future.done() and isinstance(future.exception(), opmux.Unavailable), name
+        assert {name: future.exception(60) for name, future in held.items()} == dict.fromkeys(held)
+        frozen.process.send_signal(signal.SIGCONT)
+        assert (doomed["run"]() == -1).all() and (doomed["large"]() == -1).all()
