@@ -29,19 +29,22 @@ int64_t& Reservation::HoldersBytes() const {
 }
 
 // Lasting memory may take three quarters of the budget. So that one holder's leak stops nobody
-// else, those who hold the lesser part may go on to seven eighths, and batches' definitions a bit
-// further.
+// else, there is some room beyond. Registered ops may use it if they would fit by themselves. Any
+// other holder must leave as much of it as it has.
 std::optional<Reservation::Refusal> Reservation::CheckLasting(int64_t more) const {
   const auto limit = static_cast<double>(budget_.limit_);
   const auto total = static_cast<double>(budget_.lasting_ + more);
   const auto own = static_cast<double>(more + (term_ == kLasting ? HoldersBytes() : 0));
-  const double share = own > total / 2 ? 0.75 : term_ == kLasting ? 0.875 : 0.9375;
-  if (total <= share * limit) return std::nullopt;
+  const bool registered = term_ == kLasting && client_ == nullptr;
+  const bool fits_alone = own <= limit * 3 / 4;
+  const bool spared =
+      registered ? fits_alone && total <= limit * 7 / 8 : total + own <= limit * 15 / 16;
+  if (total <= limit * 3 / 4 || spared) return std::nullopt;
   return Refusal{absl::ResourceExhaustedError(
                      absl::StrCat("kept tensors and composites would take ", FormatBytes(total),
-                                  ", but may have three quarters of the memory budget of ",
+                                  ", which is over three quarters of the memory budget of ",
                                   FormatBytes(limit), "; release some, or raise --memory_budget")),
-                 own <= 0.75 * limit};
+                 fits_alone};
 }
 
 std::optional<Reservation::Refusal> Reservation::Check(int64_t more, double need) const {

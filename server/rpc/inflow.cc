@@ -55,7 +55,7 @@ void Inflow::Look(Time now) {
 absl::Status Inflow::Judge(const Entry& read, bool oldest, Time now, int64_t resident) const {
   const int64_t growth = resident - read.first_resident;
   if (read.size == Size::kSmall) {
-    if (growth < 16 * kMiB && now >= crowded_until_) return absl::OkStatus();
+    if (growth < 16 * kMiB) return absl::OkStatus();
     return RefusedForNow("the request is too slow, or too large for its method");
   }
   if (now >= crowded_until_) return absl::OkStatus();

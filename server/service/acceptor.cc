@@ -38,7 +38,7 @@ bool Acceptor::Accept(const Listener& listener) {
       accept4(listener.socket.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
   if (connection.get() < 0) return errno == EAGAIN || errno == ECONNABORTED;
   const bool only_probes = cap_ != nullptr && !cap_->Admit(connection.get());
-  if (only_probes && !cap_->AdmitProbe(connection.get())) return true;
+  if (only_probes) cap_->AdmitProbe(connection.get());
   const int on = 1;
   setsockopt(connection.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);  // Unix sockets lack it.
   setsockopt(connection.get(), SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);

@@ -1,8 +1,11 @@
 #include "server/service/connection_cap.h"
 
+#include <fcntl.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include "kernels/core/status.h"
+#include "server/host/descriptor.h"
 #include "server/host/logging.h"
 
 namespace opmux::service {
@@ -13,22 +16,21 @@ ino_t InodeOfSocket(int descriptor) {
   return fstat(descriptor, &file) == 0 && S_ISSOCK(file.st_mode) ? file.st_ino : 0;
 }
 
-void ForgetClosed(absl::flat_hash_map<int, ino_t>& inodes) {
-  absl::erase_if(inodes, [](const auto& each) { return InodeOfSocket(each.first) != each.second; });
-}
-
-bool AddWithin(int64_t most, int socket, absl::flat_hash_map<int, ino_t>& inodes) {
-  if (std::ssize(inodes) >= most) ForgetClosed(inodes);
-  if (std::ssize(inodes) >= most) return false;
-  inodes[socket] = InodeOfSocket(socket);
-  return true;
+// Through a copy of the descriptor, since its owner may close it at any moment.
+void HangUp(int socket, ino_t inode) {
+  const host::Descriptor copy(fcntl(socket, F_DUPFD_CLOEXEC, 0));
+  if (InodeOfSocket(copy.get()) == inode) shutdown(copy.get(), SHUT_RDWR);
 }
 
 }  // namespace
 
 bool ConnectionCap::Admit(int socket) {
   const std::lock_guard lock(mutex_);
-  if (AddWithin(most_, socket, calls_)) return true;
+  if (std::ssize(inodes_) >= most_) ForgetClosed();
+  if (std::ssize(inodes_) < most_) {
+    inodes_[socket] = InodeOfSocket(socket);
+    return true;
+  }
   refused_.Add();
   if (const Time now = Clock::now(); now >= next_warning_) {
     next_warning_ = now + std::chrono::seconds(10);
@@ -39,9 +41,12 @@ bool ConnectionCap::Admit(int socket) {
   return false;
 }
 
-bool ConnectionCap::AdmitProbe(int socket) {
+void ConnectionCap::AdmitProbe(int socket) {
   const std::lock_guard lock(mutex_);
-  return AddWithin(std::clamp<int64_t>(most_ / 8, 32, 512), socket, probes_);
+  probes_.emplace_back(socket, InodeOfSocket(socket));
+  if (std::ssize(probes_) <= std::clamp<int64_t>(most_ / 8, 64, 512)) return;
+  std::apply(HangUp, probes_.front());
+  probes_.pop_front();
 }
 
 absl::Status ConnectionCap::Refusal() {
@@ -50,8 +55,13 @@ absl::Status ConnectionCap::Refusal() {
 
 int64_t ConnectionCap::open() {
   const std::lock_guard lock(mutex_);
-  ForgetClosed(calls_);
-  return std::ssize(calls_);
+  ForgetClosed();
+  return std::ssize(inodes_);
+}
+
+void ConnectionCap::ForgetClosed() {
+  absl::erase_if(inodes_,
+                 [](const auto& each) { return InodeOfSocket(each.first) != each.second; });
 }
 
 }  // namespace opmux::service

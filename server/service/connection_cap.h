@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <deque>
 #include <mutex>
 
 #include "absl/container/flat_hash_map.h"
@@ -19,24 +20,24 @@ class ConnectionCap {
   // If there is room, the socket counts until it is closed.
   bool Admit(int socket);
 
-  // For a socket that Admit has refused. A few such may stay for a moment, to ask for the daemon's
-  // health. Any other call gets the refusal.
-  bool AdmitProbe(int socket);
+  // For a socket that Admit has refused. It may stay for a moment, to ask for the daemon's health,
+  // and takes the place of the oldest such one. Any other call on it gets the refusal.
+  void AdmitProbe(int socket);
   static absl::Status Refusal();
 
   int64_t open();
   uint64_t refused() const { return refused_.total(); }
 
  private:
-  // gRPC closes a descriptor without a word, but then its inode differs.
-  using Inodes = absl::flat_hash_map<int, ino_t>;
+  void ForgetClosed();
 
   const int64_t most_;
   metrics::Counter& refused_;
 
   std::mutex mutex_;  // Guards the rest.
-  Inodes calls_;
-  Inodes probes_;
+  // gRPC closes a descriptor without a word, but then its inode differs.
+  absl::flat_hash_map<int, ino_t> inodes_;
+  std::deque<std::pair<int, ino_t>> probes_;
   Time next_warning_;
 };
 

@@ -34,10 +34,17 @@ class FuzzedProtocol : FuzzedDaemon {
   FuzzedProtocol() {
     v1::OpDefinition model;
     model.set_name("models.m");
-    v1::Op& op = *model.add_body();
-    op.set_op("maximum");
-    for (const char* name : {"x", "y"}) *op.add_inputs() = *model.add_inputs() = name;
-    *op.add_outputs() = *model.add_outputs() = "z";
+    model.add_inputs("x");
+    model.add_inputs("y");
+    model.add_outputs("z");
+    const auto add = [&](const char* name, const std::vector<std::string>& in, const char* out) {
+      v1::Op& op = *model.add_body();
+      op.set_op(name);
+      op.mutable_inputs()->Add(in.begin(), in.end());
+      op.add_outputs(out);
+    };
+    add("eq", {"x", "y"}, "same");
+    add("where", {"same", "x", "y"}, "z");
     Check(engine_.catalog().Register(wire::Decode(model, engine_.regions()).value()).ok(),
           "the model is refused");
   }

@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 import pytest
-from daemon import ROOT, Daemon
+from daemon import ROOT, SANITIZED, Daemon, until
 
 from opmux.v1 import opmux_pb2 as pb
 
@@ -54,13 +54,6 @@ def slow():
     for i in range(3000):
         request.ops.add(op="matmul", inputs=[f"x{i}", "x0"], outputs=[f"x{i + 1}"])
     return request.SerializeToString()
-
-
-def until(condition):
-    deadline = time.monotonic() + 15
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def test_the_client_in_the_manual_runs(python):
@@ -132,7 +125,7 @@ def test_a_client_that_stalls_is_the_only_one_affected():
         mux = daemon.connect()
         assert mux.run("neg", np.ones(1)) == -1
         until(lambda: mux.stats().devices[0].memory_used_bytes < 1 << 20)
-        assert daemon.resident_mib() < 120 and huge.file.read() == b""
+        assert (SANITIZED or daemon.resident_mib() < 120) and huge.file.read() == b""
         idle.send(HEALTH)
         assert idle.receive()[1] == 0
 

@@ -1,4 +1,4 @@
-"""Many processes that send very large messages at once, at each door, with and without the token."""
+"""Many processes send very large messages at once, at each door, with and without the token."""
 
 import collections
 import contextlib
@@ -9,7 +9,7 @@ import socket
 import struct
 import time
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import grpc
 import numpy as np
@@ -34,8 +34,9 @@ Send = Callable[[Doors, bytes, str], str]
 
 def over_grpc(method: str, doors: Doors, request: bytes, token: str) -> str:
     with grpc.insecure_channel(doors.grpc, _OPTIONS) as channel:
+        call: Any = channel.unary_unary(method)
         try:
-            channel.unary_unary(method)(request, 60, [("authorization", f"Bearer {token}")])
+            call(request, 60, [("authorization", f"Bearer {token}")])
         except grpc.RpcError as error:
             return str(error.code().name)
     return "OK"

@@ -92,7 +92,7 @@ def run(seconds: float, budget_mib: int = 256, queued: int = 200) -> Iterator[Fi
             share = flooded.in_time / flooded.seconds / capacity
             answered, refused = (flooded.verdicts.pop(key, 0) for key in ("answered", "refused"))
             yield Finding(
-                f"{door}, {load}: each is answered or refused, within {budget_mib} + {SLACK_MIB} MiB",
+                f"{door}, {load}: all answered or refused, within {budget_mib} + {SLACK_MIB} MiB",
                 f"{answered:,} answered, {refused:,} refused, {dict(flooded.verdicts) or 0} "
                 f"otherwise; {resident} MiB at most",
                 answered > 0 and not flooded.verdicts and resident <= budget_mib + SLACK_MIB,

@@ -15,7 +15,7 @@ THREADS = 2
 
 
 @opmux.function
-def products(x: opmux.Value, count: int) -> opmux.Value:
+def products(x: Any, count: int) -> Any:
     for _ in range(count):
         x = (x @ x).tanh()
     return x.sum()

@@ -32,7 +32,9 @@ def _verdict(reply: bytes) -> str:
 def over_grpc(daemon: Daemon, model: str, x: Any) -> Sender:
     options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
     channels = [grpc.aio.insecure_channel(daemon.address, options) for _ in range(2)]
-    methods = [each.unary_unary("/opmux.v1.DispatchService/ExecuteBatch") for each in channels]
+    methods: list[Any] = [
+        each.unary_unary("/opmux.v1.DispatchService/ExecuteBatch") for each in channels
+    ]
     request = batch_of(model, x)
 
     async def send() -> str:

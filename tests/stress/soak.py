@@ -47,7 +47,7 @@ def register(mux: opmux.Client, name: str, folder: Path) -> None:
 
 def save_lone_results(file: Path) -> None:
     inputs = np.random.default_rng(0).standard_normal((16, 1, 32), np.float32)
-    results = collections.defaultdict(list)
+    results: dict[str, Any] = collections.defaultdict(list)
     with Daemon() as daemon, daemon.connect() as mux:
         for name in WIDTHS:
             register(mux, name, daemon.folder)

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import tempfile
 import time
+import urllib.request
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +17,7 @@ T = TypeVar("T")
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("OPMUX_TEST_BIN", ROOT / "build" / "bin"))
+SANITIZED = "OPMUX_TEST_SANITIZED" in os.environ  # Its resident memory then means nothing.
 LOCAL_CALLS = os.environ.get("OPMUX_TEST_DOOR") != "grpc"  # Otherwise the socket takes only memory.
 
 
@@ -89,10 +91,16 @@ class Daemon:
         self._folder.cleanup()
 
 
-def eventually(condition: Callable[[], T], seconds: float = 30) -> T:
-    """Its first result that is true."""
-    end = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < end, "it did not come to hold"
-        time.sleep(0.01)
-    return result
+def until(condition: Callable[[], T]) -> T:
+    """Its first true value. The limit is only for a test that would otherwise hang."""
+    limit = time.monotonic() + 120
+    while not (value := condition()):
+        assert time.monotonic() < limit, "it never happened"
+        time.sleep(0.02)
+    return value
+
+
+def fetch(url: str) -> str:
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as reply:
+        text: str = reply.read().decode()
+    return text

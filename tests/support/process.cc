@@ -47,7 +47,13 @@ bool Eventually(const std::function<bool()>& condition) {
 Process::Process(const Arguments& argv, const Arguments& environment) {
   Arguments variables = environment;
   for (char** each = environ; *each != nullptr; ++each) {
-    if (!std::string_view(*each).starts_with("OPMUX_")) variables.emplace_back(*each);
+    const std::string_view inherited = *each;
+    const auto replaces = [name = inherited.substr(0, inherited.find('=') + 1)](const auto& given) {
+      return given.starts_with(name);
+    };
+    if (!inherited.starts_with("OPMUX_") && std::ranges::none_of(environment, replaces)) {
+      variables.emplace_back(inherited);
+    }
   }
   const std::vector<char*> arguments = Pointers(argv);
   const std::vector<char*> variable_pointers = Pointers(variables);

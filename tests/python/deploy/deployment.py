@@ -7,11 +7,9 @@ import re
 import shlex
 import shutil
 import subprocess
-import time
-import urllib.request
 
 import pytest
-from daemon import BIN, ROOT, clean_environment
+from daemon import BIN, ROOT, clean_environment, fetch, until
 
 yaml = pytest.importorskip("yaml")
 
@@ -26,20 +24,6 @@ def output(*command, **options):
     done = subprocess.run(command, capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
-
-
-def until(condition):
-    """Its first true value. The limit is only for a test that would otherwise hang."""
-    limit = time.monotonic() + 120
-    while not (value := condition()):
-        assert time.monotonic() < limit, "it never happened"
-        time.sleep(0.02)
-    return value
-
-
-def fetch(url):
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as reply:
-        return reply.read().decode()
 
 
 def compose(*overrides):

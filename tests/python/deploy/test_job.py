@@ -7,10 +7,10 @@ import sys
 import urllib.parse
 
 import pytest
+from daemon import fetch, until
 from deployment import (
     DEPLOY,
     Container,
-    fetch,
     image_variables,
     kustomize,
     metric,
@@ -19,7 +19,6 @@ from deployment import (
     program,
     running,
     serving,
-    until,
     yaml,
 )
 

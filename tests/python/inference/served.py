@@ -4,11 +4,10 @@ import contextlib
 import http.client
 import json
 import socket
-import urllib.request
 
 import numpy as np
 import onnx_files
-from daemon import Daemon
+from daemon import Daemon, fetch
 
 DATATYPES = {
     "FP32": ("float", np.float32),
@@ -75,9 +74,7 @@ class Served(Daemon):
         return socket.create_connection((host, int(port)), timeout=60)
 
     def metrics(self):
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(self.url("metrics")) as reply:
-            return reply.read().decode()
+        return fetch(self.url("metrics"))
 
 
 def read_reply(connection):

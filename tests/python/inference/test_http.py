@@ -9,7 +9,7 @@ import time
 
 import numpy as np
 import pytest
-from daemon import Daemon
+from daemon import Daemon, until
 from served import Served, as_json, read_reply
 from stacks import PATIENT, queued
 
@@ -199,10 +199,6 @@ def test_chunked_bodies_take_only_the_room_that_they_need(repository):
 
 
 def test_a_client_that_leaves_or_does_not_read_is_let_go(repository):
-    def until(condition):
-        while not condition():
-            time.sleep(0.02)
-
     with Served(repository, *PATIENT) as daemon, daemon.connect() as mux:
         with daemon.open_socket() as connection:
             connection.sendall(head(len(BODY)) + BODY)
@@ -224,14 +220,8 @@ def test_idle_connections_make_way_at_the_cap(repository):
             connection = stack.enter_context(daemon.open_socket())
             connection.sendall(head(len(BODY)) + BODY)
             read_reply(connection)
-        refusals = 0
-        while True:
-            with contextlib.suppress(ConnectionError):
-                assert elements(daemon.ask("POST", ECHO, BODY)) == [1, 2]
-                break
-            refusals += 1
-            time.sleep(0.05)
-        assert refusals > 0
+        assert daemon.ask("POST", ECHO, BODY)[0] == 503
+        until(lambda: daemon.ask("POST", ECHO, BODY)[0] == 200)
 
 
 def test_a_changed_byte_never_draws_an_internal_error(served):

@@ -45,6 +45,7 @@ def test_a_full_daemon_says_so_and_answers_its_probes_and_its_clients():
         opened = connections(daemon.address, 4, HTTP2_PREFACE)
         wait_for_end(opened[-1])
         assert "refused, at --max_connections" in daemon.log()
+        opened += connections(daemon.address, 200, HTTP2_PREFACE)
         for socket_ in daemon.socket, "":
             with pytest.raises(opmux.Unavailable, match="at --max_connections") as refusal:
                 daemon.connect(memory_socket=socket_, retry_for=0).run("neg", 1)

@@ -54,13 +54,18 @@ def test_calls_of_a_frozen_daemon_are_unavailable_within_40_s_while_long_calls_g
         Daemon("--batch_adaptive=false", "--batch_window=25s") as slow,
     ):
         mux = frozen.connect()
+        ahead, outs = frozen.connect().stream(), [mux.empty(3) for _ in range(20)]
         doomed = ways_to_call(frozen) | {
             "large": functools.partial(frozen.connect().run, "neg", LARGE),
             "large, inline": functools.partial(frozen.connect(memory_socket="").run, "neg", LARGE),
+            "sent ahead": lambda: [ahead.submit("neg", SMALL, out=each) for each in outs][
+                0
+            ].result(),
             "out": functools.partial(mux.run, "neg", SMALL, out=mux.empty(3)),
         }
         for call in [*doomed.values()] * 3:
             call()
+        ahead.run("neg", SMALL)
         held = {name: pool.submit(call) for name, call in ways_to_call(slow).items()}
         frozen.process.send_signal(signal.SIGSTOP)
         end = time.monotonic() + 40

@@ -12,8 +12,13 @@ from opmux.v1 import opmux_pb2 as pb
 MIB = 1 << 20
 
 
-def test_others_go_on_beside_a_stream_that_keeps_all_it_may():
-    with Daemon("--memory_budget=64MiB") as daemon:
+@pytest.mark.parametrize("honest_mib", [0, 29])
+def test_others_go_on_beside_a_stream_that_keeps_all_it_may(honest_mib):
+    with (
+        Daemon("--memory_budget=64MiB") as daemon,
+        daemon.connect(name="honest").stream() as honest,
+    ):
+        held = [honest.keep(np.ones(MIB, np.uint8)) for _ in range(honest_mib)]
         with daemon.connect(name="leak").stream() as leak:
             kept = []
             for size in (MIB, MIB // 64, 1):
@@ -26,6 +31,7 @@ def test_others_go_on_beside_a_stream_that_keeps_all_it_may():
             assert (mux.run(mux.register("test.wide", lambda x: x @ weights, x), x) == 4).all()
             with mux.stream() as stream:
                 assert stream.run("sum", stream.keep(weights)) == weights.size
+        assert all(honest.run("amin", each) == 1 for each in held)
 
 
 @pytest.mark.parametrize("inline", [False, True])
@@ -49,16 +55,15 @@ def test_a_lone_client_fits_or_is_refused_for_good(mib, inline):
                 assert mib > 25 or attempt is keep, error
 
 
-@pytest.mark.parametrize("op", ["topk", "cumsum"])
-def test_one_long_row_stops_at_its_deadline(own_daemon, op):
-    mux = own_daemon.connect(timeout=0.02)
-    x = mux.share(np.random.default_rng(0).random(30_000_000, np.float32))
+@pytest.mark.parametrize(("op", "size"), [("topk", 3_000_000), ("cumsum", 100_000_000)])
+def test_one_long_row_stops_at_its_deadline(own_daemon, op, size):
+    mux, attrs = own_daemon.connect(), {"k": size} if op == "topk" else {"dim": 0}
+    x = mux.share(np.random.default_rng(0).random(size, np.float32))
+    seconds = min(mux.explain(op, x, **attrs).steps[0].run_seconds for _ in range(2))
     with pytest.raises(opmux.DeadlineExceeded):
-        mux.run(op, x, **{"k": x.size} if op == "topk" else {"dim": 0})
-    watcher = own_daemon.connect()
-    while watcher.stats().devices[0].memory_used_bytes > MIB:
-        time.sleep(0.01)
-    assert not watcher.stats().ops  # Only a step that has run to its end is counted.
+        mux.options(timeout=seconds / 4).run(op, x, **attrs)
+    time.sleep(2 * seconds)
+    assert mux.stats().ops[0].executions == 2  # Only a step that has run to its end is counted.
 
 
 def test_a_definition_that_is_in_use_outlasts_newer_ones():

@@ -10,7 +10,7 @@ import time
 
 import numpy as np
 import pytest
-from daemon import BIN, Daemon, clean_environment, eventually
+from daemon import BIN, Daemon, clean_environment, until
 
 import opmux
 
@@ -27,7 +27,7 @@ def test_slow_and_failed_requests_are_logged_as_json_at_a_bounded_rate():
             mux.run('é"\n.x')
         seconds = time.monotonic() - start
         mux.run("matmul", *[np.ones((1024, 1024), np.float32)] * 2)
-        eventually(lambda: "was slow" in daemon.log())
+        until(lambda: "was slow" in daemon.log())
         lines = [json.loads(line) for line in daemon.log().splitlines()]
     failed = [line for line in lines if "failed" in line["message"]]
     assert len(failed) <= 5 * (seconds + 1)
@@ -60,7 +60,7 @@ def test_each_name_is_a_client_of_its_own_and_is_shown_as_text():
             daemon.connect(name=names[0]).run("é.x")
         shown = {each.name for each in daemon.connect().stats().clients}
         assert shown == {*names[:-1], r"\x1b[2J\n\xc2\x9b"}
-        assert "é.x" in eventually(lambda: "张伟" in daemon.log() and daemon.log())
+        assert "é.x" in until(lambda: "张伟" in daemon.log() and daemon.log())
         with pytest.raises(opmux.InvalidArgument, match="512 bytes"):
             daemon.connect(name="x" * 513).run("neg", 1)
 

@@ -136,7 +136,7 @@ TEST(Clients, AreBoundedAndKeepTheBusyAndTheHeavy) {
   ASSERT_EQ(heaviest.size(), 12);
   EXPECT_EQ(heaviest[0].name, "heavy");
   EXPECT_EQ(heaviest[0].seconds, 2);
-  EXPECT_EQ(heaviest[8].name, "busy?");
+  EXPECT_EQ(heaviest[8].name, "busy\\n");
 }
 
 TEST(CostModel, MovesThreeTenthsTowardsEachMeasurementAndScalesWithSize) {

@@ -2,7 +2,8 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterable, Mapping
 
 from opmux import errors
 from opmux._memory.lease import Lease
@@ -29,6 +30,13 @@ def _nothing_ran(error: errors.Error) -> bool:
     if isinstance(error, errors.Unavailable):
         return error.nothing_ran
     return isinstance(error, (errors.InvalidArgument, errors.Unauthenticated, errors.NotFound))
+
+
+def settle(flights: Iterable[Flight]) -> None:
+    """Waits a while, once for all, until the daemon has stopped writing to the user's tensors."""
+    end = time.monotonic() + _SETTLE_SECONDS
+    for region in {region for flight in flights for region in flight.batch.written}:
+        region.settle(end - time.monotonic())
 
 
 class RegionLease(Lease):
@@ -63,10 +71,6 @@ class RegionLease(Lease):
         for region in flight.written:
             self.abandon([region], flight, visible=region in flight.batch.written)
 
-    def settle(self) -> None:
-        for region in self._flight.batch.written:
-            region.settle(_SETTLE_SECONDS)
-
     def after_failure(self, error: BaseException, sent: bool) -> Steps[None]:
         """Lets go of the regions once the daemon cannot write to the user's tensors any more."""
         batch = self._flight.batch
@@ -75,7 +79,7 @@ class RegionLease(Lease):
             self.abandon_flight()
         self.release()
         if unsure and batch.written and not isinstance(error, GeneratorExit):
-            yield self.settle
+            yield functools.partial(settle, [self._flight])
         if unsure and isinstance(error, errors.Unavailable) and batch.overwrites_inputs:
             raise Unrepeatable(
                 f"{error}. The call writes in place, so it was not repeated, and those tensors "

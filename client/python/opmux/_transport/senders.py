@@ -22,8 +22,8 @@ _THREADS = 64
 class _Condition(threading.Condition):
     """`with` calls the lock's own methods, which are not Python code."""
 
-    __enter__ = property(operator.attrgetter("_lock.__enter__"))  # type: ignore[assignment]
-    __exit__ = property(operator.attrgetter("_lock.__exit__"))  # type: ignore[assignment]
+    __enter__ = property(operator.attrgetter("_lock.__enter__"))
+    __exit__ = property(operator.attrgetter("_lock.__exit__"))
 
 
 def _complete(future: Future[Any], connection: Connection, steps: Steps[Any]) -> None:

@@ -15,7 +15,7 @@ from opmux._core.tensors import Array, Kept
 from opmux._transport import registry, wire
 from opmux._transport.batch import Flight
 from opmux._transport.connection import Connection
-from opmux._transport.exchange import RegionLease
+from opmux._transport.exchange import RegionLease, settle
 from opmux.v1 import opmux_pb2 as pb
 
 Future = concurrent.futures.Future[Any]
@@ -116,10 +116,10 @@ class StreamCall:
         for request in self._unanswered:
             request.lease.abandon_flight()
             request.lease.release()
+        settle(request.flight for request in self._unanswered)
         while self._unanswered:
             with self._lock:
                 request = self._unanswered.pop()
-            request.lease.settle()
             with contextlib.suppress(concurrent.futures.InvalidStateError):
                 request.future.set_exception(end)
 
