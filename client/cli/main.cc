@@ -35,6 +35,17 @@ CLI::Option* AddSeconds(CLI::App& command, const std::string& name, nanoseconds&
       ->type_name("SECONDS");
 }
 
+// In the order that CLI11 takes. It would give "--name=" the next argument as its value.
+std::vector<std::string> ReversedArguments(const std::vector<std::string>& given) {
+  std::vector<std::string> words;
+  for (const std::string& word : given) {
+    const bool empty_value = word.starts_with("--") && word.find('=') == word.size() - 1;
+    words.push_back(empty_value ? word.substr(0, word.size() - 1) : word);
+    if (empty_value) words.emplace_back();
+  }
+  return {words.rbegin(), words.rend()};
+}
+
 class CommandLine {
  public:
   CommandLine() {
@@ -51,7 +62,7 @@ class CommandLine {
 
   int Main(int argc, char** argv) {
     try {
-      app_.parse(argc, argv);
+      app_.parse(ReversedArguments({argv + 1, argv + argc}));
       if (app_.get_subcommands().empty()) throw CLI::RequiredError("A command");
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? 0 : 2;

@@ -50,7 +50,7 @@ def test_a_full_daemon_says_so_and_answers_its_probes_and_its_clients():
             with pytest.raises(opmux.Unavailable, match="at --max_connections") as refusal:
                 daemon.connect(memory_socket=socket_, retry_for=0).run("neg", 1)
             assert refusal.value.nothing_ran
-            probe = [BIN / "opmux", "health", "--memory_socket", socket_]
+            probe = [BIN / "opmux", f"--memory_socket={socket_}", "health"]
             assert subprocess.check_output(probe, env=daemon.environment()) == b"SERVING\n"
         assert (status_of(f"{web}/v2/health/ready"), status_of(f"{web}/v2")) == (200, 503)
         assert first.run("neg", 2) == -2
