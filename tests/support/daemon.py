@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("OPMUX_TEST_BIN", ROOT / "build" / "bin"))
-SANITIZED = "OPMUX_TEST_SANITIZED" in os.environ  # Its resident memory then means nothing.
+SANITIZED = "OPMUX_TEST_SANITIZED" in os.environ  # The daemon has ASan and UBSan.
 LOCAL_CALLS = os.environ.get("OPMUX_TEST_DOOR") != "grpc"  # Otherwise the socket takes only memory.
 
 

@@ -7,7 +7,7 @@ import socket
 import subprocess
 
 import pytest
-from daemon import BIN, Daemon
+from daemon import BIN, SANITIZED, Daemon
 
 import opmux
 
@@ -86,6 +86,7 @@ def test_silent_connections_do_not_hold_up_a_scrape(own_daemon):
         each.close()
 
 
+@pytest.mark.skipif(SANITIZED, reason="UBSan needs descriptors to check a pointer")
 def test_it_accepts_again_after_running_out_of_descriptors(own_daemon):
     resource.prlimit(own_daemon.process.pid, resource.RLIMIT_NOFILE, (40, 40))
     opened = connections(own_daemon.address, 60)
