@@ -309,15 +309,17 @@ TEST_F(EngineTest, PrioritiesAndTurnsHoldBeforePlanningToo) {
 
 TEST_F(EngineTest, AFloodGivesUpMemoryToAnotherClient) {
   Start({.memory_budget = 32 << 20});
+  client_ = "flood";  // Another client's long task would give way to the flood in the end.
   JobPtr busy = OccupyWorker(100);
-  client_ = "flood";
+  const std::atomic<int64_t>& held = engine_->clients().Named("flood")->held_bytes;
+  const int64_t running = held;
   size_ = 32 << 10;
   while (!Submit(One("note", 1, kLarge / 4))->answered()) continue;
-  EXPECT_GT(engine_->clients().Named("flood")->held_bytes, 24 << 20);
+  EXPECT_GT(held - running, 24 << 20);
   client_ = "other";
   const JobPtr other = Submit(One("note", 2, 2 * kLarge));
   EXPECT_FALSE(other->answered());
-  EXPECT_LT(engine_->clients().Named("flood")->held_bytes, 24 << 20);
+  EXPECT_LT(held - running, 24 << 20);
   busy.reset();
   gate_.release();
   EXPECT_EQ(other->value(), 2);

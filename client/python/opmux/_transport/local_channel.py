@@ -56,12 +56,15 @@ class _Replies:
     def __iter__(self) -> Iterator[bytes]:
         return self
 
+    def _rest(self) -> None:
+        """While it is owed nothing, it has no reason to knock."""
+        while not (self._unanswered or self._finished or self._deadline):
+            if self._poll.poll(1000 * INTERVAL):
+                return
+
     def __next__(self) -> bytes:
         try:
-            # While it is owed nothing, it has no reason to knock.
-            while not (self._unanswered or self._finished or self._deadline):
-                if self._poll.poll(1000 * INTERVAL):
-                    break
+            self._rest()
             reply = links.receive(self._link, self._deadline)
         except errors.Error as error:
             reply = error
