@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import functools
+import os
 import signal
 import subprocess
 import time
@@ -68,6 +69,7 @@ def test_calls_of_a_frozen_daemon_are_unavailable_within_40_s_while_long_calls_g
         ahead.run("neg", SMALL)
         held = {name: pool.submit(call) for name, call in ways_to_call(slow).items()}
         frozen.process.send_signal(signal.SIGSTOP)
+        os.waitpid(frozen.process.pid, os.WUNTRACED)
         end = time.monotonic() + 40
         failing = {name: pool.submit(call) for name, call in doomed.items()}
         for name, future in failing.items():
