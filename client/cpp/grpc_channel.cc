@@ -22,6 +22,7 @@ constexpr std::array kPaths = {
     "/opmux.v1.DispatchService/ListOps",       "/opmux.v1.DispatchService/GetStats",
     "/opmux.v1.DispatchService/ResetStats",    "/grpc.health.v1.Health/Check"};
 
+// gRPC's server cancels the calls that come as it stops.
 constexpr const char* kBalancing = R"({
   "loadBalancingConfig": [{"round_robin": {}}],
   "healthCheckConfig": {"serviceName": ""},
@@ -29,7 +30,7 @@ constexpr const char* kBalancing = R"({
     "name": [{"service": "opmux.v1.DispatchService", "method": "ExecuteBatch"},
              {"service": "opmux.v1.DispatchService", "method": "ExecutePrepared"}],
     "retryPolicy": {"maxAttempts": 5, "initialBackoff": "0.05s", "maxBackoff": "1s",
-                    "backoffMultiplier": 3, "retryableStatusCodes": ["UNAVAILABLE"]}}]})";
+                    "backoffMultiplier": 3, "retryableStatusCodes": ["UNAVAILABLE", "CANCELLED"]}}]})";
 
 grpc::ChannelArguments ArgumentsFor(const ClientSettings& settings) {
   grpc::ChannelArguments arguments;

@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import signal
+import threading
 import time
 
 import numpy as np
@@ -39,6 +40,22 @@ def test_regions_definitions_and_registered_ops_come_back_after_a_restart(own_da
         step()
         assert set(mux.run(name, x)) == {2 * i}
         own_daemon.restart(how)
+
+
+def test_no_call_over_grpc_is_lost_while_the_daemon_drains(own_daemon):
+    def call():
+        mux = own_daemon.connect(memory_socket="")
+        while not done.is_set():
+            assert mux.run("neg", 1) == -1
+
+    done = threading.Event()
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        callers = [pool.submit(call) for _ in range(8)]
+        for _ in range(20):
+            time.sleep(0.2)
+            own_daemon.restart(signal.SIGTERM)
+        done.set()
+    assert [each.exception() for each in callers] == [None] * 8
 
 
 def test_a_call_waits_for_a_daemon_that_is_starting(own_daemon):

@@ -11,6 +11,7 @@ import grpc
 
 from opmux import errors
 from opmux._transport import grpc_forks
+from opmux._transport.link import unavailable
 from opmux._transport.settings import Settings, read_file
 from opmux.v1 import opmux_pb2 as pb
 
@@ -68,6 +69,13 @@ def _translate(error: Any, settings: Settings) -> errors.Error:
     return errors.from_status(code, message, nothing_ran)
 
 
+def _translate_uncancelled(error: Any, settings: Settings) -> errors.Error:
+    """For a call that this side has not cancelled. gRPC cancels those that come as it stops."""
+    if error.code() is grpc.StatusCode.CANCELLED:
+        return unavailable(settings, "it has stopped", nothing_ran=False)
+    return _translate(error, settings)
+
+
 def _release_interrupted_lock(error: BaseException) -> None:
     """gRPC locks through threading.Condition, whose `with` is Python code.
 
@@ -102,7 +110,11 @@ class _Methods(dict[str, Any]):
 class _Replies:
     def __init__(self, call: Any, channel: "GrpcChannel") -> None:
         self._call, self._channel = call, channel
-        self.cancel = call.cancel
+        self._cancelled = False
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        self._call.cancel()
 
     def __iter__(self) -> Iterator[bytes]:
         return self
@@ -111,7 +123,8 @@ class _Replies:
         try:
             reply: bytes = next(self._call)
         except grpc.RpcError as error:
-            raise _translate(error, self._channel.settings) from None
+            translate = _translate if self._cancelled else _translate_uncancelled
+            raise translate(error, self._channel.settings) from None
         except BaseException as error:
             _release_interrupted_lock(error)
             raise
@@ -137,7 +150,7 @@ class GrpcChannel:
         try:
             reply: bytes = self._open(None)[method](request, timeout, self._metadata)
         except grpc.RpcError as error:
-            raise _translate(error, self.settings) from None
+            raise _translate_uncancelled(error, self.settings) from None
         except BaseException as error:
             _release_interrupted_lock(error)
             raise
@@ -148,7 +161,7 @@ class GrpcChannel:
         try:
             reply: bytes = await methods[method](request, timeout=timeout, metadata=self._metadata)
         except grpc.RpcError as error:
-            raise _translate(error, self.settings) from None
+            raise _translate_uncancelled(error, self.settings) from None
         return reply
 
     def stream(self, method: str, requests: Iterator[bytes], timeout: float | None) -> _Replies:
