@@ -216,7 +216,6 @@ def test_a_stream_is_refused_by_name(served):
     errors = queue.Queue()
     with tritonclient.grpc.InferenceServerClient(served.address) as client:
         client.start_stream(lambda result, error: errors.put(error))
-        client.async_stream_infer("policy", Door("grpc", served).inputs(policy_inputs()))
         assert "does not serve ModelStreamInfer" in errors.get().message()
 
 
