@@ -116,7 +116,7 @@ std::string WhyAbsent(const std::string& address) {
   for (const addrinfo* each = found->get(); each != nullptr && error != 0; each = each->ai_next) {
     error = Knock(*each);
   }
-  if (error == ECONNRESET) return "it may have stopped, or be at --max_connections";
+  if (error == ECONNRESET) return "it may have stopped";
   return error == 0 ? "" : std::strerror(error);
 }
 

@@ -140,10 +140,12 @@ void LocalQueue::Watch(Ended& ended) {
     Disconnect(Frozen(*target_, /*nothing_ran=*/false), ended);
     EndAll(waiting_, Frozen(*target_, /*nothing_ran=*/true), ended);
   }
-  next_look_ = now + Watchdog::kInterval;
-  if (calling && !frozen) return;
-  watchdog_.Reset();
-  next_look_.reset();
+  if (calling && !frozen) {
+    next_look_ = now + Watchdog::kInterval;
+  } else {
+    watchdog_.Reset();
+    next_look_.reset();
+  }
 }
 
 void LocalQueue::Disconnect(const absl::Status& why, Ended& ended) {

@@ -2,6 +2,7 @@
 
 #include "grpc/health/v1/health.pb.h"
 #include "kernels/core/status.h"
+#include "server/rpc/dispatch/service.h"
 #include "server/wire/scan.h"
 
 namespace opmux::rpc {
@@ -11,7 +12,7 @@ using grpc::health::v1::HealthCheckRequest;
 using grpc::health::v1::HealthCheckResponse;
 
 bool Known(const HealthCheckRequest& request) {
-  return request.service().empty() || request.service() == "opmux.v1.DispatchService";
+  return request.service().empty() || request.service() == DispatchService::kName;
 }
 
 absl::Cord Encode(HealthCheckResponse::ServingStatus status) {

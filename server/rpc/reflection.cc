@@ -4,6 +4,7 @@
 #include <google/protobuf/descriptor.pb.h>
 
 #include "grpc/reflection/v1alpha/reflection.pb.h"
+#include "server/rpc/dispatch/service.h"
 #include "server/rpc/health.h"
 #include "server/rpc/inference/service.h"
 #include "server/wire/scan.h"
@@ -40,8 +41,8 @@ ServerReflectionResponse Reflect(const ServerReflectionRequest& request) {
   response.set_valid_host(request.host());
   *response.mutable_original_request() = request;
   if (request.has_list_services()) {
-    for (const absl::string_view name : {absl::string_view("opmux.v1.DispatchService"),
-                                         InferenceService::kName, Health::kName, kReflectionName}) {
+    for (const absl::string_view name :
+         {DispatchService::kName, InferenceService::kName, Health::kName, kReflectionName}) {
       response.mutable_list_services_response()->add_service()->set_name(std::string(name));
     }
   } else if (const std::string& type = request.all_extension_numbers_of_type();

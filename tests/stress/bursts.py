@@ -15,12 +15,11 @@ import grpc
 import numpy as np
 from daemon import Daemon
 from overload import SLACK_MIB
-from senders import batch_of
+from senders import GRPC_OPTIONS, batch_of
 from trial import Finding, usage
 
 BUDGET_MIB = 256
 TOKEN = "a-word-that-only-this-trial-knows"
-_OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
 
 
 class Doors(NamedTuple):
@@ -33,7 +32,7 @@ Send = Callable[[Doors, bytes, str], str]
 
 
 def over_grpc(method: str, doors: Doors, request: bytes, token: str) -> str:
-    with grpc.insecure_channel(doors.grpc, _OPTIONS) as channel:
+    with grpc.insecure_channel(doors.grpc, GRPC_OPTIONS) as channel:
         call: Any = channel.unary_unary(method)
         try:
             call(request, 60, [("authorization", f"Bearer {token}")])

@@ -14,6 +14,8 @@ from daemon import Daemon
 
 from opmux.v1 import opmux_pb2 as pb
 
+GRPC_OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+
 Sender = Callable[[], Awaitable[str]]
 _Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
@@ -30,8 +32,7 @@ def _verdict(reply: bytes) -> str:
 
 
 def over_grpc(daemon: Daemon, model: str, x: Any) -> Sender:
-    options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
-    channels = [grpc.aio.insecure_channel(daemon.address, options) for _ in range(2)]
+    channels = [grpc.aio.insecure_channel(daemon.address, GRPC_OPTIONS) for _ in range(2)]
     methods: list[Any] = [
         each.unary_unary("/opmux.v1.DispatchService/ExecuteBatch") for each in channels
     ]

@@ -6,8 +6,7 @@ DispatchService::DispatchService(Methods& methods, service::Daemon& daemon) {
   using enum wire::Envelope;
   using enum metrics::Method;
   const auto declare = [&](metrics::Method method) -> const Requester& {
-    return methods.Declare("opmux.v1.DispatchService",
-                           metrics::kMethodNames[static_cast<size_t>(method)]);
+    return methods.Declare(kName, metrics::kMethodNames[static_cast<size_t>(method)]);
   };
   for (const wire::Envelope envelope : {kBatch, kPrepared, kRegister}) {
     const metrics::Method method = service::MethodOf(envelope);

@@ -10,6 +10,8 @@ namespace opmux::rpc {
 
 class DispatchService {
  public:
+  static constexpr absl::string_view kName = "opmux.v1.DispatchService";
+
   // The methods and the daemon outlive the service.
   DispatchService(Methods& methods, service::Daemon& daemon);
 

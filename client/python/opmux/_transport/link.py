@@ -68,7 +68,7 @@ def _check_address(settings: Settings, timeout: float | None) -> None:
         with socket.create_connection(address, min(timeout or 1, 1)) as probe:
             probe.settimeout(0.1)
             if not probe.recv(1):  # A daemon speaks first, once its local socket is up.
-                raise ConnectionError("it may have stopped, or be at --max_connections")
+                raise ConnectionError("it may have stopped")
     except TimeoutError:
         pass
     except (OSError, OverflowError, UnicodeError) as error:
