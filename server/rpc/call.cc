@@ -25,7 +25,10 @@ void Call::Deliver(void* tag, bool ok) {
   const auto [call, kind] = *static_cast<Tag*>(tag);
   switch (kind) {
     case Kind::kStarted:
-      if (ok) return call->OnStart();
+      if (ok) {
+        call->traffic_ = call->queue_.traffic.Find(call->context_.peer());
+        return call->OnStart();
+      }
       call->last_events_ = 1;  // The server is shutting down, and no other tag will come.
       break;
     case Kind::kRead:
@@ -43,13 +46,31 @@ void Call::Deliver(void* tag, bool ok) {
   if (--call->last_events_ == 0) std::exchange(call->self_, nullptr).reset();
 }
 
-void Call::Read(std::optional<Inflow::Size> size) {
+void Call::Read(Inflow::Size size) {
   ++last_events_;
-  if (size) watched_ = queue_.inflow.Begin(*this, *size);
+  unary_ = size != Inflow::Size::kStream;
+  if (traffic_ != nullptr && unary_) ++traffic_->unary_reads;
+  if (!unary_) Listen();
+  watched_ = queue_.inflow.Begin(*this, size);
   wire_.Read(&request_, &read_);
 }
 
+Inflow::Sign Call::Listen() {
+  constexpr int64_t kMoreThanPings = 4096;
+  if (traffic_ == nullptr) return Inflow::Sign::kUnclear;
+  const int64_t bytes_before = std::exchange(seen_bytes_, traffic_->received());
+  const bool shared = traffic_->unary_reads > 0;
+  const int64_t reads_before = std::exchange(seen_reads_, traffic_->ended_reads.load());
+  if (shared || seen_reads_ != reads_before) return Inflow::Sign::kUnclear;
+  return seen_bytes_ - bytes_before > kMoreThanPings ? Inflow::Sign::kReceiving
+                                                     : Inflow::Sign::kSilent;
+}
+
 void Call::EndRead(bool ok) {
+  if (traffic_ != nullptr) {
+    ++traffic_->ended_reads;
+    if (unary_) --traffic_->unary_reads;
+  }
   if (watched_) queue_.inflow.End(*std::exchange(watched_, std::nullopt));
   if (refused_) return request_.Clear();
   OnRead(ok ? std::optional(TakeBytes(request_)) : std::nullopt);

@@ -15,14 +15,17 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
 #include "server/rpc/inflow.h"
+#include "server/rpc/traffic.h"
 
 namespace opmux::rpc {
 
 struct Queue {
-  Queue(std::unique_ptr<grpc::ServerCompletionQueue> own_events, Inflow own_inflow)
-      : events(std::move(own_events)), inflow(std::move(own_inflow)) {}
+  Queue(std::unique_ptr<grpc::ServerCompletionQueue> own_events, const TrafficTable& table,
+        Inflow own_inflow)
+      : events(std::move(own_events)), traffic(table), inflow(std::move(own_inflow)) {}
 
   const std::unique_ptr<grpc::ServerCompletionQueue> events;
+  const TrafficTable& traffic;
   std::atomic<int> calls = 0;   // Call objects that exist, with a client or waiting for one.
   std::atomic<int> unsent = 0;  // Calls that owe a reply, and have not sent their last byte.
 
@@ -69,9 +72,8 @@ class Call : private Inflow::Reader {
   virtual void OnWritten(bool /*ok*/) {}
   virtual void OnCancelled() {}
 
-  // These are for the queue's thread. With a size, the inflow watches the read. A read may end
-  // after the call has finished.
-  void Read(std::optional<Inflow::Size> size);
+  // These are for the queue's thread. A read may end after the call has finished.
+  void Read(Inflow::Size size);
   void OweReply();  // From now on a drain waits for the call to finish.
 
   // These are for any thread.
@@ -97,6 +99,7 @@ class Call : private Inflow::Reader {
     void operator()(std::atomic<int>* count) const { --*count; }
   };
 
+  Inflow::Sign Listen() final;
   void Refuse(const absl::Status& why) final;
   void EndRead(bool ok);
 
@@ -111,6 +114,10 @@ class Call : private Inflow::Reader {
   bool owes_reply_ = false;
   bool refused_ = false;
   std::optional<Inflow::Handle> watched_;
+  bool unary_ = false;
+  std::shared_ptr<Traffic> traffic_;  // Null if its connection's bytes are not counted.
+  int64_t seen_bytes_ = 0;            // These two are the traffic's, as of the last Listen.
+  int64_t seen_reads_ = 0;
   std::shared_ptr<Call> self_;
 
  protected:

@@ -4,6 +4,8 @@
 // gRPC tells a message's size only when all of it has come, and cannot pause one. So while requests
 // are slow to arrive, this watches the process's resident memory. When that is too far above the
 // budget, the oldest request goes on and the others are refused. One that comes at once never is.
+//
+// A stream's read may wait for long. It counts as a request only while its bytes are seen to come.
 #pragma once
 
 #include <functional>
@@ -23,8 +25,14 @@ class Inflow {
     int64_t max_message;
   };
 
+  // kUnclear means that other calls on its connection may have got the bytes.
+  enum class Sign : uint8_t { kSilent, kReceiving, kUnclear };
+
   class Reader {
    public:
+    // For a stream, since its read began or this was last called.
+    virtual Sign Listen() = 0;
+
     // Its request has been given up, and its read will end with a failure.
     virtual void Refuse(const absl::Status& why) = 0;
 
@@ -32,11 +40,13 @@ class Inflow {
     ~Reader() = default;
   };
 
-  enum class Size : uint8_t { kSmall, kAny };  // What the method's requests may be.
+  // What the method's requests may be. A stream's are of any size, and need not come at all.
+  enum class Size : uint8_t { kSmall, kAny, kStream };
 
   struct Entry {
     Reader* reader;
     Size size;
+    bool waiting = size == Size::kStream;
     int looks = 0;
     Time first_look;
     int64_t first_resident = 0;
@@ -48,22 +58,28 @@ class Inflow {
       : limits_(limits), resident_(std::move(resident)), release_(std::move(release)) {}
 
   // A read is watched until End, or until it is refused.
-  Handle Begin(Reader& reader, Size size) { return reads_.insert(reads_.end(), {&reader, size}); }
-  void End(Handle read) { reads_.erase(read); }
+  Handle Begin(Reader& reader, Size size);
+  void End(Handle read) { (read->waiting ? waiting_ : reads_).erase(read); }
 
-  // While it is not idle, the thread calls Look after each event, and at least this often.
-  static constexpr Duration kInterval = std::chrono::milliseconds(4);
-  bool idle() const { return reads_.empty(); }
+  // While it is not idle, the thread calls Look after each event, and at least once in an interval.
+  bool idle() const { return reads_.empty() && waiting_.empty(); }
+  Duration interval() const { return std::chrono::milliseconds(reads_.empty() ? 20 : 4); }
   void Look(Time now);
 
  private:
-  absl::Status Judge(const Entry& read, bool oldest, Time now, int64_t resident) const;
+  void ListenToStreams(Time now);
+  void Measure(Time now);
+  absl::Status Judge(const Entry& read, bool oldest, Time now) const;
 
   const Limits limits_;
   const std::function<int64_t()> resident_;
   const std::function<void()> release_;
   std::list<Entry> reads_;  // The oldest first.
-  Time next_look_;
+  std::list<Entry> waiting_;
+  Time last_look_ = Time::min();
+  Time last_listened_ = Time::min();
+  int64_t least_since_listened_ = 0;
+  int64_t measured_ = 0;
   Time last_measured_ = Time::min();
   Time crowded_until_ = Time::min();
   int64_t ceiling_ = 0;

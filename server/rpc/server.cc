@@ -75,7 +75,7 @@ gpr_timespec EndOfWait(const Queue& queue) {
   if (queue.polling) return gpr_inf_past(GPR_CLOCK_MONOTONIC);
   if (queue.inflow.idle()) return gpr_inf_future(GPR_CLOCK_MONOTONIC);
   return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
-                      gpr_time_from_millis(Milliseconds(Inflow::kInterval), GPR_TIMESPAN));
+                      gpr_time_from_millis(Milliseconds(queue.inflow.interval()), GPR_TIMESPAN));
 }
 
 // While the batcher gathers, the thread looks for events without blocking: finding none is what
@@ -109,7 +109,7 @@ class GrpcServer final : public Server {
     OPMUX_RETURN_IF_ERROR(AddListeners(addresses, builder));
     builder.RegisterService(&methods_);
     for (int i = 0; i < daemon_.options.network_threads; ++i) {
-      queues_.emplace_back(builder.AddCompletionQueue(),
+      queues_.emplace_back(builder.AddCompletionQueue(), traffic_,
                            Inflow(limits, host::PrivateResidentBytes,
                                   [this] { daemon_.engine.ReleaseIdleMemory(); }));
     }
@@ -176,7 +176,7 @@ class GrpcServer final : public Server {
       const Entrance* for_probes = &entrances_.emplace_back(probes_.builder(), credentials);
       for (host::Descriptor& socket : listening.sockets) {
         const auto take = [=, this, from = socket.get()](host::Descriptor given, bool only_probes) {
-          if (only_probes) probes_.Wake();
+          only_probes ? probes_.Wake() : traffic_.Add(given.get());
           (only_probes ? for_probes : for_calls)->Take(from, std::move(given));
         };
         listeners_.push_back({std::move(socket), take});
@@ -201,6 +201,7 @@ class GrpcServer final : public Server {
   InferenceService inference_;
   Health health_{methods_};
   const Reflection reflection_{methods_};
+  TrafficTable traffic_;
   std::deque<Queue> queues_;
   std::unique_ptr<grpc::Server> server_;
   ProbeServer probes_{std::bind_front(&GrpcServer::AnswerProbe, this)};

@@ -14,9 +14,12 @@ from typing import Any, NamedTuple
 import grpc
 import numpy as np
 from daemon import Daemon
+from google.protobuf.wrappers_pb2 import BytesValue
 from overload import SLACK_MIB
 from senders import GRPC_OPTIONS, batch_of
 from trial import Finding, usage
+
+from opmux.v1 import opmux_pb2 as pb
 
 BUDGET_MIB = 256
 TOKEN = "a-word-that-only-this-trial-knows"
@@ -31,6 +34,10 @@ class Doors(NamedTuple):
 Send = Callable[[Doors, bytes, str], str]
 
 
+def name_of(code: int) -> str:
+    return next(str(each.name) for each in grpc.StatusCode if each.value[0] == code)
+
+
 def over_grpc(method: str, doors: Doors, request: bytes, token: str) -> str:
     with grpc.insecure_channel(doors.grpc, GRPC_OPTIONS) as channel:
         call: Any = channel.unary_unary(method)
@@ -39,6 +46,18 @@ def over_grpc(method: str, doors: Doors, request: bytes, token: str) -> str:
         except grpc.RpcError as error:
             return str(error.code().name)
     return "OK"
+
+
+def on_a_stream(doors: Doors, request: bytes, token: str) -> str:
+    """The request is the first field of the stream's message."""
+    with grpc.insecure_channel(doors.grpc, GRPC_OPTIONS) as channel:
+        call: Any = channel.stream_stream("/opmux.v1.DispatchService/ExecuteStream")
+        message = BytesValue(value=request).SerializeToString()
+        try:
+            (reply,) = call(iter([message]), 60, [("authorization", f"Bearer {token}")])
+        except grpc.RpcError as error:
+            return str(error.code().name)
+    return name_of(pb.ExecuteStreamResponse.FromString(reply).error.code)
 
 
 def over_local_socket(doors: Doors, request: bytes, token: str) -> str:
@@ -50,7 +69,7 @@ def over_local_socket(doors: Doors, request: bytes, token: str) -> str:
         link.sendall(struct.pack("<4I", len(request), 0, 1, 0))
         link.sendall(request)
         code = struct.unpack("<4I", replies.read(16))[2]
-    return next(str(each.name) for each in grpc.StatusCode if each.value[0] == code)
+    return name_of(code)
 
 
 def over_http(doors: Doors, request: bytes, token: str) -> str:
@@ -71,6 +90,7 @@ _TOO_LARGE = "UNAVAILABLE RESOURCE_EXHAUSTED"
 KINDS: dict[str, tuple[Send, str, str, int]] = {
     "gRPC": (_BATCH, TOKEN, "OK UNAVAILABLE", _BOUND),
     "gRPC, without the token": (_BATCH, "wrong", "UNAUTHENTICATED", _UNREAD),
+    "gRPC streams": (on_a_stream, TOKEN, "OK UNAVAILABLE", _BOUND),
     "gRPC's health check": (_HEALTH, "wrong", _TOO_LARGE, _BOUND),
     "gRPC's reflection": (functools.partial(over_grpc, _REFLECTION), "", _TOO_LARGE, _BOUND),
     "Local": (over_local_socket, TOKEN, "OK UNAVAILABLE", _BOUND),

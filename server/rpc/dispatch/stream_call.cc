@@ -37,19 +37,27 @@ class StreamMethod::StreamCall final : public Call {
     ReadNext();
   }
 
-  // The inflow cannot tell a stream that is idle from one that is receiving, so it watches neither.
   void ReadNext() {
     const std::lock_guard lock(method_.mutex_);
     if (method_.ending_) return SayGoodbye();
     method_.reading_.insert(this);
-    Read(std::nullopt);
+    Read(Inflow::Size::kStream);
+  }
+
+  // False if the daemon has ended the stream meanwhile.
+  bool StopReading() {
+    const std::lock_guard lock(method_.mutex_);
+    return method_.reading_.erase(this) > 0;
+  }
+
+  // gRPC cannot drop one message and go on to the next.
+  void OnRefused(const absl::Status& why) override {
+    if (!StopReading()) return;
+    End(method_.daemon_.Refuse(service::MethodOf(method_.envelope_), *caller_, why));
   }
 
   void OnRead(std::optional<absl::Cord> request) override {
-    {
-      const std::lock_guard lock(method_.mutex_);
-      if (method_.reading_.erase(this) == 0) return;
-    }
+    if (!StopReading()) return;
     if (!request || cancelled_) return End(absl::OkStatus());
     exchange_ = std::make_shared<StreamExchange>(std::static_pointer_cast<StreamCall>(self()));
     StartEngineCall(*exchange_, {.responder = exchange_, .client = caller_, .stream = state_.get()},

@@ -16,12 +16,15 @@ class InflowTest : public testing::Test {
 
   struct Reader final : Inflow::Reader {
     void Refuse(const absl::Status& why) override { status = why; }
+    Inflow::Sign Listen() override { return sign; }
+
     absl::Status status;
+    Inflow::Sign sign = Inflow::Sign::kSilent;
   };
 
   void Look(int times, int64_t resident_mib) {
     resident_mib_ = resident_mib;
-    for (int i = 0; i < times; ++i) inflow_.Look(now_ += Inflow::kInterval);
+    for (int i = 0; i < times; ++i) inflow_.Look(now_ += inflow_.interval());
   }
 
   int64_t resident_mib_ = 0;
@@ -62,6 +65,21 @@ TEST_F(InflowTest, MemoryThatWasThereBeforeIsNotHeldAgainstRequests) {
   Look(10, 2000);
   Look(10, 2090);
   EXPECT_TRUE(readers_[2].status.ok());
+}
+
+TEST_F(InflowTest, AStreamCountsOnlyWhileItsBytesAreSeenToCome) {
+  Reader oldest;
+  inflow_.Begin(oldest, Inflow::Size::kAny);
+  for (Reader& reader : readers_) inflow_.Begin(reader, Inflow::Size::kStream);
+  auto& [idle, stalled, beside_others] = readers_;
+  Look(10, 20);
+  stalled.sign = beside_others.sign = Inflow::Sign::kReceiving;
+  Look(10, 40);
+  stalled.sign = Inflow::Sign::kSilent;
+  beside_others.sign = Inflow::Sign::kUnclear;
+  Look(10, kCeiling + 1);
+  EXPECT_TRUE(absl::IsUnavailable(stalled.status));
+  EXPECT_TRUE(oldest.status.ok() && idle.status.ok() && beside_others.status.ok());
 }
 
 TEST_F(InflowTest, AMethodWithSmallRequestsMayNotGrowMemory) {
