@@ -35,6 +35,7 @@ opmux_test(server_tests
           server/graph/passes_test.cc server/host/host_test.cc server/memory/memory_test.cc
           server/metrics/stats_test.cc server/plan/arena_test.cc server/plan/plan_test.cc
           server/registry/registry_test.cc server/schedule/policy_test.cc
+          server/schedule/device_queue_test.cc
           server/schedule/running_tasks_test.cc server/schedule/stacks_test.cc
   LIBRARIES opmux_host opmux_test_fixtures)
 

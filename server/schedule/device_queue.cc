@@ -6,6 +6,11 @@ namespace {
 // How far into the queue it looks for a call that could join a stack.
 constexpr int kMostLookedAt = 256;
 
+bool AreAlike(const Task& stack, const Task& other) {
+  return other.kind() == stack.kind() && other.priority == stack.priority &&
+         other.tickets[0]->work->stackable->scalars == stack.tickets[0]->work->stackable->scalars;
+}
+
 }  // namespace
 
 void DeviceQueue::AddToGroup(std::shared_ptr<Ticket> ticket, bool overlaps) {
@@ -63,6 +68,11 @@ Task DeviceQueue::Take(const Task& task, Time now) {
   return taken;
 }
 
+int64_t DeviceQueue::MostRows(const StackCost& kind) const {
+  const int64_t cap = std::min(batching_.max_rows, kind.allowed());
+  return batching_.adaptive ? std::min(cap, kind.WorthwhileRows()) : cap;
+}
+
 // Calls join in their turns. One of a lower priority would only delay the others, and so would one
 // that could make the stack miss a deadline. A stack that fails takes at most as long as its
 // calls would alone, and then those run alone.
@@ -70,16 +80,15 @@ void DeviceQueue::JoinWaitingCalls(Task& stack, Time now) {
   const Ticket::Stackable& first = *stack.tickets[0]->work->stackable;
   stack.group_size = stack.tickets[0]->work->ops;
   if (waiting.empty()) return;
-  const int64_t cap = std::min(batching_.max_rows, first.kind->allowed());
-  const int64_t most = batching_.adaptive ? std::min(cap, first.kind->WorthwhileRows()) : cap;
+  const int64_t most = MostRows(*first.kind);
   int64_t rows = first.rows;
   Time deadline = first.deadline;
   const auto joins = [&](const Task& task) {
-    if (!task.stack || task.priority != stack.priority) return false;
+    if (!AreAlike(stack, task)) return false;
     const Ticket::Stackable& call = *task.tickets[0]->work->stackable;
-    if (call.kind != first.kind || call.scalars != first.scalars) return false;
     if (rows + call.rows > most) {
-      stack.stack = most == cap ? metrics::Flush::kFull : metrics::Flush::kCost;
+      const bool full = most == std::min(batching_.max_rows, first.kind->allowed());
+      stack.stack = full ? metrics::Flush::kFull : metrics::Flush::kCost;
       return false;
     }
     const Time due = std::min(deadline, call.deadline);
@@ -114,22 +123,39 @@ void DeviceQueue::JoinWaitingGroups(Task& task, Time now) {
   }
 }
 
+// A call counts as long as the stack that it would start. Otherwise, in a crowd, each stack would
+// pause for the next, which is no shorter.
+bool DeviceQueue::GoesFirst(const Task& task, Rule rule, Time now) const {
+  if (!(running.*rule)(task, now)) return false;
+  if (!task.stack) return true;
+  Task whole = task;
+  int64_t room = MostRows(*task.kind()) - task.tickets[0]->work->stackable->rows;
+  waiting.FindAmongFirst(kMostLookedAt, [&](const Task& other) {
+    if (&other == &task || !AreAlike(task, other)) return false;
+    room -= other.tickets[0]->work->stackable->rows;
+    if (room >= 0) whole.seconds += other.seconds;
+    return room <= 0;
+  });
+  return (running.*rule)(whole, now);
+}
+
 std::optional<Task> DeviceQueue::TakeUrgent(Time now) {
   if (running.empty()) return std::nullopt;
   const Task* found = waiting.FindFirstOfLine([&](const Task& task) {
-    return running.IsUrgent(task, now) && task.tickets[0]->memory.TryClaim();
+    return GoesFirst(task, &RunningTasks::IsUrgent, now) && task.tickets[0]->memory.TryClaim();
   });
   return found == nullptr ? std::nullopt : std::optional(Take(*found, now));
 }
 
 bool DeviceQueue::HasUrgent(Time now) const {
-  return waiting.FindFirstOfLine([&](const Task& task) { return running.IsUrgent(task, now); }) !=
-         nullptr;
+  return waiting.FindFirstOfLine([&](const Task& task) {
+    return GoesFirst(task, &RunningTasks::IsUrgent, now);
+  }) != nullptr;
 }
 
 const Task* DeviceQueue::FindOvertaking(Time now) const {
   return waiting.FindFirstOfLine([&](const Task& task) {
-    return running.Overtakes(task, now) && task.tickets[0]->memory.TryClaim();
+    return GoesFirst(task, &RunningTasks::Overtakes, now) && task.tickets[0]->memory.TryClaim();
   });
 }
 

@@ -50,6 +50,10 @@ class DeviceQueue {
   RunningTasks running;
 
  private:
+  using Rule = bool (RunningTasks::*)(const Task&, Time) const;
+
+  bool GoesFirst(const Task& task, Rule rule, Time now) const;
+  int64_t MostRows(const StackCost& kind) const;
   const Task* FindOvertaking(Time now) const;
   bool GpuHasRoomFor(double bytes) const;
   void JoinWaitingGroups(Task& task, Time now);

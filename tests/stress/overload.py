@@ -95,7 +95,9 @@ def run(seconds: float, budget_mib: int = 256, queued: int = 200) -> Iterator[Fi
                 f"{door}, {load}: all answered or refused, within {budget_mib} + {SLACK_MIB} MiB",
                 f"{answered:,} answered, {refused:,} refused, {dict(flooded.verdicts) or 0} "
                 f"otherwise; {resident} MiB at most",
-                answered > 0 and not flooded.verdicts and resident <= budget_mib + SLACK_MIB,
+                min(answered, refused) > 0
+                and not flooded.verdicts
+                and resident <= budget_mib + SLACK_MIB,
             )
             yield Finding(
                 f"{door}, {load}: at least 80% of the peak is completed",
