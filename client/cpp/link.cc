@@ -1,5 +1,6 @@
 #include "client/cpp/link.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
 
@@ -74,6 +75,7 @@ absl::StatusOr<std::unique_ptr<Link>> Link::Open(std::shared_ptr<const LocalTarg
     }
     if (error == EACCES || ConnectTo(link->socket(), to.path) != 0) return OnlyGrpc();
   }
+  link->file_ = open(to.path.c_str(), O_PATH | O_CLOEXEC);
   // A default socket's path is made of the address, and so is its proof.
   const absl::StatusOr<std::string> places = to.named ? PlacesOf(to.address) : "";
   if (!places.ok()) return Unreachable(to.address, places.status().message(), /*nothing_ran=*/true);
@@ -167,6 +169,12 @@ absl::Status Link::ReadMore(size_t wanted, Deadline deadline) {
   return absl::OkStatus();
 }
 
+Link::~Link() {
+  if (file_ >= 0) close(file_);
+}
+
+std::string Link::LastingPath() const { return absl::StrCat("/proc/self/fd/", file_); }
+
 absl::Status Link::Wait(int16_t event, Deadline deadline) const {
   pollfd wanted = {socket(), event};
   Watchdog watchdog;
@@ -179,7 +187,7 @@ absl::Status Link::Wait(int16_t event, Deadline deadline) const {
       return absl::DeadlineExceededError("Deadline Exceeded");
     }
     if (const auto now = std::chrono::steady_clock::now(); now >= look) {  // Else it was a signal.
-      if (watchdog.SeemsFrozen(target_->path)) return Frozen(*target_, /*nothing_ran=*/false);
+      if (watchdog.SeemsFrozen(LastingPath())) return Frozen(*target_, /*nothing_ran=*/false);
       look = now + Watchdog::kInterval;
     }
   }

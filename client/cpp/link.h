@@ -61,6 +61,11 @@ class Link {
 
   int socket() const { return socket_.get(); }
 
+  // Leads to the same daemon even after its socket's file has been removed or replaced.
+  std::string LastingPath() const;
+
+  ~Link();
+
  private:
   static constexpr size_t kUsualBytes = 64 << 10;
 
@@ -72,6 +77,7 @@ class Link {
 
   const std::shared_ptr<const LocalTarget> target_;
   const OwnSocket socket_;
+  int file_ = -1;  // The one that it was connected to.
   Spinner spinner_;
   std::unique_ptr<char[]> buffer_;
   size_t capacity_ = 0;

@@ -135,7 +135,8 @@ void LocalQueue::Watch(Ended& ended) {
   const auto now = std::chrono::steady_clock::now();
   if (next_look_ && now < *next_look_) return;
   const bool calling = !waiting_.empty() || !sent_.empty();
-  const bool frozen = next_look_ && calling && watchdog_.SeemsFrozen(target_->path);
+  const bool frozen =
+      next_look_ && calling && link_ != nullptr && watchdog_.SeemsFrozen(link_->LastingPath());
   if (frozen) {
     Disconnect(Frozen(*target_, /*nothing_ran=*/false), ended);
     EndAll(waiting_, Frozen(*target_, /*nothing_ran=*/true), ended);

@@ -20,7 +20,7 @@ bool Watchdog::SeemsFrozen(const std::string& path) {
   } else {
     knock_.reset();
   }
-  // With EAGAIN nobody is accepting. Any other failure, such as a removed file, tells nothing.
+  // With EAGAIN nobody is accepting. Any other failure tells nothing.
   misses_ = error == EAGAIN ? misses_ + 1 : 0;
   return misses_ > kMostMisses;
 }

@@ -9,11 +9,12 @@ import subprocess
 import time
 
 import numpy as np
-from daemon import BIN, Daemon
+from daemon import BIN, Daemon, until
 
 import opmux
 
 SMALL, LARGE = np.ones(3, np.float32), np.ones(1 << 20, np.float32)
+HOLDING = "--batch_adaptive=false", "--batch_window=25s"
 
 
 def command(daemon, *words):
@@ -52,7 +53,8 @@ def test_calls_of_a_frozen_daemon_are_unavailable_within_40_s_while_long_calls_g
     with (
         concurrent.futures.ThreadPoolExecutor(32) as pool,
         Daemon() as frozen,
-        Daemon("--batch_adaptive=false", "--batch_window=25s") as slow,
+        Daemon(*HOLDING) as slow,
+        Daemon(*HOLDING) as hidden,
     ):
         mux = frozen.connect()
         ahead, outs = frozen.connect().stream(), [mux.empty(3) for _ in range(20)]
@@ -68,10 +70,18 @@ def test_calls_of_a_frozen_daemon_are_unavailable_within_40_s_while_long_calls_g
             call()
         ahead.run("neg", SMALL)
         held = {name: pool.submit(call) for name, call in ways_to_call(slow).items()}
-        frozen.process.send_signal(signal.SIGSTOP)
-        os.waitpid(frozen.process.pid, os.WUNTRACED)
+        ways = ways_to_call(hidden)
+        failing = {
+            f"{name}, without the socket's file": pool.submit(ways[name])
+            for name in ("run", "submit", "C++")
+        }
+        until(lambda: hidden.connect().stats().devices[0].queued == len(failing))
+        os.unlink(hidden.socket)
+        for each in frozen, hidden:
+            each.process.send_signal(signal.SIGSTOP)
+            os.waitpid(each.process.pid, os.WUNTRACED)
         end = time.monotonic() + 40
-        failing = {name: pool.submit(call) for name, call in doomed.items()}
+        failing |= {name: pool.submit(call) for name, call in doomed.items()}
         for name, future in failing.items():
             concurrent.futures.wait([future], max(end - time.monotonic(), 0))
             assert future.done() and isinstance(future.exception(), opmux.Unavailable), name

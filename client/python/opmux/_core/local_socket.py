@@ -1,6 +1,7 @@
 """Finds a daemon's Unix socket, and connects to it."""
 
 import contextlib
+import io
 import ipaddress
 import os
 import socket
@@ -13,16 +14,24 @@ from opmux.errors import FailedPrecondition
 _CREDENTIALS = struct.Struct("iII")
 
 
+class _File(io.FileIO):
+    __del__ = io.FileIO.close
+
+
 class LocalSocket(socket.socket):
     """A forked child closes its copy, or the daemon would not notice its parent's death."""
 
-    path: str  # Where it was connected to, as this process sees that.
+    file: _File  # The one that it was connected to.
 
     __del__ = socket.socket.__base__.close  # type: ignore[union-attr]
 
     def after_fork(self) -> None:
         if (descriptor := self.detach()) >= 0:
             os.close(descriptor)
+
+    def lasting_path(self) -> str:
+        """Leads to the same daemon even after its socket's file has been removed or replaced."""
+        return f"/proc/self/fd/{self.file.fileno()}"
 
     def hang_up(self, how: int = socket.SHUT_RDWR) -> None:
         """Unlike close, it is safe while another thread uses the socket."""
@@ -92,7 +101,7 @@ def connect(path: str, timeout: float | None) -> LocalSocket:
     with forks.OPENING:
         connection = LocalSocket(socket.AF_UNIX)
         forks.track(connection)
-    connection.path = path
+    connection.file = _File(os.open(path, os.O_PATH))
     connection.settimeout(timeout)
     connection.connect(path)
     if os.path.dirname(path) == _default_folder():

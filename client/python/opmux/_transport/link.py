@@ -125,7 +125,7 @@ def dial(settings: Settings, path: str, timeout: float | None) -> LocalSocket:
 
 def wait(link: LocalSocket, event: int, deadline: float | None) -> None:
     """Until the link is ready. It raises Frozen if the daemon stops answering meanwhile."""
-    poll, watchdog, end = select.poll(), Watchdog(link.path), deadline or math.inf
+    poll, watchdog, end = select.poll(), Watchdog(link), deadline or math.inf
     poll.register(link, event)
     while not poll.poll(min(max(end - time.monotonic(), 0), INTERVAL) * 1e3):
         if time.monotonic() >= end:

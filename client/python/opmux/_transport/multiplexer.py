@@ -82,7 +82,7 @@ class Multiplexer:
             self._watchdog = None
             return
         self._loop.call_later(INTERVAL, self._watch)
-        self._watchdog = self._watchdog or Watchdog(self._link.path)
+        self._watchdog = self._watchdog or Watchdog(self._link)
         try:
             self._watchdog.look()
         except Frozen as error:

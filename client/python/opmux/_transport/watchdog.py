@@ -20,8 +20,8 @@ class Frozen(ConnectionError):
 class Watchdog:
     """It counts looks and not time, since this process may have been stopped itself."""
 
-    def __init__(self, path: str) -> None:
-        self._path = path
+    def __init__(self, link: local_socket.LocalSocket) -> None:
+        self._link = link
         self._knock: local_socket.LocalSocket | None = None
         self._misses = 0
 
@@ -31,12 +31,12 @@ class Watchdog:
             if self._knock is not None:
                 self._knock.recv(1)
                 self._knock = None
-            self._knock = local_socket.connect(self._path, 0)
+            self._knock = local_socket.connect(self._link.lasting_path(), 0)
             self._knock.send(b"?", socket.MSG_NOSIGNAL)
             self._misses = 0
         except BlockingIOError:  # It has not answered, or is not even accepting.
             self._misses += 1
-        except OSError:  # That tells nothing: the socket's file may have been removed.
+        except OSError:  # That tells nothing, and if the daemon has ended, the link will say so.
             self._knock, self._misses = None, 0
         if self._misses >= _MOST_MISSES:
             raise Frozen
