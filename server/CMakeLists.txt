@@ -18,8 +18,8 @@ opmux_library(opmux_registry
   PUBLIC opmux_core)
 
 opmux_library(opmux_memory
-  SOURCES memory/buffer_pool.cc memory/constant_copies.cc memory/memory_budget.cc memory/regions.cc
-          memory/weight_store.cc
+  SOURCES memory/buffer_pool.cc memory/constant_copies.cc memory/gpu_shares.cc
+          memory/memory_budget.cc memory/regions.cc memory/weight_store.cc
   PUBLIC opmux_metrics absl::btree)
 
 opmux_library(opmux_graph

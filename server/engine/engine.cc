@@ -147,7 +147,8 @@ absl::Status Engine::Conclude(Job& job, Outcome& outcome) {
   if (job.stream != nullptr) StreamState::FailKeepsAfterFault(outcome);
   OPMUX_RETURN_IF_ERROR(job.responder->Encode(outcome));
   if (job.stream != nullptr && sound) {
-    job.stream->Commit(*job.admitted.planned, outcome, *job.kept_memory);
+    job.stream->Commit(*job.admitted.planned, outcome, *job.kept_memory,
+                       std::move(job.kept_on_gpus));
   }
   return absl::OkStatus();
 }
@@ -166,6 +167,7 @@ void Engine::Answer(Job& job, absl::StatusOr<Outcome> outcome) {
   }
   // These go now, so that a client that waits for its region does not wait for an unread reply too.
   job.admitted = {};
+  job.kept_on_gpus.clear();
   job.request.reset();
   job.decoder = nullptr;
   --job.client->unanswered;

@@ -263,6 +263,8 @@ absl::StatusOr<Intake::Progress> Intake::Reserve(Job& job) {
       const double bytes = std::min(planned.lasting_bytes, 1e18);
       OPMUX_RETURN_IF_ERROR(
           MakeRoomFor(job, bytes, [&] { return kept.Hold(static_cast<int64_t>(bytes)); }));
+      OPMUX_ASSIGN_OR_RETURN(job.kept_on_gpus,
+                             StreamState::ChargeGpus(plan, *gpu_shares_, job.client));
     }
   }
   const double answering = plan.result_bytes + planned.reply_bytes;

@@ -63,6 +63,7 @@ class Intake {
   absl::Status MakeRoomFor(Job& job, double bytes, absl::FunctionRef<absl::Status()> reserve);
 
   const Parts parts_;
+  const std::shared_ptr<GpuShares> gpu_shares_ = std::make_shared<GpuShares>();
 };
 
 }  // namespace opmux

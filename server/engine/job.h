@@ -49,6 +49,7 @@ struct Job : Ticket {
   metrics::ModelCounters* model = nullptr;  // Set once a call of a registered op is admitted.
   std::optional<UploadProgress> progress;   // The answer to a LoadRequest.
   std::optional<Reservation> kept_memory;   // For the tensors that it will keep on its stream.
+  StreamState::Charges kept_on_gpus;
 };
 
 // Every ticket that the scheduler has is a job.

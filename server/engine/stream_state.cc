@@ -66,6 +66,20 @@ double StreamState::LastingBytes(const Plan& plan) {
   return total;
 }
 
+absl::StatusOr<StreamState::Charges> StreamState::ChargeGpus(
+    const Plan& plan, GpuShares& shares, const std::shared_ptr<metrics::Client>& client) {
+  Charges charges;
+  if (plan.gpus.empty()) return charges;
+  ForEachKeep(plan, [&](size_t, int root, int64_t) {
+    if (plan.values[root].gpu != nullptr && plan.values[root].kept == kNone) charges[root];
+  });
+  for (auto& [root, charge] : charges) {
+    const Plan::Value& value = plan.values[root];
+    OPMUX_ASSIGN_OR_RETURN(charge, shares.Take(*value.gpu, client, value.bytes));
+  }
+  return charges;
+}
+
 void StreamState::FailKeepsAfterFault(Outcome& outcome) {
   const Outcome::Result* failed = outcome.FirstFailure();
   if (failed == nullptr) return;
@@ -76,15 +90,14 @@ void StreamState::FailKeepsAfterFault(Outcome& outcome) {
   }
 }
 
-void StreamState::Commit(const PlannedBatch& planned, const Outcome& outcome,
-                         Reservation& lasting) {
+void StreamState::Commit(const PlannedBatch& planned, const Outcome& outcome, Reservation& lasting,
+                         Charges charges) {
   const Plan& plan = planned.plan;
   // All are made before any is replaced, since one may share another's charge.
   std::vector<std::pair<absl::string_view, KeptTensor>> keeps;
-  absl::flat_hash_map<int, std::shared_ptr<Reservation>> charges;
   ForEachKeep(plan, [&](size_t output, int root, int64_t bytes) {
     const Plan::Value& value = plan.values[root];
-    std::shared_ptr<Reservation>& charge = charges[root];
+    std::shared_ptr<void>& charge = charges[root];
     if (bytes > 0) charge = lasting.Split(bytes);
     if (value.kept != kNone) charge = kept_.at(plan.graph.kept_reads[value.kept].name).data_charge;
     const Outcome::Result& result = outcome.results[output];

@@ -7,6 +7,7 @@
 #include <atomic>
 
 #include "server/execute/outcome.h"
+#include "server/memory/gpu_shares.h"
 #include "server/memory/kept_tensors.h"
 #include "server/models/model_upload.h"
 #include "server/plan/plan_cache.h"
@@ -37,11 +38,17 @@ class StreamState {
   // What Commit will take from its reservation.
   static double LastingBytes(const Plan& plan);
 
+  // For the tensors that it would keep on GPUs, by their roots in the plan.
+  using Charges = absl::flat_hash_map<int, std::shared_ptr<void>>;
+  static absl::StatusOr<Charges> ChargeGpus(const Plan& plan, GpuShares& shares,
+                                            const std::shared_ptr<metrics::Client>& client);
+
   // If any result has failed, gives an error to each one that was to be kept.
   static void FailKeepsAfterFault(Outcome& outcome);
 
   // For a batch whose results all succeeded: releases, and then keeps.
-  void Commit(const PlannedBatch& planned, const Outcome& outcome, Reservation& lasting);
+  void Commit(const PlannedBatch& planned, const Outcome& outcome, Reservation& lasting,
+              Charges charges);
 
   bool aborted = false;  // Only a batch that sets `resume` may run.
 

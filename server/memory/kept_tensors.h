@@ -12,7 +12,7 @@ struct KeptTensor {
   Tensor tensor;
   Accelerator* gpu = nullptr;  // Null for the host.
   std::shared_ptr<Reservation> name_charge;
-  std::shared_ptr<Reservation> data_charge;  // Shared by all names of one buffer.
+  std::shared_ptr<void> data_charge;  // Wherever it lies; shared by all names of one buffer.
 };
 
 using KeptTensors = absl::flat_hash_map<std::string, KeptTensor>;

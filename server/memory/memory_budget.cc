@@ -28,18 +28,19 @@ int64_t& Reservation::HoldersBytes() const {
   return client_ != nullptr ? client_->lasting_bytes : budget_.registered_;
 }
 
-// Lasting memory may take three quarters of the budget. So that one holder's leak stops nobody
-// else, there is some room beyond. Registered ops may use it if they would fit by themselves. Any
-// other holder must leave as much of it as it has.
+bool MayLast(double own, double total, double limit) {
+  return total <= limit * 3 / 4 || total + own <= limit * 15 / 16;
+}
+
+// Registered ops may go further if they would fit by themselves.
 std::optional<Reservation::Refusal> Reservation::CheckLasting(int64_t more) const {
   const auto limit = static_cast<double>(budget_.limit_);
   const auto total = static_cast<double>(budget_.lasting_ + more);
   const auto own = static_cast<double>(more + (term_ == kLasting ? HoldersBytes() : 0));
   const bool registered = term_ == kLasting && client_ == nullptr;
   const bool fits_alone = own <= limit * 3 / 4;
-  const bool spared =
-      registered ? fits_alone && total <= limit * 7 / 8 : total + own <= limit * 15 / 16;
-  if (total <= limit * 3 / 4 || spared) return std::nullopt;
+  if (registered ? fits_alone && total <= limit * 7 / 8 : MayLast(own, total, limit))
+    return std::nullopt;
   return Refusal{absl::ResourceExhaustedError(
                      absl::StrCat("kept tensors and composites would take ", FormatBytes(total),
                                   ", which is over three quarters of the memory budget of ",

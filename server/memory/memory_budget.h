@@ -16,6 +16,11 @@
 
 namespace opmux {
 
+// Whether a holder may have `own` of the `total` that outlives requests. That may be three quarters
+// of the limit. So that one holder's leak stops nobody else, there is some room beyond, of which a
+// holder must leave as much as it has.
+bool MayLast(double own, double total, double limit);
+
 class MemoryBudget {
  public:
   // Both are called with no lock held.

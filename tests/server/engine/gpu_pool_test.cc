@@ -48,9 +48,10 @@ class PoolBase : public testing::TestWithParam<Target> {
     return builder;
   }
 
-  JobPtr Submit(BatchBuilder builder, StreamState* stream = nullptr) {
+  JobPtr Submit(BatchBuilder builder, StreamState* stream = nullptr, const char* client = "a") {
     auto job = std::make_shared<TestJob>(std::move(builder));
-    job->job = engine_->Submit(*job, {.responder = job, .stream = stream});
+    job->job = engine_->Submit(
+        *job, {.responder = job, .client = engine_->clients().Named(client), .stream = stream});
     return job;
   }
 
@@ -229,6 +230,24 @@ TEST_P(GpuPool, BatchesTakeTurnsWithinTheBudgetAndIdleMemoryGoesBack) {
     std::this_thread::sleep_for(50ms);
   EXPECT_LE(watch_.allocated_bytes, kTables);
   EXPECT_EQ(engine_->ReadGauges().devices[1].memory_used_bytes, 0);
+}
+
+TEST_P(GpuPool, OneClientsKeptTensorsLeaveRoomForOthers) {
+  Start({}, 64 << 20);
+  const auto keep = [&](StreamState& stream, const char* client, int number) {
+    const std::string name = StrCat("y", number);
+    BatchBuilder builder = One("neg", 1, {1 << 19}).Op("neg", {"y"}, {name}).Outputs({name});
+    builder.batch.outputs[0].destination = Destination::kKept;
+    return StatusOf(Submit(builder, &stream, client));
+  };
+  for (int round = 0; round < 2; ++round) {
+    const auto leaking = engine_->OpenStream();
+    const auto modest = engine_->OpenStream();
+    for (int i = 0; i < 24; ++i) ASSERT_TRUE(IsOk(keep(*leaking, "a", i)));
+    EXPECT_TRUE(Fails(keep(*leaking, "a", 24), StatusCode::kResourceExhausted, "three quarters"));
+    EXPECT_TRUE(IsOk(keep(*modest, "b", 0)));
+    EXPECT_EQ(Submit(One("neg", 1, {1 << 20}), nullptr, "c")->value(), -1);
+  }
 }
 
 TEST_P(GpuPool, OutOfMemoryFailsThatBatchAlone) {
