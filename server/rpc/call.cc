@@ -27,6 +27,7 @@ void Call::Deliver(void* tag, bool ok) {
     case Kind::kStarted:
       if (ok) {
         call->traffic_ = call->queue_.traffic.Find(call->context_.peer());
+        if (call->traffic_ != nullptr) ++call->traffic_->open_calls;
         return call->OnStart();
       }
       call->last_events_ = 1;  // The server is shutting down, and no other tag will come.
@@ -40,6 +41,10 @@ void Call::Deliver(void* tag, bool ok) {
       if (call->owes_reply_) --call->queue_.unsent;
       break;
     case Kind::kDone:
+      if (call->traffic_ != nullptr) {
+        ++call->traffic_->ended_calls;
+        --call->traffic_->open_calls;
+      }
       if (call->context_.IsCancelled()) call->OnCancelled();
       break;
   }
@@ -48,29 +53,23 @@ void Call::Deliver(void* tag, bool ok) {
 
 void Call::Read(Inflow::Size size) {
   ++last_events_;
-  unary_ = size != Inflow::Size::kStream;
-  if (traffic_ != nullptr && unary_) ++traffic_->unary_reads;
-  if (!unary_) Listen();
-  watched_ = queue_.inflow.Begin(*this, size);
+  const bool stream = size == Inflow::Size::kStream;
+  if (stream && traffic_ != nullptr) Listen();
+  if (!stream || traffic_ != nullptr) watched_ = queue_.inflow.Begin(*this, size);
   wire_.Read(&request_, &read_);
 }
 
 Inflow::Sign Call::Listen() {
   constexpr int64_t kMoreThanPings = 4096;
-  if (traffic_ == nullptr) return Inflow::Sign::kUnclear;
   const int64_t bytes_before = std::exchange(seen_bytes_, traffic_->received());
-  const bool shared = traffic_->unary_reads > 0;
-  const int64_t reads_before = std::exchange(seen_reads_, traffic_->ended_reads.load());
-  if (shared || seen_reads_ != reads_before) return Inflow::Sign::kUnclear;
+  const bool shared = traffic_->open_calls > 1;
+  const int64_t calls_before = std::exchange(seen_calls_, traffic_->ended_calls.load());
+  if (shared || seen_calls_ != calls_before) return Inflow::Sign::kUnclear;
   return seen_bytes_ - bytes_before > kMoreThanPings ? Inflow::Sign::kReceiving
                                                      : Inflow::Sign::kSilent;
 }
 
 void Call::EndRead(bool ok) {
-  if (traffic_ != nullptr) {
-    ++traffic_->ended_reads;
-    if (unary_) --traffic_->unary_reads;
-  }
   if (watched_) queue_.inflow.End(*std::exchange(watched_, std::nullopt));
   if (refused_) return request_.Clear();
   OnRead(ok ? std::optional(TakeBytes(request_)) : std::nullopt);

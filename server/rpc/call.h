@@ -114,10 +114,9 @@ class Call : private Inflow::Reader {
   bool owes_reply_ = false;
   bool refused_ = false;
   std::optional<Inflow::Handle> watched_;
-  bool unary_ = false;
   std::shared_ptr<Traffic> traffic_;  // Null if its connection's bytes are not counted.
   int64_t seen_bytes_ = 0;            // These two are the traffic's, as of the last Listen.
-  int64_t seen_reads_ = 0;
+  int64_t seen_calls_ = 0;
   std::shared_ptr<Call> self_;
 
  protected:

@@ -33,7 +33,9 @@ void Inflow::Look(Time now) {
       read->first_look = now;
       read->first_resident = measured_;
     }
-    if (const absl::Status status = Judge(*read, oldest, now); !status.ok()) {
+    if (!read->arriving) {
+      ++read;
+    } else if (const absl::Status status = Judge(*read, oldest, now); !status.ok()) {
       Reader& reader = *read->reader;
       read = reads_.erase(read);
       reader.Refuse(status);
@@ -48,7 +50,13 @@ void Inflow::Look(Time now) {
 void Inflow::ListenToStreams(Time now) {
   for (auto next = reads_.begin(); next != reads_.end();) {
     const auto read = next++;
-    if (read->size != Size::kStream || read->reader->Listen() != Sign::kUnclear) continue;
+    if (read->size != Size::kStream) continue;
+    const Sign sign = read->reader->Listen();
+    if (sign == Sign::kReceiving) {
+      read->arriving = true;
+      read->heard = now;
+    }
+    if (sign != Sign::kUnclear && now - read->heard < kCalm) continue;
     *read = {read->reader, read->size};
     waiting_.splice(waiting_.end(), reads_, read);
   }
@@ -62,6 +70,7 @@ void Inflow::ListenToStreams(Time now) {
     const auto read = next++;
     if (read->reader->Listen() != Sign::kReceiving) continue;
     read->waiting = false;
+    read->heard = now;
     reads_.splice(reads_.end(), waiting_, read);
   }
 }

@@ -47,6 +47,9 @@ class Inflow {
     Reader* reader;
     Size size;
     bool waiting = size == Size::kStream;
+    bool arriving =
+        !waiting;  // A stream must be heard twice, since an unread call may pass for it.
+    Time heard;
     int looks = 0;
     Time first_look;
     int64_t first_resident = 0;

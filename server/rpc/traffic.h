@@ -19,9 +19,8 @@ class Traffic {
 
   int64_t received() const;
 
-  // The reads of its calls.
-  std::atomic<int64_t> unary_reads = 0;  // Under way.
-  std::atomic<int64_t> ended_reads = 0;
+  std::atomic<int64_t> open_calls = 0;
+  std::atomic<int64_t> ended_calls = 0;
 
  private:
   const int socket_;

@@ -82,6 +82,30 @@ TEST_F(InflowTest, AStreamCountsOnlyWhileItsBytesAreSeenToCome) {
   EXPECT_TRUE(oldest.status.ok() && idle.status.ok() && beside_others.status.ok());
 }
 
+TEST_F(InflowTest, AStreamThatWasHeardOnlyOnceIsNeitherRefusedNorTheOldest) {
+  auto& [stream, sender, later] = readers_;
+  inflow_.Begin(stream, Inflow::Size::kStream);
+  stream.sign = Inflow::Sign::kReceiving;
+  Look(1, 20);
+  stream.sign = Inflow::Sign::kSilent;
+  inflow_.Begin(sender, Inflow::Size::kAny);
+  inflow_.Begin(later, Inflow::Size::kAny);
+  Look(10, 20);
+  Look(10, kCeiling + 1);
+  EXPECT_TRUE(stream.status.ok() && sender.status.ok() && !later.status.ok());
+}
+
+TEST_F(InflowTest, ASilentStreamGoesBackToWaiting) {
+  inflow_.Begin(readers_[0], Inflow::Size::kStream);
+  const Duration while_waiting = inflow_.interval();
+  readers_[0].sign = Inflow::Sign::kReceiving;
+  Look(10, 20);
+  EXPECT_LT(inflow_.interval(), while_waiting);
+  readers_[0].sign = Inflow::Sign::kSilent;
+  Look(300, 20);
+  EXPECT_EQ(inflow_.interval(), while_waiting);
+}
+
 TEST_F(InflowTest, AMethodWithSmallRequestsMayNotGrowMemory) {
   inflow_.Begin(readers_[0], Inflow::Size::kSmall);
   Look(1000, 20);
