@@ -173,7 +173,10 @@ Link::~Link() {
   if (file_ >= 0) close(file_);
 }
 
-std::string Link::LastingPath() const { return absl::StrCat("/proc/self/fd/", file_); }
+std::string Link::LastingPath() const {
+  const std::string lasting = absl::StrCat("/proc/self/fd/", file_);
+  return access(lasting.c_str(), F_OK) == 0 ? lasting : target_->path;
+}
 
 absl::Status Link::Wait(int16_t event, Deadline deadline) const {
   pollfd wanted = {socket(), event};

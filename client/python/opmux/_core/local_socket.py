@@ -15,23 +15,39 @@ _CREDENTIALS = struct.Struct("iII")
 
 
 class _File(io.FileIO):
+    """It can only be named, and not read."""
+
     __del__ = io.FileIO.close
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path, opener=lambda name, _: os.open(name, os.O_PATH))
 
 
 class LocalSocket(socket.socket):
     """A forked child closes its copy, or the daemon would not notice its parent's death."""
 
-    file: _File  # The one that it was connected to.
-
     __del__ = socket.socket.__base__.close  # type: ignore[union-attr]
 
+    def __init__(self, path: str) -> None:
+        """For connecting to that path."""
+        self._path, self._file = path, _File(path)
+        super().__init__(socket.AF_UNIX)
+
+    def close(self) -> None:
+        super().close()
+        self._file.close()
+
     def after_fork(self) -> None:
+        self._file.close()
         if (descriptor := self.detach()) >= 0:
             os.close(descriptor)
 
     def lasting_path(self) -> str:
         """Leads to the same daemon even after its socket's file has been removed or replaced."""
-        return f"/proc/self/fd/{self.file.fileno()}"
+        with contextlib.suppress(ValueError):  # It has been closed.
+            if os.path.exists(lasting := f"/proc/self/fd/{self._file.fileno()}"):
+                return lasting
+        return self._path
 
     def hang_up(self, how: int = socket.SHUT_RDWR) -> None:
         """Unlike close, it is safe while another thread uses the socket."""
@@ -99,9 +115,8 @@ def default_path(address: str) -> str:
 def connect(path: str, timeout: float | None) -> LocalSocket:
     """Raises OSError, also if a default socket could be another user's."""
     with forks.OPENING:
-        connection = LocalSocket(socket.AF_UNIX)
+        connection = LocalSocket(path)
         forks.track(connection)
-    connection.file = _File(os.open(path, os.O_PATH))
     connection.settimeout(timeout)
     connection.connect(path)
     if os.path.dirname(path) == _default_folder():
