@@ -37,6 +37,8 @@ add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 # Clang reports each instrumented loop that it cannot unroll.
 add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
+# From 18 on, it names some templates otherwise than GCC has named them in Debian's Abseil.
+add_compile_options($<$<CXX_COMPILER_ID:Clang>:-fclang-abi-compat=17>)
 if(OPMUX_WERROR)
   add_compile_options(-Werror)
 endif()
