@@ -193,7 +193,7 @@ void Connection::Dispatch() {
       shared_from_this(),
       inference::JsonCodec(route_.subject.model, route_.subject.version, json_bytes_));
   // Looking for further calls takes a system call, which a lone client need not pay for.
-  home_.polling = home_.connections.size() > 1;
+  home_.polling |= home_.connections.size() > 1;
   call->Start({call, client_}, std::move(body),
               home_.polling ? Submitter::kPolling : Submitter::kWaiting);
 }

@@ -44,8 +44,9 @@ void CallLoop::Watch(Connection& connection, uint32_t events) {
 }
 
 Submitter CallLoop::NextSubmitter(bool more_frames) {
-  polling_ = more_frames || more_events_;
-  return polling_ ? Submitter::kPolling : Submitter::kWaiting;
+  const bool more = more_frames || more_events_;
+  polling_ |= more;  // The last request cannot stand in for the poll, since it may be refused.
+  return more ? Submitter::kPolling : Submitter::kWaiting;
 }
 
 void CallLoop::Serve() {

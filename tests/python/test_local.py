@@ -20,6 +20,7 @@ import opmux
 from opmux._core import local_socket
 from opmux._transport import link
 from opmux._transport.settings import Settings
+from opmux.v1 import opmux_pb2 as pb
 
 pytestmark = pytest.mark.local
 
@@ -185,6 +186,29 @@ def test_calls_that_time_out_on_a_frozen_daemon_harm_no_later_one(own_daemon):
             assert_array_equal(await aio.options(timeout=9).run("square", x), x * x)
 
     asyncio.run(main())
+
+
+def test_a_refused_request_does_not_strand_the_one_before_it(own_daemon):
+    batch = pb.ExecuteBatchRequest()
+    batch.inputs.add(name="x", dtype=pb.DTYPE_F32, floats=[1])
+    batch.ops.add(op="neg", inputs=["x"], outputs=["y"])
+    frames = b"".join(
+        link.HEADER.pack(len(body), number, link.METHODS["ExecuteBatch"], 1000) + body
+        for number, body in enumerate([batch.SerializeToString(), b"\xff"])
+    )
+    with socket.socket(socket.AF_UNIX) as raw, raw.makefile("rb") as replies:
+        raw.settimeout(30)
+        raw.connect(own_daemon.socket)
+        raw.sendall(b"opmux/1\t\t\n")
+        assert replies.readline() == b"ok\n"
+        for _ in range(20):
+            raw.sendall(frames)
+            codes = {}
+            while len(codes) < 2:
+                size, number, code, _ = link.HEADER.unpack(replies.read(link.HEADER.size))
+                replies.read(size)
+                codes[number] = code
+            assert codes == {0: 0, 1: 3}
 
 
 def test_many_tasks_share_one_connection():
