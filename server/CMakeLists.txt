@@ -89,6 +89,10 @@ opmux_library(opmux_inference
   PUBLIC opmux_inference_proto opmux_service
   PRIVATE opmux_host opmux_message_file)
 target_include_directories(opmux_inference SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
+if(OPMUX_SANITIZE)
+  # RapidJSON's stack adds to a null pointer to see that it must grow.
+  target_compile_options(opmux_inference PRIVATE -fno-sanitize=pointer-overflow)
+endif()
 
 opmux_library(opmux_http
   SOURCES http/connection.cc http/door.cc http/loop.cc http/metrics_door.cc
