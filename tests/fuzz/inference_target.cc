@@ -51,7 +51,8 @@ class FuzzedProtocol : FuzzedDaemon {
 
   int OverHttp(absl::string_view bytes) {
     const std::string received = Converse(bytes, /*greets=*/false);
-    Check(!absl::StrContains(received, "HTTP/1.1 500 "), received);
+    // An error may quote the request, but never a line end.
+    Check(!absl::StrContains(received, " 500 Internal Server Error\r\n"), received);
     return absl::StartsWith(received, "HTTP/1.1 200 ") ? 1 : 0;
   }
 
