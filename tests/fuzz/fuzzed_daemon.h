@@ -68,7 +68,8 @@ class FuzzedDaemon {
   static bool Receive(int socket, std::string& received) {
     pollfd wanted = {socket, POLLIN};
     // libFuzzer's timer interrupts it every 11 seconds.
-    Check(TEMP_FAILURE_RETRY(poll(&wanted, 1, 10'000)) > 0, "the daemon neither answers nor closes");
+    Check(TEMP_FAILURE_RETRY(poll(&wanted, 1, 10'000)) > 0,
+          "the daemon neither answers nor closes");
     std::array<char, 16384> bytes;
     const ssize_t count = recv(socket, bytes.data(), bytes.size(), 0);
     received.append(bytes.data(), std::max<ssize_t>(count, 0));
