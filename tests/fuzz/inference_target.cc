@@ -51,8 +51,14 @@ class FuzzedProtocol : FuzzedDaemon {
 
   int OverHttp(absl::string_view bytes) {
     const std::string received = Converse(bytes, /*greets=*/false);
-    // An error may quote the request, but never a line end.
-    Check(!absl::StrContains(received, " 500 Internal Server Error\r\n"), received);
+    // A reply can hold any of the request's bytes, so a 500 is looked for in the counts.
+    using enum absl::StatusCode;
+    for (const auto& by_code : counters_.requests) {
+      for (const absl::StatusCode code :
+           {kUnknown, kAlreadyExists, kPermissionDenied, kAborted, kInternal, kDataLoss}) {
+        Check(by_code.at(static_cast<size_t>(code)).total() == 0, received);
+      }
+    }
     return absl::StartsWith(received, "HTTP/1.1 200 ") ? 1 : 0;
   }
 
