@@ -107,9 +107,9 @@ opmux_library(opmux_local
   PUBLIC opmux_host opmux_service)
 
 opmux_library(opmux_rpc
-  SOURCES rpc/bytes.cc rpc/call.cc rpc/caller.cc rpc/credentials.cc rpc/health.cc rpc/inflow.cc
-          rpc/methods.cc rpc/probe_server.cc rpc/quick_call.cc rpc/reflection.cc rpc/server.cc
-          rpc/traffic.cc
+  SOURCES rpc/bytes.cc rpc/call.cc rpc/caller.cc rpc/credentials.cc rpc/crowding.cc rpc/health.cc
+          rpc/inflow.cc rpc/methods.cc rpc/probe_server.cc rpc/quick_call.cc rpc/reflection.cc
+          rpc/server.cc rpc/traffic.cc
           rpc/dispatch/service.cc rpc/dispatch/stream_call.cc rpc/inference/service.cc
   PUBLIC opmux_host opmux_inference
   PRIVATE absl::synchronization opmux_reflection_proto)

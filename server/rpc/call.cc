@@ -27,7 +27,6 @@ void Call::Deliver(void* tag, bool ok) {
     case Kind::kStarted:
       if (ok) {
         call->traffic_ = call->queue_.traffic.Find(call->context_.peer());
-        if (call->traffic_ != nullptr) ++call->traffic_->open_calls;
         return call->OnStart();
       }
       call->last_events_ = 1;  // The server is shutting down, and no other tag will come.
@@ -41,10 +40,7 @@ void Call::Deliver(void* tag, bool ok) {
       if (call->owes_reply_) --call->queue_.unsent;
       break;
     case Kind::kDone:
-      if (call->traffic_ != nullptr) {
-        ++call->traffic_->ended_calls;
-        --call->traffic_->open_calls;
-      }
+      if (call->traffic_ != nullptr) call->LeaveTraffic();
       if (call->context_.IsCancelled()) call->OnCancelled();
       break;
   }
@@ -54,22 +50,42 @@ void Call::Deliver(void* tag, bool ok) {
 void Call::Read(Inflow::Size size) {
   ++last_events_;
   const bool stream = size == Inflow::Size::kStream;
-  if (stream && traffic_ != nullptr) Listen();
+  const bool first = std::exchange(size_, size) != size;
+  if (traffic_ != nullptr) {
+    if (size == Inflow::Size::kAny) ++traffic_->unary_reads;
+    if (stream && first) ++traffic_->streams;
+    if (stream) Listen();
+  }
   if (!stream || traffic_ != nullptr) watched_ = queue_.inflow.Begin(*this, size);
   wire_.Read(&request_, &read_);
 }
 
-Inflow::Sign Call::Listen() {
-  constexpr int64_t kMoreThanPings = 4096;
-  const int64_t bytes_before = std::exchange(seen_bytes_, traffic_->received());
-  const bool shared = traffic_->open_calls > 1;
-  const int64_t calls_before = std::exchange(seen_calls_, traffic_->ended_calls.load());
-  if (shared || seen_calls_ != calls_before) return Inflow::Sign::kUnclear;
-  return seen_bytes_ - bytes_before > kMoreThanPings ? Inflow::Sign::kReceiving
-                                                     : Inflow::Sign::kSilent;
+Inflow::Heard Call::Listen() {
+  if (traffic_ == nullptr) return {Inflow::Whose::kUnknown, 0};
+  const int64_t bytes_before = std::exchange(seen_bytes_, traffic_->unexplained());
+  const int64_t other_reads = traffic_->unary_reads - (size_ == Inflow::Size::kAny ? 1 : 0);
+  const int64_t other_streams = traffic_->streams - (size_ == Inflow::Size::kStream ? 1 : 0);
+  const int64_t upsets_before = std::exchange(seen_upsets_, traffic_->upsets.load());
+  if (other_reads > 0 || seen_upsets_ != upsets_before) return {Inflow::Whose::kUnknown, 0};
+  return {other_streams > 0 ? Inflow::Whose::kAnyStream : Inflow::Whose::kOwn,
+          seen_bytes_ - bytes_before};
+}
+
+void Call::LeaveTraffic() {
+  if (size_ == Inflow::Size::kStream) {
+    --traffic_->streams;
+  } else if (was_read_) {
+    return;
+  }
+  ++traffic_->upsets;
 }
 
 void Call::EndRead(bool ok) {
+  was_read_ = ok;
+  if (traffic_ != nullptr) {
+    if (ok) traffic_->NoteRequest(static_cast<int64_t>(request_.Length()));
+    if (size_ == Inflow::Size::kAny) --traffic_->unary_reads;
+  }
   if (watched_) queue_.inflow.End(*std::exchange(watched_, std::nullopt));
   if (refused_) return request_.Clear();
   OnRead(ok ? std::optional(TakeBytes(request_)) : std::nullopt);

@@ -21,8 +21,8 @@ namespace opmux::rpc {
 
 struct Queue {
   Queue(std::unique_ptr<grpc::ServerCompletionQueue> own_events, const TrafficTable& table,
-        Inflow own_inflow)
-      : events(std::move(own_events)), traffic(table), inflow(std::move(own_inflow)) {}
+        Crowding& crowding)
+      : events(std::move(own_events)), traffic(table), inflow(crowding) {}
 
   const std::unique_ptr<grpc::ServerCompletionQueue> events;
   const TrafficTable& traffic;
@@ -99,9 +99,10 @@ class Call : private Inflow::Reader {
     void operator()(std::atomic<int>* count) const { --*count; }
   };
 
-  Inflow::Sign Listen() final;
+  Inflow::Heard Listen() final;
   void Refuse(const absl::Status& why) final;
   void EndRead(bool ok);
+  void LeaveTraffic();
 
   // Before the context, so that the count falls only when that is gone.
   std::unique_ptr<std::atomic<int>, Uncount> counted_;
@@ -113,10 +114,12 @@ class Call : private Inflow::Reader {
   int last_events_ = 2;  // kFinished, kDone and any kRead, which come in any order.
   bool owes_reply_ = false;
   bool refused_ = false;
+  bool was_read_ = false;
+  Inflow::Size size_ = Inflow::Size::kSmall;
   std::optional<Inflow::Handle> watched_;
   std::shared_ptr<Traffic> traffic_;  // Null if its connection's bytes are not counted.
   int64_t seen_bytes_ = 0;            // These two are the traffic's, as of the last Listen.
-  int64_t seen_calls_ = 0;
+  int64_t seen_upsets_ = 0;
   std::shared_ptr<Call> self_;
 
  protected:

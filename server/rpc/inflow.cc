@@ -11,6 +11,7 @@ constexpr int kLooksOfGrace = 3;
 
 constexpr Duration kCalm = std::chrono::seconds(1);
 constexpr int64_t kMiB = 1 << 20;
+constexpr int64_t kMoreThanPings = 4096;
 
 }  // namespace
 
@@ -22,91 +23,90 @@ Inflow::Handle Inflow::Begin(Reader& reader, Size size) {
 void Inflow::Look(Time now) {
   if (last_look_ > now - interval()) return;
   last_look_ = now;
-  ListenToStreams(now);
+  ListenToReads(now);
+  ListenToWaiting(now);
   for (Entry& read : reads_) read.looks = std::min(read.looks + 1, kLooksOfGrace + 1);
   if (reads_.empty() || reads_.front().looks < kLooksOfGrace) return;
-  Measure(now);
 
-  bool oldest = true;
+  const Crowding::Reading memory = crowding_.Measure(now);
   for (auto read = reads_.begin(); read != reads_.end() && read->looks >= kLooksOfGrace;) {
     if (read->looks == kLooksOfGrace) {
       read->first_look = now;
-      read->first_resident = measured_;
+      read->first_resident = memory.resident;
+      read->own_bytes = 0;
     }
     if (!read->arriving) {
       ++read;
-    } else if (const absl::Status status = Judge(*read, oldest, now); !status.ok()) {
+    } else if (const absl::Status status = Judge(*read, memory, now); !status.ok()) {
       Reader& reader = *read->reader;
       read = reads_.erase(read);
       reader.Refuse(status);
     } else {
-      oldest &= read++->size == Size::kSmall;
+      ++read;
     }
+  }
+}
+
+void Inflow::ListenToReads(Time now) {
+  for (auto next = reads_.begin(); next != reads_.end();) {
+    const auto read = next++;
+    if (read->size != Size::kStream && read->looks + 1 < kLooksOfGrace) continue;
+    const auto [whose, bytes] = read->reader->Listen();
+    if (whose == Whose::kOwn) read->own_bytes += bytes;
+    if (read->size != Size::kStream) continue;
+    if (bytes >= kMoreThanPings) {
+      read->arriving = true;
+      read->shared = whose == Whose::kAnyStream;
+      read->heard = now;
+    }
+    if (whose != Whose::kUnknown && now - read->heard < kCalm) continue;
+    *read = {read->reader, read->size};
+    waiting_.splice(waiting_.end(), reads_, read);
   }
 }
 
 // Asking each waiting stream takes a system call, so that is done only when memory has grown, and
 // often enough that a connection's pings do not add up to a request.
-void Inflow::ListenToStreams(Time now) {
-  for (auto next = reads_.begin(); next != reads_.end();) {
-    const auto read = next++;
-    if (read->size != Size::kStream) continue;
-    const Sign sign = read->reader->Listen();
-    if (sign == Sign::kReceiving) {
-      read->arriving = true;
-      read->heard = now;
-    }
-    if (sign != Sign::kUnclear && now - read->heard < kCalm) continue;
-    *read = {read->reader, read->size};
-    waiting_.splice(waiting_.end(), reads_, read);
-  }
+void Inflow::ListenToWaiting(Time now) {
   if (waiting_.empty()) return;
-  const int64_t resident = resident_();
+  const int64_t resident = crowding_.resident();
   least_since_listened_ = std::min(least_since_listened_, resident);
   if (resident < least_since_listened_ + 16 * kMiB && last_listened_ > now - 10 * kCalm) return;
   least_since_listened_ = resident;
   last_listened_ = now;
   for (auto next = waiting_.begin(); next != waiting_.end();) {
     const auto read = next++;
-    if (read->reader->Listen() != Sign::kReceiving) continue;
+    if (read->reader->Listen().bytes < kMoreThanPings) continue;
     read->waiting = false;
     read->heard = now;
     reads_.splice(reads_.end(), waiting_, read);
   }
 }
 
-void Inflow::Measure(Time now) {
-  const bool was_calm = std::exchange(last_measured_, now) < now - kCalm;
-  if (was_calm) ceiling_ = limits_.budget + limits_.slack();
-  measured_ = resident_();
-  if (measured_ > ceiling_) {
-    release_();
-    measured_ = resident_();
-  }
-  // What is there before requests pile up, such as a GPU's driver, is not their doing.
-  if (was_calm) ceiling_ = std::max(measured_, limits_.budget) + limits_.slack();
-  // Senders come back at once, and reading them up to the ceiling each time would be wasted.
-  if (measured_ > ceiling_) crowded_until_ = now + kCalm;
-}
-
-absl::Status Inflow::Judge(const Entry& read, bool oldest, Time now) const {
-  const int64_t growth = measured_ - read.first_resident;
+absl::Status Inflow::Judge(Entry& read, const Crowding::Reading& memory, Time now) {
+  const int64_t growth = memory.resident - read.first_resident;
   if (read.size == Size::kSmall) {
     if (growth < 16 * kMiB) return absl::OkStatus();
     return RefusedForNow("the request is too slow, or too large for its method");
   }
-  if (now >= crowded_until_) return absl::OkStatus();
-  // The oldest may take as long as the largest message does at 16 MiB a second.
-  const double allowed = 1 + static_cast<double>(limits_.max_message) / (16 * kMiB);
-  if (!oldest || ToSeconds(now - read.first_look) > allowed) {
+  if (!memory.crowded) return absl::OkStatus();
+  const auto crowded = [] {
     return RefusedForNow("too many large requests are arriving for the memory budget");
+  };
+  if (read.shared) return memory.near_quota ? crowded() : absl::OkStatus();
+  if (read.lead == nullptr) read.lead = crowding_.TakeLead();
+  // The leader may take as long as the largest message does at 16 MiB a second.
+  const int64_t max_message = crowding_.limits().max_message;
+  const double allowed = 1 + static_cast<double>(max_message) / (16 * kMiB);
+  if (read.lead == nullptr || ToSeconds(now - read.first_look) > allowed) return crowded();
+  if (!memory.near_quota || growth <= max_message) return absl::OkStatus();
+  // The growth need not be this request's.
+  if (read.own_bytes <= max_message) {
+    return read.own_bytes > growth / 4 * 3 ? absl::OkStatus() : crowded();
   }
-  if (growth <= limits_.max_message || measured_ <= ceiling_ + limits_.max_message - 32 * kMiB) {
-    return absl::OkStatus();
-  }
-  return absl::ResourceExhaustedError(absl::StrCat(
-      "the request has outgrown the ", FormatBytes(static_cast<double>(limits_.max_message)),
-      " that a message may have; use shared memory, or raise --max_message"));
+  return absl::ResourceExhaustedError(
+      absl::StrCat("the request has outgrown the ", FormatBytes(static_cast<double>(max_message)),
+                   " that a message may have; use shared memory, or raise --max_message"));
 }
 
 }  // namespace opmux::rpc

@@ -3,35 +3,34 @@
 //
 // gRPC tells a message's size only when all of it has come, and cannot pause one. So while requests
 // are slow to arrive, this watches the process's resident memory. When that is too far above the
-// budget, the oldest request goes on and the others are refused. One that comes at once never is.
+// budget, one request in the whole daemon goes on, the oldest of its thread, and the others are
+// refused. One that comes at once never is.
 //
 // A stream's read may wait for long. It counts as a request only while its bytes are seen to come.
+// Streams that share a connection cannot be told apart. They are refused together, and only when
+// gRPC itself would soon cancel calls of any client.
 #pragma once
 
-#include <functional>
 #include <list>
 
-#include "kernels/core/cancellation.h"
+#include "server/rpc/crowding.h"
 
 namespace opmux::rpc {
 
 class Inflow {
  public:
-  struct Limits {
-    // How far resident memory may be above the budget before requests are refused.
-    int64_t slack() const { return std::max<int64_t>(budget / 4, 96 << 20); }
+  // Who got the bytes that came on a read's connection.
+  enum class Whose : uint8_t { kOwn, kAnyStream, kUnknown };
 
-    int64_t budget;
-    int64_t max_message;
+  struct Heard {
+    Whose whose;
+    int64_t bytes;
   };
-
-  // kUnclear means that other calls on its connection may have got the bytes.
-  enum class Sign : uint8_t { kSilent, kReceiving, kUnclear };
 
   class Reader {
    public:
-    // For a stream, since its read began or this was last called.
-    virtual Sign Listen() = 0;
+    // Since this was last called, or since a stream's read began.
+    virtual Heard Listen() = 0;
 
     // Its request has been given up, and its read will end with a failure.
     virtual void Refuse(const absl::Status& why) = 0;
@@ -47,18 +46,19 @@ class Inflow {
     Reader* reader;
     Size size;
     bool waiting = size == Size::kStream;
-    bool arriving =
-        !waiting;  // A stream must be heard twice, since an unread call may pass for it.
+    // A stream must be heard twice, since an unread call may pass for it.
+    bool arriving = !waiting;
+    bool shared = false;  // Another stream may be the one that is receiving.
     Time heard;
     int looks = 0;
     Time first_look;
     int64_t first_resident = 0;
+    int64_t own_bytes = 0;  // Since the first look.
+    Crowding::Lead lead;
   };
   using Handle = std::list<Entry>::iterator;
 
-  // `release` gives idle memory back to the system.
-  Inflow(Limits limits, std::function<int64_t()> resident, std::function<void()> release)
-      : limits_(limits), resident_(std::move(resident)), release_(std::move(release)) {}
+  explicit Inflow(Crowding& crowding) : crowding_(crowding) {}
 
   // A read is watched until End, or until it is refused.
   Handle Begin(Reader& reader, Size size);
@@ -70,22 +70,16 @@ class Inflow {
   void Look(Time now);
 
  private:
-  void ListenToStreams(Time now);
-  void Measure(Time now);
-  absl::Status Judge(const Entry& read, bool oldest, Time now) const;
+  void ListenToReads(Time now);
+  void ListenToWaiting(Time now);
+  absl::Status Judge(Entry& read, const Crowding::Reading& memory, Time now);
 
-  const Limits limits_;
-  const std::function<int64_t()> resident_;
-  const std::function<void()> release_;
+  Crowding& crowding_;
   std::list<Entry> reads_;  // The oldest first.
   std::list<Entry> waiting_;
   Time last_look_ = Time::min();
   Time last_listened_ = Time::min();
   int64_t least_since_listened_ = 0;
-  int64_t measured_ = 0;
-  Time last_measured_ = Time::min();
-  Time crowded_until_ = Time::min();
-  int64_t ceiling_ = 0;
 };
 
 }  // namespace opmux::rpc

@@ -44,7 +44,7 @@ void RedirectLibraryLogs() {
 int Milliseconds(Duration time) { return static_cast<int>(time / std::chrono::milliseconds(1)); }
 
 void Configure(grpc::ServerBuilder& builder, const service::Options& options,
-               const Inflow::Limits& limits) {
+               const Crowding::Limits& limits) {
   builder.SetMaxReceiveMessageSize(static_cast<int>(options.max_message));
   builder.SetMaxSendMessageSize(-1);  // Exchange checks, with a better message.
   // A peer that never finishes its handshake takes up one of the connections.
@@ -104,14 +104,11 @@ class GrpcServer final : public Server {
     // Debian's Abseil has this debugging aid on, and each of gRPC's locks pays for it.
     absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
     grpc::ServerBuilder builder;
-    const Inflow::Limits limits = {daemon_.engine.memory_budget(), daemon_.options.max_message};
-    Configure(builder, daemon_.options, limits);
+    Configure(builder, daemon_.options, crowding_.limits());
     OPMUX_RETURN_IF_ERROR(AddListeners(addresses, builder));
     builder.RegisterService(&methods_);
     for (int i = 0; i < daemon_.options.network_threads; ++i) {
-      queues_.emplace_back(builder.AddCompletionQueue(), traffic_,
-                           Inflow(limits, host::PrivateResidentBytes,
-                                  [this] { daemon_.engine.ReleaseIdleMemory(); }));
+      queues_.emplace_back(builder.AddCompletionQueue(), traffic_, crowding_);
     }
     server_ = builder.BuildAndStart();
     if (server_ == nullptr || !probes_.Start()) {
@@ -202,6 +199,9 @@ class GrpcServer final : public Server {
   Health health_{methods_};
   const Reflection reflection_{methods_};
   TrafficTable traffic_;
+  Crowding crowding_{{daemon_.engine.memory_budget(), daemon_.options.max_message},
+                     host::PrivateResidentBytes,
+                     [this] { daemon_.engine.ReleaseIdleMemory(); }};
   std::deque<Queue> queues_;
   std::unique_ptr<grpc::Server> server_;
   ProbeServer probes_{std::bind_front(&GrpcServer::AnswerProbe, this)};

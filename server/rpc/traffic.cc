@@ -32,11 +32,21 @@ std::string PeerOf(int socket) {
 
 }  // namespace
 
-int64_t Traffic::received() const {
+int64_t Traffic::unexplained() const {
   tcp_info info = {};
   socklen_t size = sizeof info;
   getsockopt(socket_, IPPROTO_TCP, TCP_INFO, &info, &size);
-  return static_cast<int64_t>(info.tcpi_bytes_received);
+  return static_cast<int64_t>(info.tcpi_bytes_received) - explained_;
+}
+
+void Traffic::NoteRequest(int64_t bytes) {
+  constexpr int64_t kSmall = 16 << 10;
+  constexpr int64_t kHeaders = 1024;
+  if (bytes > kSmall) {
+    ++upsets;
+  } else {
+    explained_ += bytes + kHeaders;
+  }
 }
 
 void TrafficTable::Add(int socket) {

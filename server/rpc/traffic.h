@@ -17,13 +17,20 @@ class Traffic {
  public:
   explicit Traffic(int socket) : socket_(socket) {}
 
-  int64_t received() const;
+  // The bytes that have come, less those of the small requests that have been read.
+  int64_t unexplained() const;
 
-  std::atomic<int64_t> open_calls = 0;
-  std::atomic<int64_t> ended_calls = 0;
+  void NoteRequest(int64_t bytes);
+
+  std::atomic<int64_t> streams = 0;
+  std::atomic<int64_t> unary_reads = 0;  // Of requests that may be large.
+
+  // Counts large requests and calls that were never read: nobody knows when their bytes came.
+  std::atomic<int64_t> upsets = 0;
 
  private:
   const int socket_;
+  std::atomic<int64_t> explained_ = 0;
 };
 
 class TrafficTable {

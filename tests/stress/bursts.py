@@ -48,16 +48,21 @@ def over_grpc(method: str, doors: Doors, request: bytes, token: str) -> str:
     return "OK"
 
 
-def on_a_stream(doors: Doors, request: bytes, token: str) -> str:
-    """The request is the first field of the stream's message."""
+def on_streams(count: int, doors: Doors, request: bytes, token: str) -> str:
+    """Beside a watch of the health, as a client that has registered an op keeps."""
     with grpc.insecure_channel(doors.grpc, GRPC_OPTIONS) as channel:
+        watch: Any = channel.unary_stream("/grpc.health.v1.Health/Watch")
+        watching = watch(b"", 60)
+        next(watching)
         call: Any = channel.stream_stream("/opmux.v1.DispatchService/ExecuteStream")
-        message = BytesValue(value=request).SerializeToString()
+        message = BytesValue(value=request).SerializeToString()  # The request is its first field.
+        metadata = [("authorization", f"Bearer {token}")]
+        streams = [call(iter([message]), 60, metadata) for _ in range(count)]
         try:
-            (reply,) = call(iter([message]), 60, [("authorization", f"Bearer {token}")])
+            replies = [pb.ExecuteStreamResponse.FromString(next(each)) for each in streams]
         except grpc.RpcError as error:
             return str(error.code().name)
-    return name_of(pb.ExecuteStreamResponse.FromString(reply).error.code)
+    return name_of(max(reply.error.code for reply in replies))
 
 
 def over_local_socket(doors: Doors, request: bytes, token: str) -> str:
@@ -86,11 +91,14 @@ _REFLECTION = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"
 
 # How each is sent, its token, what it may end with, and the most MiB that the daemon may take.
 _BOUND, _UNREAD = BUDGET_MIB + SLACK_MIB, 100
+_MANY_THREADS = "gRPC, with 32 threads"
 _TOO_LARGE = "UNAVAILABLE RESOURCE_EXHAUSTED"
 KINDS: dict[str, tuple[Send, str, str, int]] = {
     "gRPC": (_BATCH, TOKEN, "OK UNAVAILABLE", _BOUND),
+    _MANY_THREADS: (_BATCH, TOKEN, "OK UNAVAILABLE", _BOUND),
     "gRPC, without the token": (_BATCH, "wrong", "UNAUTHENTICATED", _UNREAD),
-    "gRPC streams": (on_a_stream, TOKEN, "OK UNAVAILABLE", _BOUND),
+    "gRPC streams": (functools.partial(on_streams, 1), TOKEN, "OK UNAVAILABLE", _BOUND),
+    "gRPC streams, in pairs": (functools.partial(on_streams, 2), TOKEN, "OK UNAVAILABLE", _BOUND),
     "gRPC's health check": (_HEALTH, "wrong", _TOO_LARGE, _BOUND),
     "gRPC's reflection": (functools.partial(over_grpc, _REFLECTION), "", _TOO_LARGE, _BOUND),
     "Local": (over_local_socket, TOKEN, "OK UNAVAILABLE", _BOUND),
@@ -122,7 +130,8 @@ def run(seconds: float, senders: int = 16) -> Iterator[Finding]:
     with context.Pool(senders, large_request) as pool:
         pool.map(time.sleep, [1] * senders, 1)
         for kind, (_, _, allowed, most_mib) in KINDS.items():
-            with Daemon(*flags, token=TOKEN) as daemon:
+            threads = ["--threads=32"] if kind == _MANY_THREADS else []
+            with Daemon(*flags, *threads, token=TOKEN) as daemon:
                 doors = Doors(daemon.address, daemon.socket, daemon.url("HTTP").split("/")[2])
                 with daemon.connect(memory_socket="").stream() as stream:
                     kept, start = stream.keep(np.arange(3)), time.monotonic() + 0.2

@@ -9,6 +9,9 @@ namespace {
 
 using rpc::Inflow;
 
+constexpr Inflow::Heard kSilent = {Inflow::Whose::kOwn, 0};
+constexpr Inflow::Heard kReceiving = {Inflow::Whose::kOwn, 1 << 20};
+
 class InflowTest : public testing::Test {
  protected:
   static constexpr int64_t kBudget = 256;
@@ -16,10 +19,10 @@ class InflowTest : public testing::Test {
 
   struct Reader final : Inflow::Reader {
     void Refuse(const absl::Status& why) override { status = why; }
-    Inflow::Sign Listen() override { return sign; }
+    Inflow::Heard Listen() override { return heard; }
 
     absl::Status status;
-    Inflow::Sign sign = Inflow::Sign::kSilent;
+    Inflow::Heard heard = kSilent;
   };
 
   void Look(int times, int64_t resident_mib) {
@@ -31,9 +34,10 @@ class InflowTest : public testing::Test {
   int64_t idle_mib_ = 0;
   Time now_ = Time() + std::chrono::hours(1);
   std::array<Reader, 3> readers_;
-  Inflow inflow_{{.budget = kBudget << 20, .max_message = 256 << 20},
-                 [this] { return resident_mib_ << 20; },
-                 [this] { resident_mib_ -= std::exchange(idle_mib_, 0); }};
+  rpc::Crowding crowding_{{.budget = kBudget << 20, .max_message = 256 << 20},
+                          [this] { return resident_mib_ << 20; },
+                          [this] { resident_mib_ -= std::exchange(idle_mib_, 0); }};
+  Inflow inflow_{crowding_};
 };
 
 TEST_F(InflowTest, OnlyTheOldestGoesOnAboveTheCeiling) {
@@ -45,9 +49,47 @@ TEST_F(InflowTest, OnlyTheOldestGoesOnAboveTheCeiling) {
   Look(1, kCeiling + 1);
   EXPECT_TRUE(readers_[0].status.ok());
   EXPECT_TRUE(absl::IsUnavailable(readers_[1].status) && absl::IsUnavailable(readers_[2].status));
+  readers_[0].heard = {Inflow::Whose::kOwn, 600 << 20};
   Look(1, kCeiling + 256);
   EXPECT_TRUE(absl::IsResourceExhausted(readers_[0].status));
   EXPECT_TRUE(inflow_.idle());
+}
+
+TEST_F(InflowTest, TheOldestIsNotCalledTooLargeForWhatOthersHaveSent) {
+  inflow_.Begin(readers_[0], Inflow::Size::kAny);
+  readers_[0].heard = kReceiving;
+  Look(100, 20);
+  Look(1, kCeiling + 256);
+  EXPECT_TRUE(absl::IsUnavailable(readers_[0].status));
+}
+
+TEST_F(InflowTest, OneRequestGoesOnAmongAllThreadsAndALateOneDoesNotRaiseTheCeiling) {
+  auto& [leader, beside, after] = readers_;
+  Inflow other(crowding_);
+  const auto arrive = [&](Reader& reader) {
+    other.Begin(reader, Inflow::Size::kAny);
+    for (int i = 0; i < 10; ++i) other.Look(now_ += other.interval());
+  };
+  const Inflow::Handle leading = inflow_.Begin(leader, Inflow::Size::kAny);
+  Look(10, 20);
+  Look(1, kCeiling + 1);
+  arrive(beside);
+  inflow_.End(leading);
+  arrive(after);
+  EXPECT_TRUE(leader.status.ok() && absl::IsUnavailable(beside.status) && after.status.ok());
+}
+
+TEST_F(InflowTest, StreamsOfOneConnectionAreRefusedLastAndTogether) {
+  auto& [one, sibling, idle_elsewhere] = readers_;
+  for (Reader& reader : readers_) inflow_.Begin(reader, Inflow::Size::kStream);
+  one.heard = sibling.heard = {Inflow::Whose::kAnyStream, 1 << 20};
+  idle_elsewhere.heard = {Inflow::Whose::kAnyStream, 0};
+  Look(10, 20);
+  Look(10, kCeiling + 200);
+  EXPECT_TRUE(one.status.ok() && sibling.status.ok());
+  Look(1, kCeiling + 256);
+  EXPECT_TRUE(absl::IsUnavailable(one.status) && absl::IsUnavailable(sibling.status));
+  EXPECT_TRUE(idle_elsewhere.status.ok());
 }
 
 TEST_F(InflowTest, ARequestThatComesAtOnceIsNeverRefused) {
@@ -73,10 +115,10 @@ TEST_F(InflowTest, AStreamCountsOnlyWhileItsBytesAreSeenToCome) {
   for (Reader& reader : readers_) inflow_.Begin(reader, Inflow::Size::kStream);
   auto& [idle, stalled, beside_others] = readers_;
   Look(10, 20);
-  stalled.sign = beside_others.sign = Inflow::Sign::kReceiving;
+  stalled.heard = beside_others.heard = kReceiving;
   Look(10, 40);
-  stalled.sign = Inflow::Sign::kSilent;
-  beside_others.sign = Inflow::Sign::kUnclear;
+  stalled.heard = kSilent;
+  beside_others.heard = {Inflow::Whose::kUnknown, 0};
   Look(10, kCeiling + 1);
   EXPECT_TRUE(absl::IsUnavailable(stalled.status));
   EXPECT_TRUE(oldest.status.ok() && idle.status.ok() && beside_others.status.ok());
@@ -85,9 +127,9 @@ TEST_F(InflowTest, AStreamCountsOnlyWhileItsBytesAreSeenToCome) {
 TEST_F(InflowTest, AStreamThatWasHeardOnlyOnceIsNeitherRefusedNorTheOldest) {
   auto& [stream, sender, later] = readers_;
   inflow_.Begin(stream, Inflow::Size::kStream);
-  stream.sign = Inflow::Sign::kReceiving;
+  stream.heard = kReceiving;
   Look(1, 20);
-  stream.sign = Inflow::Sign::kSilent;
+  stream.heard = kSilent;
   inflow_.Begin(sender, Inflow::Size::kAny);
   inflow_.Begin(later, Inflow::Size::kAny);
   Look(10, 20);
@@ -98,10 +140,10 @@ TEST_F(InflowTest, AStreamThatWasHeardOnlyOnceIsNeitherRefusedNorTheOldest) {
 TEST_F(InflowTest, ASilentStreamGoesBackToWaiting) {
   inflow_.Begin(readers_[0], Inflow::Size::kStream);
   const Duration while_waiting = inflow_.interval();
-  readers_[0].sign = Inflow::Sign::kReceiving;
+  readers_[0].heard = kReceiving;
   Look(10, 20);
   EXPECT_LT(inflow_.interval(), while_waiting);
-  readers_[0].sign = Inflow::Sign::kSilent;
+  readers_[0].heard = kSilent;
   Look(300, 20);
   EXPECT_EQ(inflow_.interval(), while_waiting);
 }
