@@ -43,6 +43,7 @@ class WatchedQueue final : public gpu::Queue {
   }
 
   absl::Status Multiply(const Gemm& gemm) override {
+    if (!watch_.blas) return Pass(Call::kMultiply, &Queue::Multiply, gemm);
     OPMUX_RETURN_IF_ERROR(See(watch_, Call::kMultiply));
     for (int batch = 0; batch < gemm.batches; ++batch) {
       OPMUX_ASSIGN_OR_RETURN(const Matrix a, Fetch(gemm.a, batch, gemm.m, gemm.k));
