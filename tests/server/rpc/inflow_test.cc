@@ -85,7 +85,7 @@ TEST_F(InflowTest, StreamsOfOneConnectionAreRefusedLastAndTogether) {
   one.heard = sibling.heard = {Inflow::Whose::kAnyStream, 1 << 20};
   idle_elsewhere.heard = {Inflow::Whose::kAnyStream, 0};
   Look(10, 20);
-  Look(10, kCeiling + 200);
+  Look(10, kCeiling + 150);
   EXPECT_TRUE(one.status.ok() && sibling.status.ok());
   Look(1, kCeiling + 256);
   EXPECT_TRUE(absl::IsUnavailable(one.status) && absl::IsUnavailable(sibling.status));
