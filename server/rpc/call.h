@@ -100,6 +100,7 @@ class Call : private Inflow::Reader {
   };
 
   Inflow::Heard Listen() final;
+  const void* connection() const final { return traffic_.get(); }
   void Refuse(const absl::Status& why) final;
   void EndRead(bool ok);
   void LeaveTraffic();

@@ -19,9 +19,19 @@ Crowding::Reading Crowding::Measure(Time now) {
   if (was_calm) ceiling_ = std::max(resident, limits_.budget) + limits_.slack();
   // Senders come back at once, and reading them up to the ceiling each time would be wasted.
   if (resident > ceiling_) crowded_until_ = now + kWhile;
+  const int64_t excess = resident - ceiling_;
+  const bool crowded = now < crowded_until_;
   return {.resident = resident,
-          .crowded = now<crowded_until_, .near_quota = resident> ceiling_ + limits_.max_message -
-                     kBelowQuota};
+          .crowded = crowded,
+          .overcrowded = excess > limits_.slack(),
+          .near_quota = excess > limits_.max_message - kBelowQuota};
+}
+
+Crowding::Lead Crowding::TakeLead(const void* holder) {
+  const std::lock_guard lock(mutex_);
+  Lead lead = lead_.lock();
+  if (lead == nullptr) lead_ = lead = std::make_shared<const void* const>(holder);
+  return *lead == holder ? lead : nullptr;
 }
 
 }  // namespace opmux::rpc

@@ -2,7 +2,6 @@
 // memory too far above the budget. Thread-safe.
 #pragma once
 
-#include <atomic>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -24,14 +23,12 @@ class Crowding {
   struct Reading {
     int64_t resident;
     bool crowded;
-    bool near_quota;  // Soon gRPC itself will cancel calls, of any client.
+    bool overcrowded;  // By twice the slack.
+    bool near_quota;   // Soon gRPC itself will cancel calls, of any client.
   };
 
-  struct GiveUp {
-    void operator()(std::atomic<bool>* taken) const { *taken = false; }
-  };
-  // The right of one request to go on while it is crowded.
-  using Lead = std::unique_ptr<std::atomic<bool>, GiveUp>;
+  // The right to go on while it is crowded. It points to its holder.
+  using Lead = std::shared_ptr<const void* const>;
 
   // `release` gives idle memory back to the system.
   Crowding(Limits limits, std::function<int64_t()> resident, std::function<void()> release)
@@ -43,19 +40,19 @@ class Crowding {
   // To be called often while requests are slow to arrive, and only then.
   Reading Measure(Time now);
 
-  // Null if another request has it.
-  Lead TakeLead() { return Lead(lead_taken_.exchange(true) ? nullptr : &lead_taken_); }
+  // Null while another holder has it.
+  Lead TakeLead(const void* holder);
 
  private:
   const Limits limits_;
   const std::function<int64_t()> resident_;
   const std::function<void()> release_;
-  std::atomic<bool> lead_taken_ = false;
 
   std::mutex mutex_;  // Guards the rest.
   Time last_measured_ = Time::min();
   Time crowded_until_ = Time::min();
   int64_t ceiling_ = 0;
+  std::weak_ptr<const void* const> lead_;
 };
 
 }  // namespace opmux::rpc

@@ -12,6 +12,7 @@ constexpr int kLooksOfGrace = 3;
 constexpr Duration kCalm = std::chrono::seconds(1);
 constexpr int64_t kMiB = 1 << 20;
 constexpr int64_t kMoreThanPings = 4096;
+constexpr int64_t kMoreThanSmallRequests = kMiB;
 
 }  // namespace
 
@@ -54,11 +55,11 @@ void Inflow::ListenToReads(Time now) {
     const auto [whose, bytes] = read->reader->Listen();
     if (whose == Whose::kOwn) read->own_bytes += bytes;
     if (read->size != Size::kStream) continue;
-    if (bytes >= kMoreThanPings) {
-      read->arriving = true;
-      read->shared = whose == Whose::kAnyStream;
-      read->heard = now;
-    }
+    if (bytes >= kMoreThanPings) read->heard = now;
+    read->backlog = std::max<int64_t>(read->backlog + bytes, 0);
+    read->shared = whose == Whose::kAnyStream;
+    read->arriving = read->backlog >= (read->shared ? kMoreThanSmallRequests : kMoreThanPings);
+    if (!read->arriving) read->lead.reset();
     if (whose != Whose::kUnknown && now - read->heard < kCalm) continue;
     *read = {read->reader, read->size};
     waiting_.splice(waiting_.end(), reads_, read);
@@ -93,12 +94,16 @@ absl::Status Inflow::Judge(Entry& read, const Crowding::Reading& memory, Time no
   const auto crowded = [] {
     return RefusedForNow("too many large requests are arriving for the memory budget");
   };
-  if (read.shared) return memory.near_quota ? crowded() : absl::OkStatus();
-  if (read.lead == nullptr) read.lead = crowding_.TakeLead();
+  const bool stream = read.size == Size::kStream;
+  read.lead = crowding_.TakeLead(stream ? read.reader->connection() : read.reader);
   // The leader may take as long as the largest message does at 16 MiB a second.
   const int64_t max_message = crowding_.limits().max_message;
   const double allowed = 1 + static_cast<double>(max_message) / (16 * kMiB);
-  if (read.lead == nullptr || ToSeconds(now - read.first_look) > allowed) return crowded();
+  if (ToSeconds(now - read.first_look) > allowed) read.lead.reset();
+  if (read.lead == nullptr) {
+    const bool spared = read.shared && !memory.overcrowded && !memory.near_quota;
+    return spared ? absl::OkStatus() : crowded();
+  }
   if (!memory.near_quota || growth <= max_message) return absl::OkStatus();
   // The growth need not be this request's.
   if (read.own_bytes <= max_message) {

@@ -7,8 +7,8 @@
 // refused. One that comes at once never is.
 //
 // A stream's read may wait for long. It counts as a request only while its bytes are seen to come.
-// Streams that share a connection cannot be told apart. They are refused together, and only when
-// gRPC itself would soon cancel calls of any client.
+// Streams that share a connection cannot be told apart. They go on or are refused together, and
+// since some may be idle, they are refused only if refusing the others has not been enough.
 #pragma once
 
 #include <list>
@@ -32,6 +32,8 @@ class Inflow {
     // Since this was last called, or since a stream's read began.
     virtual Heard Listen() = 0;
 
+    virtual const void* connection() const = 0;
+
     // Its request has been given up, and its read will end with a failure.
     virtual void Refuse(const absl::Status& why) = 0;
 
@@ -49,6 +51,7 @@ class Inflow {
     // A stream must be heard twice, since an unread call may pass for it.
     bool arriving = !waiting;
     bool shared = false;  // Another stream may be the one that is receiving.
+    int64_t backlog = 0;  // What has come for a stream, beyond the requests that were read.
     Time heard;
     int looks = 0;
     Time first_look;

@@ -20,9 +20,11 @@ class InflowTest : public testing::Test {
   struct Reader final : Inflow::Reader {
     void Refuse(const absl::Status& why) override { status = why; }
     Inflow::Heard Listen() override { return heard; }
+    const void* connection() const override { return link; }
 
     absl::Status status;
     Inflow::Heard heard = kSilent;
+    const void* link = this;
   };
 
   void Look(int times, int64_t resident_mib) {
@@ -79,17 +81,30 @@ TEST_F(InflowTest, OneRequestGoesOnAmongAllThreadsAndALateOneDoesNotRaiseTheCeil
   EXPECT_TRUE(leader.status.ok() && absl::IsUnavailable(beside.status) && after.status.ok());
 }
 
-TEST_F(InflowTest, StreamsOfOneConnectionAreRefusedLastAndTogether) {
-  auto& [one, sibling, idle_elsewhere] = readers_;
-  for (Reader& reader : readers_) inflow_.Begin(reader, Inflow::Size::kStream);
-  one.heard = sibling.heard = {Inflow::Whose::kAnyStream, 1 << 20};
-  idle_elsewhere.heard = {Inflow::Whose::kAnyStream, 0};
+TEST_F(InflowTest, StreamsOfOneConnectionGoOnTogetherOrAreRefusedLast) {
+  std::array<Reader, 4> pairs;
+  for (size_t i = 0; i < pairs.size(); ++i) {
+    pairs[i].link = &pairs[i / 2 * 2];
+    pairs[i].heard = {Inflow::Whose::kAnyStream, 1 << 20};
+    inflow_.Begin(pairs[i], Inflow::Size::kStream);
+  }
   Look(10, 20);
-  Look(10, kCeiling + 150);
-  EXPECT_TRUE(one.status.ok() && sibling.status.ok());
+  Look(10, kCeiling + 96);
+  EXPECT_TRUE(pairs[2].status.ok() && pairs[3].status.ok());
+  Look(1, kCeiling + 97);
+  EXPECT_TRUE(pairs[0].status.ok() && pairs[1].status.ok());
+  EXPECT_TRUE(absl::IsUnavailable(pairs[2].status) && absl::IsUnavailable(pairs[3].status));
   Look(1, kCeiling + 256);
-  EXPECT_TRUE(absl::IsUnavailable(one.status) && absl::IsUnavailable(sibling.status));
-  EXPECT_TRUE(idle_elsewhere.status.ok());
+  EXPECT_TRUE(absl::IsUnavailable(pairs[0].status) && absl::IsUnavailable(pairs[1].status));
+}
+
+TEST_F(InflowTest, SmallRequestsOnItsConnectionDoNotEndAnIdleStream) {
+  inflow_.Begin(readers_[0], Inflow::Size::kStream);
+  for (int i = 0; i < 1000; ++i) {
+    readers_[0].heard = {Inflow::Whose::kAnyStream, i % 3 == 2 ? -120'000 : 60'000};
+    Look(1, 20 + i);
+  }
+  EXPECT_TRUE(readers_[0].status.ok());
 }
 
 TEST_F(InflowTest, ARequestThatComesAtOnceIsNeverRefused) {
