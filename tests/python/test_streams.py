@@ -1,7 +1,9 @@
 import concurrent.futures
+import time
 
 import numpy as np
 import pytest
+from daemon import Daemon, until
 
 import opmux
 
@@ -30,6 +32,26 @@ def test_a_dropped_handle_frees_its_tensor(own_daemon):
             handle = stream.keep("expand", ONES, 1 << 18, 4)
         assert handle.shape == (1 << 18, 4)
         assert 4 << 20 <= mux.stats().devices[0].memory_used_bytes <= 13 << 20
+
+
+def test_the_next_call_has_a_dropped_handles_room_and_an_idle_stream_frees_it():
+    with Daemon("--memory_budget=64MiB") as daemon, (mux := daemon.connect()).stream() as stream:
+        for _ in range(3):
+            handle = stream.keep("expand", ONES, 2 << 20, 4)
+            with pytest.raises(opmux.ResourceExhausted):
+                stream.keep("expand", ONES, 2 << 20, 4)
+            del handle
+        until(lambda: mux.stats().devices[0].memory_used_bytes < 1 << 20)
+
+
+def test_releasing_a_handle_does_not_resume_after_a_failure(mux):
+    with mux.stream() as stream:
+        total, other = stream.keep(8 * ONES), stream.keep(ONES)
+        assert stream.submit("floor_divide", total, 0 * ONES, out=total).exception()
+        del other
+        time.sleep(0.3)
+        with pytest.raises(opmux.Aborted):
+            stream.fetch(total)
 
 
 def test_work_sent_ahead_of_a_failure_is_aborted(mux):

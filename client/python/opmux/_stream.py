@@ -29,7 +29,7 @@ class Stream:
         drive(self._connection, client._ops("add"))  # Waits for the daemon, as any call does.
         self._call = StreamCall(self._connection, self)
         self._names = map("kept_{}".format, itertools.count())
-        self._resume, self._process = False, os.getpid()
+        self._process = os.getpid()
 
     @uncompiled
     def run(self, op: Op, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
@@ -67,7 +67,7 @@ class Stream:
 
     def resume(self) -> None:
         """Lets the next call run, on the state from before the failure."""
-        self._resume = True
+        self._call.resume()
 
     def close(self) -> None:
         """Waits for the calls that were submitted."""
@@ -111,12 +111,11 @@ class Stream:
             ids = drive(connection, lease.acquire(self._client._retry_policy()))
             definitions = connection.definitions(batch.callees, define)
             encoded = flight.encode(ids, connection.versions(batch.named), definitions)
-            request = Request(flight, lease, encoded, self._resume)
+            request = Request(flight, lease, encoded)
             self._call.send(request)
         except BaseException:
             lease.release()
             raise
-        self._resume = False
         connection.mark_sent(batch.callees)
         return request
 

@@ -7,7 +7,7 @@ import queue
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from opmux import errors
 from opmux._core.overlap import overlap
@@ -20,13 +20,15 @@ from opmux.v1 import opmux_pb2 as pb
 
 Future = concurrent.futures.Future[Any]
 
+_RESUME, _IDLE = object(), object()
+_IDLE_SECONDS = 0.1
+
 
 class Request:
     """A batch on its way. `done` gets an item when the future has its outcome."""
 
-    def __init__(self, flight: Flight, lease: RegionLease, batch: bytes, resume: bool) -> None:
-        self.flight, self.lease, self.batch, self.resume = flight, lease, batch, resume
-        self.released: list[str] = []
+    def __init__(self, flight: Flight, lease: RegionLease, batch: bytes) -> None:
+        self.flight, self.lease, self.batch = flight, lease, batch
         self.future = Future()
         self.future.set_running_or_notify_cancel()
         # Waiting on the future itself takes a lock that Ctrl-C could leave held.
@@ -39,25 +41,31 @@ class _Handle(weakref.ref[Kept]):
     name: str
 
 
+class _Sent(NamedTuple):
+    request: Request | None  # None if it only releases.
+    number: int
+    released: list[_Handle]
+
+
 class StreamCall:
     """It has no reference to the Stream, and ends when that is dropped."""
 
     def __init__(self, connection: Connection, stream: object) -> None:
         self._connection = connection
-        self._requests: queue.SimpleQueue[Any] = queue.SimpleQueue()  # Anything else ends them.
+        self._requests: queue.SimpleQueue[Any] = queue.SimpleQueue()  # See _messages.
         self._stream = weakref.ref(stream, self._requests.put)
         self._handles: dict[str, _Handle] = {}
-        self._dropped: collections.deque[Any] = collections.deque()  # Handles, or their names.
         self._lock = threading.Lock()  # Guards the next two.
         self._unanswered: set[Request] = set()
         self._end: errors.Error | None = None
-        self._sent: collections.deque[Request] = collections.deque()
+        self._sent: collections.deque[_Sent] = collections.deque()
+        self._last_good = 0  # The number of the last request that has succeeded.
         self._call = connection.stream("ExecuteStream", self._messages(), None)
         self.reader = threading.Thread(target=self._read, name="opmux-stream", daemon=True)
         self.reader.start()
 
     def release_when_dropped(self, kept: Kept) -> None:
-        handle = _Handle(kept, self._dropped.append)
+        handle = _Handle(kept, self._requests.put)
         handle.name = kept.name
         self._handles[kept.name] = handle
 
@@ -79,6 +87,9 @@ class StreamCall:
                 if overlap([output.target.array for output, _ in outputs], read):
                     request.future.exception()
 
+    def resume(self) -> None:
+        self._requests.put(_RESUME)
+
     def finish(self) -> None:
         self._requests.put(None)
 
@@ -86,18 +97,45 @@ class StreamCall:
         self._call.cancel()
 
     def _messages(self) -> Iterator[bytes]:
-        """On the channel's thread, where no Ctrl-C comes between noting and sending a request."""
-        while isinstance(request := self._requests.get(), Request):
-            while self._dropped:
-                dropped = self._dropped.popleft()
-                request.released.append(getattr(dropped, "name", dropped))
-                self._handles.pop(request.released[-1], None)
-            rest = pb.ExecuteStreamRequest(release=request.released, resume=request.resume)
-            batch, request.batch = request.batch, b""
-            self._sent.append(request)
-            del request  # Or its tensors would live until the next one.
-            field = wire.field(pb.ExecuteStreamRequest.BATCH_FIELD_NUMBER, batch)
-            yield field + rest.SerializeToString()
+        """On the channel's thread, where no Ctrl-C comes between noting and sending a request.
+
+        Dropped handles are released by a message of their own, so that the next batch has their
+        room. If that fails it aborts the stream, so the next message resumes. Where resuming could
+        hide a request's failure, they go with the next batch.
+        """
+        dropped: list[_Handle] = []
+        number, resume = 0, False
+        while True:
+            try:
+                item = self._requests.get(timeout=_IDLE_SECONDS if dropped else None)
+            except queue.Empty:
+                item = _IDLE
+            if isinstance(item, _Handle):
+                self._handles.pop(item.name, None)
+                dropped.append(item)
+                continue
+            if item is _RESUME:
+                resume = True
+                continue
+            if not (item is _IDLE or isinstance(item, Request)):
+                return
+            if dropped and (resume or self._last_good == number):
+                yield self._encode(_Sent(None, number, dropped), resume=True)
+                dropped, resume = [], True
+            if isinstance(item, Request):
+                number += 1
+                message = [self._encode(_Sent(item, number, dropped), resume)]
+                item, dropped, resume = None, [], False  # Or it would live until the next one.
+                yield message.pop()
+
+    def _encode(self, sent: _Sent, resume: bool) -> bytes:
+        self._sent.append(sent)
+        names = [handle.name for handle in sent.released]
+        rest = pb.ExecuteStreamRequest(release=names, resume=resume).SerializeToString()
+        if sent.request is None:
+            return rest
+        batch, sent.request.batch = sent.request.batch, b""
+        return wire.field(pb.ExecuteStreamRequest.BATCH_FIELD_NUMBER, batch) + rest
 
     def _read(self) -> None:
         end: errors.Error = errors.FailedPrecondition("the stream is closed")
@@ -123,7 +161,16 @@ class StreamCall:
             with contextlib.suppress(concurrent.futures.InvalidStateError):
                 request.future.set_exception(end)
 
-    def _answer(self, request: Request, response: pb.ExecuteStreamResponse) -> None:
+    def _release_again(self, sent: _Sent) -> None:
+        """A failed batch releases nothing."""
+        for handle in sent.released:
+            self._requests.put(handle)
+
+    def _answer(self, sent: _Sent, response: pb.ExecuteStreamResponse) -> None:
+        if (request := sent.request) is None:
+            if response.error.code:
+                self._release_again(sent)
+            return
         request.lease.release()
         try:
             if response.error.code:
@@ -133,9 +180,10 @@ class StreamCall:
             registry.note_answer(self._connection, request.flight, bool(failures))
             if failures:
                 raise failures[0]
+            self._last_good = sent.number
             request.future.set_result(request.flight.deliver(failures)[0])
         except Exception as error:
-            self._dropped.extend(request.released)  # A failed batch releases nothing.
+            self._release_again(sent)
             request.future.set_exception(error)
         with self._lock:
             self._unanswered.discard(request)
