@@ -79,6 +79,18 @@ TEST(Start, ATakenAddressStopsItButASocketLeftByACrashDoesNot) {
   EXPECT_THAT(Refusal({"--listen=unix:" + dir.File("no/s")}), HasSubstr("No such file"));
 }
 
+TEST(Stop, AHangUpDrainsUnlessItWasIgnoredAtTheStart) {
+  const auto before = std::signal(SIGHUP, SIG_IGN);
+  Daemon ignoring;
+  std::signal(SIGHUP, SIG_DFL);
+  Daemon plain;
+  std::signal(SIGHUP, before);
+  ignoring.Signal(SIGHUP);
+  plain.Signal(SIGHUP);
+  EXPECT_EQ(plain.Wait(), 0);
+  EXPECT_TRUE(IsOk(ignoring.client().CheckHealth()));
+}
+
 TEST(Stop, AcceptedWorkIsAnsweredDespiteAWatcherAndAFrozenClient) {
   Daemon daemon({"--nobatch_adaptive", "--batch_window=1m"});
   const Client& client = daemon.client();
