@@ -9,6 +9,7 @@ import subprocess
 import time
 
 import numpy as np
+import pytest
 from daemon import BIN, Daemon, until
 
 import opmux
@@ -88,3 +89,34 @@ def test_calls_of_a_frozen_daemon_are_unavailable_within_40_s_while_long_calls_g
         assert {name: future.exception(60) for name, future in held.items()} == dict.fromkeys(held)
         frozen.process.send_signal(signal.SIGCONT)
         assert (doomed["run"]() == -1).all() and (doomed["large"]() == -1).all()
+
+
+@pytest.mark.parametrize("way", ["shared memory", "gRPC", "gRPC in asyncio"])
+def test_a_large_call_ends_at_its_timeout_before_the_daemon_is_found_frozen(way):
+    huge = np.ones(8 << 20, np.float32)
+    with Daemon() as daemon:
+        socket = daemon.socket if way == "shared memory" else ""
+        library = opmux.aio if "asyncio" in way else opmux
+        mux = library.connect(daemon.address, memory_socket=socket, timeout=2)
+        loop = asyncio.new_event_loop()
+        wait = loop.run_until_complete if library is opmux.aio else np.asarray
+        wait(mux.run("neg", SMALL))
+        daemon.process.send_signal(signal.SIGSTOP)
+        os.waitpid(daemon.process.pid, os.WUNTRACED)
+        found_frozen = time.monotonic() + 9
+        with pytest.raises(opmux.DeadlineExceeded):
+            wait(mux.run("neg", huge))
+        assert time.monotonic() < found_frozen
+        daemon.process.send_signal(signal.SIGCONT)
+        assert (wait(mux.run("neg", SMALL)) == -1).all()
+
+
+def test_a_large_call_says_that_nothing_ran_if_it_could_not_share_its_memory():
+    with Daemon() as daemon:
+        mux = daemon.connect(retry_for=0)
+        mux.run("neg", SMALL)
+        daemon.process.kill()
+        daemon.process.wait()
+        with pytest.raises(opmux.Unavailable) as caught:
+            mux.run("neg", LARGE)
+        assert caught.value.nothing_ran

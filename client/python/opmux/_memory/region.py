@@ -19,6 +19,12 @@ from opmux._memory import libc
 from opmux.errors import ResourceExhausted, Unavailable
 
 
+def _unattached(why: str) -> Unavailable:
+    error = Unavailable(why)
+    error.nothing_ran = True
+    return error
+
+
 class Attachment:
     """A daemon has the region, under `id`, for as long as the connection is open."""
 
@@ -28,11 +34,13 @@ class Attachment:
             socket.send_fds(self._connection, [b"\0"], [file], socket.MSG_NOSIGNAL)
             word, _, rest = self._connection.read_line().partition(" ")
         except OSError as error:
-            raise Unavailable(f"cannot reach the memory socket {path}: {error}") from None
+            silent = isinstance(error, TimeoutError | BlockingIOError)
+            why = "it does not answer, and may be frozen" if silent else error
+            raise _unattached(f"cannot reach the memory socket {path}: {why}") from None
         if word == "error":
             raise ResourceExhausted(f"the daemon refused the shared memory: {rest}")
         if word != "ok" or not rest.isdigit():
-            raise Unavailable(f"{path} did not answer as opmuxd's memory socket does")
+            raise _unattached(f"{path} did not answer as opmuxd's memory socket does")
         self._connection.settimeout(None)
         self.id, self.close = int(rest), self._connection.close
         self.users: set[object] = set()  # The calls that name it.
@@ -107,7 +115,7 @@ class Region:
 
     def attach(self, path: str, timeout: float) -> None:
         if not self.settle(timeout):
-            raise Unavailable("the daemon has not let go of the memory of an abandoned call")
+            raise _unattached("the daemon has not let go of the memory of an abandoned call")
         attachment = Attachment(self._file, path, timeout)
         with self._lock:
             known = self._attachments.get(path)

@@ -50,9 +50,17 @@ class RegionLease(Lease):
     def acquire(self, retry: RetryPolicy, probe: bool = True) -> Steps[dict[Region, int]]:
         for region in self._flight.regions:
             while not self.enter(region, probe):
-                yield functools.partial(region.attach, self.path, retry.bounded(10))
+                yield functools.partial(self._attach, region, retry)
                 self.fresh = True
         return {region: attachment.id for region, attachment in self.held.items()}
+
+    def _attach(self, region: Region, retry: RetryPolicy) -> None:
+        try:
+            region.attach(self.path, retry.bounded(10))
+        except errors.Unavailable as error:
+            if retry.left() == 0:
+                raise errors.DeadlineExceeded(f"the timeout passed: {error}") from None
+            raise
 
     def enter_again(self, ids: Mapping[Region, int]) -> bool:
         """Never waits. Whether each region is still attached under that id."""

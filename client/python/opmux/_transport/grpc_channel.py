@@ -11,7 +11,7 @@ import grpc
 
 from opmux import errors
 from opmux._transport import grpc_forks
-from opmux._transport.link import unavailable
+from opmux._transport.link import timed_out, unavailable
 from opmux._transport.settings import Settings, read_file
 from opmux.v1 import opmux_pb2 as pb
 
@@ -33,6 +33,8 @@ _BALANCING = (
     "grpc.service_config",
     '{"loadBalancingConfig": [{"round_robin": {}}], "healthCheckConfig": {"serviceName": ""}}',
 )
+# gRPC ends no call while its request is stuck in a full socket, not even at its deadline.
+_FITS_SOCKET = 64 << 10
 _LOCKING = threading.Condition.__enter__.__code__, threading.Condition.__exit__.__code__
 _REENTRANT = type(threading.RLock())
 
@@ -86,6 +88,16 @@ def _release_interrupted_lock(error: BaseException) -> None:
             lock = frame.f_locals["self"]._lock
             if isinstance(lock, _REENTRANT) and lock._is_owned():  # type: ignore[attr-defined]
                 lock.release()
+
+
+def _result(call: Any, timeout: float) -> bytes:
+    try:
+        reply: bytes = call.result(timeout)
+    except grpc.FutureTimeoutError:
+        raise timed_out() from None
+    finally:
+        call.cancel()
+    return reply
 
 
 class _Methods(dict[str, Any]):
@@ -148,7 +160,10 @@ class GrpcChannel:
 
     def call(self, method: str, request: bytes, timeout: float | None) -> bytes:
         try:
-            reply: bytes = self._open(None)[method](request, timeout, self._metadata)
+            start = self._open(None)[method]
+            if timeout is not None and len(request) > _FITS_SOCKET:
+                return _result(start.future(request, timeout, self._metadata), timeout)
+            reply: bytes = start(request, timeout, self._metadata)
         except grpc.RpcError as error:
             raise _translate_uncancelled(error, self.settings) from None
         except BaseException as error:
@@ -159,7 +174,11 @@ class GrpcChannel:
     async def call_async(self, method: str, request: bytes, timeout: float | None) -> bytes:
         methods = self._open(asyncio.get_running_loop())
         try:
-            reply: bytes = await methods[method](request, timeout=timeout, metadata=self._metadata)
+            call = methods[method](request, timeout=timeout, metadata=self._metadata)
+            stuck_after = timeout if len(request) > _FITS_SOCKET else None
+            reply: bytes = await asyncio.wait_for(call, stuck_after)
+        except asyncio.TimeoutError:
+            raise timed_out() from None
         except grpc.RpcError as error:
             raise _translate_uncancelled(error, self.settings) from None
         return reply

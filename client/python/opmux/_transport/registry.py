@@ -150,8 +150,8 @@ def recover(
     if seen is not None and seen.when < started:
         version = ".".join(map(str, seen.version))
         message = (
-            f"the daemon has restarted, and the owner of {name} at {version} has not registered it "
-            "again; start that owner, or ask for another version by number"
+            f"the daemon has restarted, and the client that published {name} at {version} has not "
+            "sent it again; start that client, or ask for another version by number"
         )
         yield retry.pause_or_raise(errors.NotFound(message))
         return True
