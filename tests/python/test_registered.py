@@ -41,7 +41,7 @@ def test_without_its_owner_a_version_is_an_error_and_not_an_older_one(own_daemon
     with caller.stream() as stream:
         copy = pickle.loads(pickle.dumps(caller))
         for call in (caller.run, copy.run, stream.run, lambda *_: prepared()):
-            with pytest.raises(opmux.NotFound, match="owner of test.model at 2.0.0"):
+            with pytest.raises(opmux.NotFound, match="published test.model at 2.0.0"):
                 call("test.model", X)
 
 
