@@ -36,15 +36,14 @@ void Inflow::Look(Time now) {
       read->first_resident = memory.resident;
       read->own_bytes = 0;
     }
-    if (!read->arriving) {
+    const absl::Status status = read->arriving ? Judge(*read, memory, now) : absl::OkStatus();
+    if (status.ok()) {
       ++read;
-    } else if (const absl::Status status = Judge(*read, memory, now); !status.ok()) {
-      Reader& reader = *read->reader;
-      read = reads_.erase(read);
-      reader.Refuse(status);
-    } else {
-      ++read;
+      continue;
     }
+    Reader& reader = *read->reader;
+    read = reads_.erase(read);
+    reader.Refuse(status);
   }
 }
 
