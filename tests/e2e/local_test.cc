@@ -45,6 +45,9 @@ TEST(LocalClient, FindsTheSocketForSharedMemoryByItself) {
 }
 
 TEST(LocalClient, WorksInAChildThatIsForkedWhileOtherThreadsCall) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "a child can inherit a lock that another thread holds in ASan's allocator";
+#endif
   const Daemon daemon(kLocalCalls);
   const PreparedBatch prepared(NegationOf(4));
   ASSERT_TRUE(EveryKindOfCallWorks(daemon.client(), prepared));
