@@ -219,8 +219,7 @@ absl::Status GrpcChannel::Translate(const grpc::Status& status) const {
   if (!fault_.ok()) return fault_;
   if (status.ok()) return absl::OkStatus();
   const bool nothing_ran = SaysNothingRan(status);
-  if (status.error_code() == grpc::UNAVAILABLE && !nothing_ran &&
-      channel_->GetState(false) != GRPC_CHANNEL_READY) {
+  if (status.error_code() == grpc::UNAVAILABLE && !nothing_ran) {
     const std::string& why = status.error_message();
     absl::string_view hint;
     if (absl::StrContains(why, "Socket closed")) {
