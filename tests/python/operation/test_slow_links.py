@@ -7,7 +7,8 @@ import threading
 import time
 
 import numpy as np
-from daemon import Daemon
+import pytest
+from daemon import SANITIZED, Daemon
 
 import opmux
 
@@ -38,6 +39,7 @@ def slow_client(stack, daemon, bytes_per_second):
     return client
 
 
+@pytest.mark.skipif(SANITIZED, reason="the daemon watches resident memory, which ASan inflates")
 def test_a_flood_ends_streams_that_send_but_no_idle_one_beside_them():
     large = np.ones(60 << 18, np.float32)
     with contextlib.ExitStack() as stack:
