@@ -42,6 +42,11 @@ target_compile_definitions(opmux_cpu PRIVATE
 # These leave their simplest loops to the compiler's vectoriser.
 set_source_files_properties(cpu/program/block_reader.cc cpu/ops/scan_kernels.cc core/walk.cc
                             PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+# Otherwise a product's sums stay on the stack, and whole models are too slow to test under ASan.
+if(OPMUX_SANITIZE MATCHES address)
+  set_source_files_properties(cpu/simd/product_loops.cc
+                              PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize-address-use-after-scope")
+endif()
 
 opmux_library(opmux_gpu
   SOURCES gpu/allocator.cc gpu/drivers/cuda_driver.cc gpu/drivers/opencl_driver.cc gpu/gpu_device.cc

@@ -46,9 +46,6 @@ absl::StatusOr<v1::ExecuteBatchResponse> SendBytes(const Client& client, const s
 }
 
 v1::ExecuteBatchRequest LongWork(int products) {
-#ifdef __SANITIZE_ADDRESS__
-  if (products > 10) products /= 10;  // Each takes a hundred times as long.
-#endif
   v1::ExecuteBatchRequest request;
   AddInput(request, "x", MakeScalar(1.0F / 1024));
   AddOp(request, "expand", {"x"}, {"0"}, {{"shape", {1024, 1024}}});
