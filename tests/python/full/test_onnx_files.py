@@ -8,7 +8,7 @@ import time
 import numpy as np
 import onnx
 import pytest
-from daemon import BIN, Daemon
+from daemon import BIN, SANITIZED, Daemon
 from onnx_files import affine, model_of, save
 
 import opmux
@@ -282,7 +282,7 @@ def test_slices_of_one_folded_value_share_its_memory(own_daemon, tmp_path):
     mux.register("test.slices", save(model, tmp_path / "m.onnx"))
     assert mux.run("test.slices", np.float32([0])) == -300
     assert 2 << 20 < mux.stats().devices[0].memory_used_bytes < 4 << 20
-    assert own_daemon.resident_mib() < 150
+    assert SANITIZED or own_daemon.resident_mib() < 150
 
 
 def test_a_repeated_calls_large_result_may_take_its_shape_from_an_input(mux, tmp_path):
