@@ -12,9 +12,10 @@ import soak
 from trial import Finding
 
 TRIALS: dict[str, tuple[Callable[[float], Iterator[Finding]], float]] = {
+    # First, since a virtual machine can stall while it takes back the memory that bursts frees.
+    "priority": (priority.run, 30),
     "overload": (overload.run, 60),
     "bursts": (bursts.run, 5),
-    "priority": (priority.run, 30),
     "replicas": (replicas.run, 40),
     "soak": (soak.run, 600),
 }
