@@ -347,6 +347,23 @@ def test_a_fork_works_while_another_thread_traces(python):
     python(script)
 
 
+def test_first_calls_import_nothing_whose_lock_a_forked_child_could_inherit(python):
+    script = """
+        import sys
+        import numpy as np, opmux
+
+        mux, x = opmux.connect(), np.ones(4)
+        before = set(sys.modules)
+        mux.run(lambda x: x * 3 + 1, x)
+        mux.run("neg", np.ones(1 << 20))
+        mux.submit("neg", x).result()
+        mux.prepare("neg", x)()
+        mux.stream().run("neg", x)
+        print(*set(sys.modules) - before)
+    """
+    assert python(script).split() == []
+
+
 def test_a_child_does_not_wait_for_its_parents_future(python, own_daemon):
     script = """
         import os, signal, sys

@@ -1,5 +1,8 @@
 """One connection for calls on the local socket, and its framing; see docs/local-calls.md."""
 
+# Or getaddrinfo imports these late, and a child that is forked meanwhile waits for their lock.
+import encodings.idna
+import encodings.punycode  # noqa: F401
 import math
 import os
 import select
