@@ -16,13 +16,11 @@ import numpy as np
 
 from opmux._core import local_socket
 from opmux._memory import libc
-from opmux.errors import ResourceExhausted, Unavailable
+from opmux.errors import Error, ResourceExhausted, from_status
 
 
-def _unattached(why: str) -> Unavailable:
-    error = Unavailable(why)
-    error.nothing_ran = True
-    return error
+def _unattached(why: str) -> Error:
+    return from_status(14, why, nothing_ran=True)
 
 
 class Attachment:
