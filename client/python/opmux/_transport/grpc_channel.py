@@ -175,8 +175,9 @@ class GrpcChannel:
         methods = self._open(asyncio.get_running_loop())
         try:
             call = methods[method](request, timeout=timeout, metadata=self._metadata)
-            stuck_after = timeout if len(request) > _FITS_SOCKET else None
-            reply: bytes = await asyncio.wait_for(call, stuck_after)
+            if timeout is not None and len(request) > _FITS_SOCKET:
+                call = asyncio.wait_for(call, timeout)
+            reply: bytes = await call
         except asyncio.TimeoutError:
             raise timed_out() from None
         except grpc.RpcError as error:
