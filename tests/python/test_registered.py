@@ -3,11 +3,14 @@
 import concurrent.futures
 import pickle
 import signal
+import threading
+import time
 
 import numpy as np
 import pytest
 
 import opmux
+from opmux._transport import publish, registry
 
 X = np.ones(1, np.float32)
 
@@ -87,3 +90,31 @@ def test_an_owner_that_is_used_after_close_keeps_its_ops(own_daemon):
     owner.run("neg", X)
     own_daemon.restart()
     assert own_daemon.connect().run("test.model", X) == 1
+
+
+def test_an_owner_can_unregister_an_op_that_it_has_not_sent_again_yet(own_daemon, monkeypatch):
+    monkeypatch.setattr(registry, "keep_registered", lambda _: None)
+    owner = register(own_daemon.connect(), 1)
+    own_daemon.restart()
+    owner.unregister("test.model")
+    with pytest.raises(opmux.NotFound, match="not registered"):
+        owner.unregister("test.model")
+
+
+def test_an_op_that_is_unregistered_while_it_is_sent_again_stays_away(own_daemon, monkeypatch):
+    owner, upload = register(own_daemon.connect(), 1), publish.upload
+    sending, sent = threading.Event(), threading.Event()
+
+    def slow_upload(*arguments):
+        sending.set()
+        time.sleep(0.3)
+        upload(*arguments)
+        sent.set()
+
+    own_daemon.stop()
+    monkeypatch.setattr(publish, "upload", slow_upload)
+    own_daemon.start()
+    assert sending.wait(10)
+    owner.unregister("test.model")
+    assert sent.wait(10)
+    assert "test.model" not in [each.name for each in owner.ops()]

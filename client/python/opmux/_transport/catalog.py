@@ -88,6 +88,13 @@ class Catalog:
                 return key
         return None
 
+    def disown(self, name: str, version: str) -> Snapshot | None:
+        """Waits for what is being sent, which would otherwise bring the op back."""
+        with self.publishing:
+            self.patches.pop(name, None)
+            key = self.key_of(name, version)
+            return self.snapshots.pop(key) if key else None
+
     def saw(self, name: str, versions: Iterable[Version], replace: bool = False) -> None:
         """With `replace`, these are all that the daemon has."""
         known = {} if replace else dict(self._sightings.get(name, {}))

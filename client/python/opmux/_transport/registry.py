@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import threading
 import time
 import weakref
@@ -54,14 +55,26 @@ def update(connection: Connection, name: str, weights: Any, retry: RetryPolicy) 
 
 def unregister(connection: Connection, name: str, version: str, retry: RetryPolicy) -> Steps[None]:
     catalog = connection.catalog
-    key = catalog.key_of(name, version or "1.0.0")
-    if key and (own := catalog.snapshots.pop(key, None)):
+    if own := (yield functools.partial(catalog.disown, name, version or "1.0.0")):
         version = own.version
-    catalog.patches.pop(name, None)
     catalog.saw(name, [], replace=True)
     catalog.outlines = {}
     request = pb.UnregisterOpRequest(name=name, version=version).SerializeToString()
-    yield from ask(connection, "UnregisterOp", request, pb.UnregisterOpResponse, retry)
+    try:
+        yield from ask(connection, "UnregisterOp", request, pb.UnregisterOpResponse, retry)
+    except errors.NotFound:
+        if not own:
+            raise
+        # After a restart it may not have been sent again yet. Or another client has updated it.
+        listed = yield from list_ops(connection, "", retry)
+        if any(each.name == name and _replaces(each, version) for each in listed):
+            raise
+
+
+def _replaces(op: pb.OpInfo, version: str) -> bool:
+    """Whether it is that version, or an update of it."""
+    theirs, mine = parse(op.version), parse(version)
+    return theirs == mine or (bool(op.weight_bytes) and theirs[:2] == mine[:2] and theirs > mine)
 
 
 def _restore_missing(connection: Connection, name: str, retry: RetryPolicy) -> Steps[None]:
@@ -72,13 +85,7 @@ def _restore_missing(connection: Connection, name: str, retry: RetryPolicy) -> S
             each for each in (yield from list_ops(connection, "", retry)) if each.name == name
         ]
     for key, own in list(connection.catalog.snapshots.items()):
-        mine = parse(own.version)
-        theirs = [
-            parse(each.version)
-            for each in listed
-            if each.weight_bytes or each.version == own.version
-        ]
-        if own.name == name and not any(each[:2] == mine[:2] and each >= mine for each in theirs):
+        if own.name == name and not any(_replaces(each, own.version) for each in listed):
             yield from publish.restore(connection, key, retry)
 
 
