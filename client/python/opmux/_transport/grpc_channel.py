@@ -23,7 +23,9 @@ _OPTIONS = [
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
     # A frozen daemon answers neither a ping nor a new connection, while a busy one does both.
-    ("grpc.keepalive_time_ms", 4000),
+    # Old versions of gRPC also miss a reset that comes with data, until they next write. So pings
+    # must be frequent enough for an op's owner to be back while new callers still wait for it.
+    ("grpc.keepalive_time_ms", 1000),
     ("grpc.keepalive_timeout_ms", 10_000),
     ("grpc.http2.ping_timeout_ms", 10_000),
     ("grpc.http2.max_pings_without_data", 0),
