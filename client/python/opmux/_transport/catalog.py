@@ -54,6 +54,12 @@ def parse(text: str) -> Version:
     return tuple(int(part) for part in text.lstrip(">=").split(".") if part.isdecimal())
 
 
+def is_at_or_after(version: str, base: str) -> bool:
+    """Within one line of updates, which change only the last number."""
+    later, earlier = parse(version), parse(base)
+    return later[:2] == earlier[:2] and later >= earlier
+
+
 def fits(version: Version, request: str) -> bool:
     wanted = parse(request)
     if request.startswith("="):

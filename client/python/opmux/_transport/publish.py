@@ -9,7 +9,7 @@ from typing import Any
 
 from opmux import errors
 from opmux._transport import wire
-from opmux._transport.catalog import Patch, Snapshot, parse
+from opmux._transport.catalog import Patch, Snapshot, is_at_or_after, parse
 from opmux._transport.connection import Connection
 from opmux._transport.package import Package, copy_weights
 from opmux._transport.steps import RetryPolicy, Steps, ask
@@ -75,14 +75,12 @@ def restore_patch(connection: Connection, name: str, live: list[str], retry: Ret
     with connection.catalog.publishing:
         if (patch := connection.catalog.patches.get(name)) is None:
             return True
-        mine = parse(patch.version)
-        if any(parse(each)[:2] == mine[:2] and parse(each) >= mine for each in live):
+        if any(is_at_or_after(each, patch.version) for each in live):
             return True
         if patch.base in live:
             heading = pb.OpDefinition(name=name, version=patch.base)
-            upload(
-                connection, Package(heading, patch.weights, least_patch=mine[2]), retry.left(), True
-            )
+            package = Package(heading, patch.weights, least_patch=parse(patch.version)[2])
+            upload(connection, package, retry.left(), True)
         return patch.base in live
 
 

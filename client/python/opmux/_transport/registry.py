@@ -12,7 +12,7 @@ from opmux import errors
 from opmux._graph.trace import Callee
 from opmux._transport import publish
 from opmux._transport.batch import Flight
-from opmux._transport.catalog import Outline, fits, parse
+from opmux._transport.catalog import Outline, fits, is_at_or_after, parse
 from opmux._transport.connection import Connection
 from opmux._transport.package import Package
 from opmux._transport.steps import Pause, RetryPolicy, Steps, ask, drive
@@ -73,8 +73,9 @@ def unregister(connection: Connection, name: str, version: str, retry: RetryPoli
 
 def _replaces(op: pb.OpInfo, version: str) -> bool:
     """Whether it is that version, or an update of it."""
-    theirs, mine = parse(op.version), parse(version)
-    return theirs == mine or (bool(op.weight_bytes) and theirs[:2] == mine[:2] and theirs > mine)
+    if op.weight_bytes:
+        return is_at_or_after(op.version, version)
+    return parse(op.version) == parse(version)
 
 
 def _restore_missing(connection: Connection, name: str, retry: RetryPolicy) -> Steps[None]:
